@@ -1,0 +1,105 @@
+package frame
+
+import "unsafe"
+
+const (
+	// MaxLength is the most bytes that AppendLength appends.
+	MaxLength = 8
+
+	// Aligned is the size from which an [Assembler] returns messages on an 8-byte boundary.
+	Aligned = 1024
+
+	// long opens a length of MaxLength bytes. A long message that starts a frame is thus aligned as
+	// it lies, and needs no copy.
+	long = 0xff
+)
+
+// AppendLength appends what goes before a message of n bytes in a stream.
+func AppendLength(b []byte, n int) []byte {
+	if n < long {
+		return append(b, byte(n))
+	}
+	return order.AppendUint64(b, uint64(n)<<8|long)
+}
+
+// An Assembler finds the messages in a stream. Its zero value stands at the start of one.
+//
+// It believes a length only once a quarter of the message has come, so that a false one costs little.
+type Assembler struct {
+	length [MaxLength]byte
+	known  int // bytes of length read
+
+	got   int      // bytes of the message read
+	early [][]byte // the first pieces, not yet copied into whole
+	ahead int      // bytes in early
+	whole []byte
+}
+
+// Next reads from piece, the next bytes of the stream, up to the end of one message. If it gets there,
+// it returns the message and the rest of piece. It keeps piece, and the message may alias it.
+func (a *Assembler) Next(piece []byte) (message, rest []byte, ok bool) {
+	size, piece, ok := a.readLength(piece)
+	if !ok {
+		return nil, nil, false
+	}
+	missing := size - uint64(a.got)
+	if uint64(len(piece)) < missing {
+		a.add(piece, size)
+		return nil, nil, false
+	}
+	message, rest = piece[:missing:missing], piece[missing:]
+	a.known = 0
+	if a.got == 0 && (size < Aligned || aligned(message)) {
+		return message, rest, true
+	}
+	a.add(message, size)
+	a.catchUp(a.ahead)
+	message = a.whole
+	*a = Assembler{}
+	return message, rest, true
+}
+
+func (a *Assembler) readLength(piece []byte) (size uint64, rest []byte, ok bool) {
+	if a.known == 0 {
+		if len(piece) == 0 {
+			return 0, nil, false
+		}
+		a.length[0], a.known, piece = piece[0], 1, piece[1:]
+	}
+	if a.length[0] != long {
+		return uint64(a.length[0]), piece, true
+	}
+	n := copy(a.length[a.known:], piece)
+	a.known += n
+	return order.Uint64(a.length[:]) >> 8, piece[n:], a.known == MaxLength
+}
+
+func (a *Assembler) add(piece []byte, size uint64) {
+	if len(piece) == 0 {
+		return
+	}
+	if a.whole == nil && uint64(a.got+len(piece)) >= size/4 {
+		a.whole = make([]byte, size)
+	}
+	if a.whole == nil {
+		a.early = append(a.early, piece)
+		a.ahead += len(piece)
+	} else {
+		copy(a.whole[a.got:], piece)
+		// A little at a time, so that no one frame of a huge message holds up the node.
+		a.catchUp(len(piece))
+	}
+	a.got += len(piece)
+}
+
+// catchUp moves at least n bytes from early to whole, if there are as many.
+func (a *Assembler) catchUp(n int) {
+	for last := len(a.early) - 1; last >= 0 && n > 0; last-- {
+		piece := a.early[last]
+		a.early[last], a.early = nil, a.early[:last]
+		a.ahead -= len(piece)
+		n -= copy(a.whole[a.ahead:], piece)
+	}
+}
+
+func aligned(b []byte) bool { return uintptr(unsafe.Pointer(unsafe.SliceData(b)))%8 == 0 }

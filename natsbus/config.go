@@ -1,0 +1,84 @@
+package natsbus
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// Config tunes a Bus. The zero value is ready to use.
+type Config struct {
+	// Namespace is the first token of every subject, encoded by [Token]. Nodes of different
+	// namespaces never meet. The default is "troupe".
+	Namespace string
+
+	// Node is this process's name in errors and tools. It need not be unique. The default is the host
+	// name and the process id, with a number added for each further Bus of the process.
+	Node string
+
+	// ViaNATS routes messages through NATS even between ranks of one process.
+	ViaNATS bool
+
+	// DeadAfter is the silence after which a node counts as lost. The default is 10 s.
+	DeadAfter time.Duration
+
+	// MaxMessage is the size in bytes of the largest encoded message. The default is 1 GiB.
+	MaxMessage int64
+
+	// MailboxBytes is what a rank's mailbox holds, for each communicator, before senders wait.
+	// The default is 64 MiB.
+	MailboxBytes int64
+
+	// Logger is told of trouble that no call can return. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+const (
+	minDeadAfter = 10 * time.Millisecond
+	maxDeadAfter = 10 * 365 * 24 * time.Hour // multiples of it must fit a Duration
+)
+
+// complete checks c and fills in its defaults.
+func (c *Config) complete() error {
+	c.Namespace = cmp.Or(c.Namespace, "troupe")
+	c.DeadAfter = cmp.Or(c.DeadAfter, 10*time.Second)
+	c.MaxMessage = cmp.Or(c.MaxMessage, 1<<30)
+	c.MailboxBytes = cmp.Or(c.MailboxBytes, 64<<20)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Node == "" {
+		c.Node = defaultName()
+	}
+
+	if _, err := Token(c.Namespace); err != nil {
+		return fmt.Errorf("Config.Namespace: %w", err)
+	}
+	if _, err := Token(c.Node); err != nil {
+		return fmt.Errorf("Config.Node: %w", err)
+	}
+	switch {
+	case c.DeadAfter < minDeadAfter || c.DeadAfter > maxDeadAfter:
+		return fmt.Errorf("Config.DeadAfter is %v: give between %v and ten years, such as 10*time.Second", c.DeadAfter, minDeadAfter)
+	case c.MaxMessage < 0:
+		return fmt.Errorf("Config.MaxMessage is %d: give a number of bytes, or 0 for the default", c.MaxMessage)
+	case c.MailboxBytes < 0:
+		return fmt.Errorf("Config.MailboxBytes is %d: give a number of bytes, or 0 for the default", c.MailboxBytes)
+	}
+	return nil
+}
+
+var unnamed atomic.Int64 // buses of this process that took the default name
+
+func defaultName() string {
+	host, err := os.Hostname()
+	if err != nil {
+		host = "node"
+	}
+	name := fmt.Sprintf("%.50s-%d", host, os.Getpid())
+	if n := unnamed.Add(1); n > 1 {
+		return fmt.Sprintf("%s-%d", name, n)
+	}
+	return name
+}
