@@ -1,0 +1,136 @@
+package main
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/hostfile"
+	"github.com/troupe/troupe/internal/jobenv"
+)
+
+// maxLocalNodes catches a count of ranks that was given as -nodes, before it swamps the host.
+const maxLocalNodes = 1024
+
+// A layout is where a job's nodes and ranks run.
+type layout struct {
+	hosts []hostfile.Host // one a node; zero for this host
+	job   jobenv.Job
+}
+
+func (l layout) remote() bool { return l.hosts[0].Name != "" }
+
+func readLayout(cmd *cli.Command) (l layout, err error) {
+	if l.job.Ranks, err = readRanks(cmd); err != nil {
+		return l, err
+	}
+	if l.hosts, err = readHosts(cmd); err != nil {
+		return l, err
+	}
+	nodes := cmd.Int("nodes")
+	switch {
+	case cmd.IsSet("nodes") && nodes < 1:
+		return l, usageError(cmd, "-nodes is %d: want at least 1", nodes)
+	case cmd.IsSet("rankfile"):
+		err = l.placeRanks(cmd)
+	case l.hosts == nil && nodes > maxLocalNodes:
+		return l, usageError(cmd, "-nodes is %d: want at most %d processes on one host; each can run any number of -ranks", nodes, maxLocalNodes)
+	case l.hosts == nil:
+		l.hosts = make([]hostfile.Host, max(nodes, 1))
+	case nodes > len(l.hosts):
+		return l, usageError(cmd, "-nodes is %d but there are %d hosts: to run several nodes on a host, repeat it in -hosts", nodes, len(l.hosts))
+	default:
+		l.hosts = l.hosts[:cmp.Or(nodes, len(l.hosts))]
+		err = l.useSlots()
+	}
+	// A random name keeps launches that share a server apart.
+	l.job.Name = cmp.Or(cmd.String("job"), "run-"+strings.ToLower(rand.Text()[:10]))
+	l.job.Nodes = len(l.hosts)
+	return l, err
+}
+
+// readRanks returns -ranks, or else TROUPE_RANKS, or else 0.
+func readRanks(cmd *cli.Command) (int, error) {
+	if !cmd.IsSet("ranks") {
+		job, err := jobenv.Read(func(name string) string {
+			if name == "TROUPE_RANKS" {
+				return os.Getenv(name)
+			}
+			return ""
+		})
+		return job.Ranks, err
+	}
+	ranks := cmd.Int("ranks")
+	if ranks < 1 || ranks > jobenv.MaxRanks {
+		return 0, usageError(cmd, "-ranks is %d: want 1 to %d", ranks, jobenv.MaxRanks)
+	}
+	return ranks, nil
+}
+
+func readHosts(cmd *cli.Command) ([]hostfile.Host, error) {
+	switch {
+	case cmd.IsSet("hosts") && cmd.IsSet("hostfile"):
+		return nil, usageError(cmd, "give -hosts or -hostfile, not both")
+	case cmd.IsSet("hosts"):
+		hosts, err := hostfile.ParseList(cmd.String("hosts"))
+		if err != nil {
+			return nil, usageError(cmd, "-hosts: %v", err)
+		}
+		return hosts, nil
+	case cmd.IsSet("hostfile"):
+		f, err := os.Open(cmd.String("hostfile"))
+		if err != nil {
+			return nil, fmt.Errorf("-hostfile: %w", err)
+		}
+		defer f.Close()
+		return hostfile.ReadHosts(f.Name(), f)
+	}
+	return nil, nil
+}
+
+func (l *layout) placeRanks(cmd *cli.Command) error {
+	f, err := os.Open(cmd.String("rankfile"))
+	if err != nil {
+		return fmt.Errorf("-rankfile: %w", err)
+	}
+	defer f.Close()
+	if l.hosts, l.job.Place, err = hostfile.ReadRanks(f.Name(), f, l.hosts); err != nil {
+		return err
+	}
+	if l.job.Ranks != 0 && l.job.Ranks != len(l.job.Place) {
+		return usageError(cmd, "-ranks (TROUPE_RANKS) is %d but %s places %d", l.job.Ranks, f.Name(), len(l.job.Place))
+	}
+	if cmd.IsSet("nodes") && cmd.Int("nodes") != len(l.hosts) {
+		return usageError(cmd, "-nodes is %d but %s uses %d hosts", cmd.Int("nodes"), f.Name(), len(l.hosts))
+	}
+	l.job.Ranks = len(l.job.Place)
+	return nil
+}
+
+// useSlots passes the hosts' slots on, if any host has them.
+func (l *layout) useSlots() error {
+	slots := make([]int, len(l.hosts))
+	for node, host := range l.hosts {
+		slots[node] = host.Slots
+	}
+	if jobenv.Sum(slots) == 0 {
+		return nil
+	}
+	l.job.Slots = slots
+	if slices.Contains(slots, 0) {
+		return nil // the nodes will count their CPUs
+	}
+	taken := make([]int, len(slots))
+	for _, node := range jobenv.Fill(slots, l.job.Ranks) {
+		host := l.hosts[node]
+		if taken[node]++; host.MaxSlots > 0 && taken[node] > host.MaxSlots {
+			return fmt.Errorf("%d ranks would put more on %s than its max_slots of %d: lower -ranks, or add hosts", l.job.Ranks, host.Name, host.MaxSlots)
+		}
+	}
+	return nil
+}

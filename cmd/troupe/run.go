@@ -1,0 +1,175 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/launch"
+	"github.com/troupe/troupe/internal/natsserver"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "run",
+		Usage:     "run a program as one job in several processes",
+		ArgsUsage: "PROGRAM [ARGUMENT...]",
+		Description: `Starts a NATS server with a random token, unless NATS_URL names one, and a copy of PROGRAM
+for each node. Their output is passed on in whole lines, and node 0 gets standard input.
+When one fails the others are ended, and its status is the exit status.
+
+With -hosts, -hostfile or -rankfile the nodes start through ssh, one on each host.
+PROGRAM must be at the same path there.`,
+		StopOnNthArg:              new(1), // what follows PROGRAM is its own
+		HideHelpCommand:           true,   // a program may be called help
+		DisableSliceFlagSeparator: true,
+		Flags: []cli.Flag{
+			&cli.IntFlag{Name: "ranks", Usage: "run `N` ranks, if the program leaves its size open", DefaultText: "one a slot or CPU"},
+			&cli.IntFlag{Name: "nodes", Usage: "run `K` processes", DefaultText: "1, or one a host"},
+			&cli.BoolFlag{Name: "tag", Usage: "start each line of output with its node"},
+			&cli.BoolFlag{Name: "survive", Usage: "keep the other nodes running when one fails, and fail only if all do"},
+			&cli.StringFlag{Name: "hosts", Usage: "run on the hosts in `LIST`, such as a,b or a:8,me@b:4"},
+			&cli.StringFlag{Name: "hostfile", Usage: "run on the hosts in `FILE`, with lines such as \"a slots=8\" or \"a:8\"", TakesFile: true},
+			&cli.StringFlag{Name: "rankfile", Usage: "place and pin ranks by `FILE`, with lines such as \"rank 0=a slot=1\"", TakesFile: true},
+			&cli.StringSliceFlag{Name: "env", Usage: "give every node the variable `NAME` as it is here, or NAME=VALUE"},
+			&cli.StringFlag{Name: "ssh", Usage: "log in with `COMMAND`, which is split at spaces", Value: "ssh", Sources: cli.EnvVars("TROUPE_SSH")},
+			&cli.StringFlag{Name: "listen", Usage: "serve NATS at `HOST:PORT`", DefaultText: "a free port on loopback, or with hosts on every interface"},
+			&cli.StringFlag{Name: "job", Usage: "call the job `NAME`", DefaultText: "a random name"},
+		},
+		Action: run,
+	}
+}
+
+// stopSignals end a command. One that the caller has ignored, as nohup does, stays ignored.
+func stopSignals() []os.Signal {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+func run(_ context.Context, cmd *cli.Command) (err error) {
+	if !cmd.Args().Present() {
+		return usageError(cmd, "name a program to run")
+	}
+	layout, err := readLayout(cmd)
+	if err != nil {
+		return err
+	}
+	env, err := sharedEnv(cmd)
+	if err != nil {
+		return err
+	}
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, stopSignals()...)
+	defer signal.Stop(signals)
+
+	job := launch.Job{
+		Command: cmd.Args().Slice(),
+		SSH:     strings.Fields(cmp.Or(strings.TrimSpace(cmd.String("ssh")), "ssh")),
+		Tag:     cmd.Bool("tag"),
+		Survive: cmd.Bool("survive"),
+		Stdin:   os.Stdin,
+		Stdout:  os.Stdout,
+		Stderr:  os.Stderr,
+		Signals: signals,
+	}
+	if err := checkProgram(job, layout.remote()); err != nil {
+		return err
+	}
+
+	var port string // set if remote nodes must work out the server's address for themselves
+	if os.Getenv("NATS_URL") == "" || cmd.IsSet("listen") {
+		listen := "127.0.0.1:0"
+		if layout.remote() {
+			listen = "0.0.0.0:0"
+		}
+		token := rand.Text()
+		server, startErr := natsserver.Start(natsserver.Config{Listen: cmp.Or(cmd.String("listen"), listen), Token: token})
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, server.Close()) }()
+		address, parseErr := url.Parse(server.URL())
+		if parseErr != nil {
+			return parseErr
+		}
+		if isWildcard(address.Hostname()) {
+			port = address.Port()
+			address.Host = net.JoinHostPort("127.0.0.1", port)
+		}
+		for _, name := range connectionVariables {
+			env = append(env, name+"=")
+		}
+		env = append(env, "NATS_URL="+address.String(), "NATS_TOKEN="+token)
+	}
+
+	for i, host := range layout.hosts {
+		layout.job.Node = i
+		job.Nodes = append(job.Nodes, launch.Node{Host: host, Env: slices.Concat(env, layout.job.Environ()), Server: port})
+	}
+	return job.Run()
+}
+
+// checkProgram finds out once what every node would fail on.
+func checkProgram(job launch.Job, remote bool) error {
+	program := job.Command[0]
+	if remote {
+		program = job.SSH[0]
+	}
+	_, err := exec.LookPath(program)
+	if err == nil {
+		return nil
+	}
+	if _, statErr := os.Stat(program); statErr != nil {
+		return &launch.ExitError{Status: 127, Reason: err.Error()}
+	}
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, exec.ErrDot) {
+		return &launch.ExitError{Status: 127, Reason: fmt.Sprintf("%v: for the one in this folder, write .%c%s", err, os.PathSeparator, program)}
+	}
+	return &launch.ExitError{Status: 126, Reason: err.Error()}
+}
+
+var (
+	connectionVariables = []string{"NATS_URL", "NATS_TOKEN", "NATS_CREDS", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY"}
+	busVariables        = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER"}
+	variableName        = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+)
+
+// sharedEnv returns the variables that all nodes get. It lists unset ones too, as empty, so that a
+// host's login files cannot make its node differ from the rest.
+func sharedEnv(cmd *cli.Command) ([]string, error) {
+	env := []string{"TROUPE_LISTEN=", "TROUPE_CLUSTER_LISTEN=", "TROUPE_ROUTES="}
+	for _, name := range slices.Concat(connectionVariables, busVariables) {
+		env = append(env, name+"="+os.Getenv(name))
+	}
+	for _, variable := range cmd.StringSlice("env") {
+		name, value, set := strings.Cut(variable, "=")
+		if !variableName.MatchString(name) {
+			return nil, usageError(cmd, "-env: %q is not a variable's name", name)
+		}
+		if !set {
+			if value, set = os.LookupEnv(name); !set {
+				return nil, usageError(cmd, "-env: %s is not set here", name)
+			}
+		}
+		env = append(env, name+"="+value)
+	}
+	return env, nil
+}
+
+func isWildcard(host string) bool { return net.ParseIP(host).IsUnspecified() }

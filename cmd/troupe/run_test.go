@@ -1,0 +1,235 @@
+//go:build unix
+
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func init() {
+	programs["arguments"] = func(args []string) error {
+		_, err := fmt.Printf("%q %q\n", args, os.Getenv("EXTRA"))
+		return err
+	}
+	programs["digest"] = func([]string) error {
+		input, err := io.ReadAll(os.Stdin)
+		fmt.Println(os.Getenv("TROUPE_NODE"), digest(input))
+		return err
+	}
+	// dribble writes its lines in pieces of random length, and leaves the last one open.
+	programs["dribble"] = func([]string) error {
+		node := os.Getenv("TROUPE_NODE")
+		rng := rand.New(rand.NewPCG(uint64(number(node)), 0))
+		text := strings.Join(dribbled(node), "\n")
+		for len(text) > 0 {
+			n := min(len(text), 1+rng.IntN(1<<rng.IntN(15)))
+			fmt.Fprint(os.Stdout, text[:n])
+			fmt.Fprint(os.Stderr, strings.ToUpper(text[:n]))
+			text = text[n:]
+		}
+		return nil
+	}
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%d %x", len(data), sha256.Sum256(data)) }
+
+func dribbled(node string) []string {
+	lines := make([]string, 300)
+	for i := range lines {
+		lines[i] = fmt.Sprintf("node%s line %d %s", node, i, strings.Repeat("x", i*7))
+	}
+	lines[100] += strings.Repeat("y", 1<<20)
+	return lines
+}
+
+// A way returns the start of a command line that runs two nodes.
+type way func(t *testing.T) []string
+
+// bothWays runs a test with the nodes on this host, and behind sshd.
+func bothWays(t *testing.T, test func(t *testing.T, run func(args ...string) *process)) {
+	t.Helper()
+	t.Parallel()
+	for name, flags := range map[string]way{
+		"local": func(*testing.T) []string { return []string{"-nodes", "2"} },
+		"ssh":   func(t *testing.T) []string { return append(startSSHD(t), "-hosts", "alpha,beta") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			flags := flags(t)
+			test(t, func(args ...string) *process { return troupe(t, slices.Concat([]string{"run"}, flags, args)...) })
+		})
+	}
+}
+
+func TestLinesStayWholeAndInOrder(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		p := run("-tag", self, "dribble")
+		p.cmd.Stderr = p.cmd.Stdout // one pipe, as with 2>&1
+		streams := map[string][]string{}
+		for line := range strings.Lines(p.expect(0)) {
+			stream := line[:min(len(line), len("[0] node0"))]
+			streams[stream] = append(streams[stream], strings.TrimSuffix(line[min(len(line), len("[0] ")):], "\n"))
+		}
+		for _, node := range []string{"0", "1"} {
+			want := dribbled(node)
+			if !slices.Equal(streams["["+node+"] node"+node], want) {
+				t.Errorf("node %s's standard output was changed", node)
+			}
+			if strings.Join(streams["["+node+"] NODE"+node], "\n") != strings.ToUpper(strings.Join(want, "\n")) {
+				t.Errorf("node %s's standard error was changed", node)
+			}
+		}
+		if len(streams) != 4 {
+			t.Errorf("lines start in %d ways, want 4", len(streams))
+		}
+	})
+}
+
+func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		args := []string{"-ranks", "3", "--", "-h", "--help", "", " a  b ", "it's", `"\n\`, "$HOME", "`date`", "*", "a;b|c&", "!x", "%s", "two\nlines\n", "\r\t", "é\xff\x81"}
+		const extra = "a,b='c'\n$d"
+		want := fmt.Sprintf("%q %q", args, extra)
+		expectLines(t, run(append([]string{"-env", "EXTRA=" + extra, self, "arguments"}, args...)...).expect(0), want, want)
+	})
+}
+
+func TestInputGoesToNodeZero(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		input := make([]byte, 3<<20)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(input)
+		p := run(self, "digest")
+		p.cmd.Stdin = strings.NewReader(string(input))
+		expectLines(t, p.expect(0), "0 "+digest(input), "1 "+digest(nil))
+	})
+}
+
+// stubborn is a node that ignores polite signals, reads no input, and has a child that does the same.
+const stubborn = `trap '' INT TERM; sleep 100 & echo "pid $! pid $$ ."; wait`
+
+// withEndlessInput gives the launcher more input than any pipe holds.
+func withEndlessInput(p *process) *process {
+	p.cmd.Stdin = rand.NewChaCha8([32]byte{})
+	return p
+}
+
+func TestFirstFailureEndsTheRestAndGivesTheStatus(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		p := run("sh", "-c", `[ $TROUPE_NODE = 1 ] && exit 7; `+stubborn)
+		p.expect(7, "node 1 ", "exited with status 7")
+		expectGone(t, p.await(0, `pid (\d+) `))
+	})
+}
+
+func TestChildrenOfAFinishedNodeAreEnded(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		p := withEndlessInput(run("sh", "-c", `trap '' TERM; sleep 100 & echo "pid $! ."`))
+		p.expect(0)
+		expectGone(t, p.await(2, `pid (\d+) `))
+	})
+}
+
+func TestSignalToTheLauncherLeavesNoProcess(t *testing.T) {
+	for sig, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGKILL: -1} {
+		t.Run(sig.String(), func(t *testing.T) {
+			bothWays(t, func(t *testing.T, run func(...string) *process) {
+				p := withEndlessInput(run("sh", "-c", stubborn)).start()
+				pids := p.await(4, `pid (\d+) `)
+				p.signal(sig)
+				p.expect(status)
+				expectGone(t, pids)
+			})
+		})
+	}
+}
+
+func TestSignalDuringStartUpLeavesNoProcess(t *testing.T) {
+	t.Parallel()
+	for i, sig := range slices.Repeat([]syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL}, 3) {
+		// Every descendant inherits the pipe, so it ends only when all have.
+		r, w, err := os.Pipe()
+		if err != nil {
+			t.Fatal(err)
+		}
+		p := troupe(t, "run", "-nodes", "20", "sh", "-c", "echo >&3; sleep 100; :")
+		p.cmd.ExtraFiles = []*os.File{w}
+		p.start()
+		w.Close()
+		if _, err := io.ReadFull(r, make([]byte, i/3*2)); err != nil { // after 0, 2 and 4 nodes
+			t.Fatal(err)
+		}
+		p.signal(sig)
+		_ = r.SetReadDeadline(time.Now().Add(patience))
+		if _, err := io.ReadAll(r); err != nil {
+			t.Errorf("%v: a process was left: %v", sig, err)
+		}
+		r.Close()
+	}
+}
+
+func TestNodesMayCleanUpAfterASignal(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		p := withEndlessInput(run("sh", "-c", `trap 'echo bye; exit' TERM; sleep 100 & echo hi; wait`)).start()
+		p.await(2, "(hi)")
+		p.signal(syscall.SIGTERM)
+		expectLines(t, p.expect(143, "stopped the job"), "hi", "hi", "bye", "bye")
+	})
+}
+
+func TestSurviveKeepsTheOtherNodes(t *testing.T) {
+	t.Parallel()
+	p := troupe(t, "run", "-survive", "-nodes", "2", "sh", "-c", `[ $TROUPE_NODE = 1 ] && kill -9 $$; sleep 1.5; echo done`)
+	expectLines(t, p.expect(0, "node 1 (pid", "signal 9"), "done")
+	troupe(t, "run", "-survive", "-nodes", "2", "sh", "-c", "exit 3").expect(3)
+}
+
+func TestMistakesAreExplained(t *testing.T) {
+	t.Parallel()
+	hosts, ranks := writeFile(t, "a slots=1 max_slots=2\n"), writeFile(t, "rank 0=a\n")
+	for _, c := range []struct {
+		args   string
+		status int
+		want   string
+	}{
+		{"rum", 2, `no command "rum"`},
+		{"run", 2, "name a program"},
+		{"run -node 2 true", 2, "-node"},
+		{"run -nodes 0 true", 2, "-nodes is 0"},
+		{"run -nodes 100000 true", 2, "-ranks"},
+		{"run -ranks -1 true", 2, "-ranks is -1"},
+		{"run -env NO_SUCH_VARIABLE true", 2, "not set here"},
+		{"run -hosts a,-b true", 2, "not a host name"},
+		{"run -hosts a -nodes 2 true", 2, "repeat it"},
+		{"run -ranks 3 -hostfile " + hosts + " true", 1, "max_slots of 2"},
+		{"run -ranks 3 -rankfile " + ranks + " true", 2, "places 1"},
+		{"run -rankfile " + hosts + " true", 1, hosts + ":1: unexpected"},
+		{"run ./no-such-program", 127, "no-such-program"},
+		{"run " + hosts, 126, "permission denied"},
+		{"serve -listen 4222", 1, "not host:port"},
+	} {
+		troupe(t, strings.Fields(c.args)...).expect(c.status, c.want)
+	}
+}
+
+func TestVersionHelpAndCompletion(t *testing.T) {
+	t.Parallel()
+	for args, want := range map[string]string{
+		"version":                     "nats-server 2.",
+		"run -help":                   "-rankfile",
+		"completion bash":             "complete",
+		"--generate-shell-completion": "serve",
+	} {
+		if got := troupe(t, strings.Fields(args)...).expect(0); !strings.Contains(got, want) {
+			t.Errorf("troupe %s printed no %q:\n%s", args, want, got)
+		}
+	}
+}

@@ -1,0 +1,190 @@
+// Package launch runs copies of a program, here or through ssh, as one unit: their output arrives in
+// whole lines, one's failure ends the rest, and none outlives the launcher, however that ends.
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/internal/hostfile"
+)
+
+const (
+	// ownExit is how long the other nodes get to fail by themselves after one has. They usually
+	// know of the error, and one of them may be about to print it.
+	ownExit = time.Second
+	// cleanUp is how long a node gets between being asked to stop and being killed.
+	cleanUp = 3 * time.Second
+)
+
+// A Job is a program and the nodes to run it as.
+type Job struct {
+	Command []string // the program and its arguments
+	Nodes   []Node
+	SSH     []string // the ssh command and its options
+	Tag     bool     // start each line of output with its node's index
+	Survive bool     // a node's failure ends no other, and the job fails only if all do
+
+	Stdin          *os.File // for node 0
+	Stdout, Stderr io.Writer
+	Signals        <-chan os.Signal // passed on to the nodes; a second one kills them
+}
+
+// A Node is one copy of the program.
+type Node struct {
+	Host hostfile.Host // zero for this host
+	Env  []string      // NAME=value, beside what it inherits
+
+	// Server, if set for a remote node, is the port of a NATS server on the launcher's host.
+	// The node's NATS_URL names it by the address that its ssh connection came from.
+	Server string
+}
+
+// An ExitError says why a job failed, and with which status the launcher should exit.
+type ExitError struct {
+	Status int
+	Reason string
+}
+
+func (e *ExitError) Error() string { return e.Reason }
+
+// Run returns when every node has ended and its output is written. The error is an [*ExitError] for
+// the first node that failed, or for a signal.
+func (j *Job) Run() error {
+	procs, err := newGroup()
+	if err != nil {
+		return fmt.Errorf("set up the nodes' process group: %w", err)
+	}
+	stopping, stop := context.WithCancel(context.Background())
+	defer stop()
+	r := &run{Job: j, procs: procs, out: newOutput(), exits: make(chan error, len(j.Nodes)), stopping: stopping, stop: stop}
+	for i, node := range j.Nodes {
+		go func() {
+			if node.Host.Name == "" {
+				r.exits <- r.runLocal(i)
+			} else {
+				r.exits <- r.runRemote(i)
+			}
+		}()
+	}
+	err = r.supervise()
+	procs.close()
+
+	// Whoever reads the output may take their time, unless the user has asked to stop.
+	var giveUp <-chan time.Time
+	if r.interrupted {
+		giveUp = time.After(cleanUp)
+	}
+	select {
+	case writeErr := <-r.out.finish():
+		return cmp.Or(err, writeErr)
+	case sig := <-j.Signals:
+		return cmp.Or(err, interruption(sig))
+	case <-giveUp:
+		return err
+	}
+}
+
+// A run is a job in progress.
+type run struct {
+	*Job
+	procs *group
+	out   *output
+	exits chan error // one for each node
+
+	stopping    context.Context // done once the nodes are to stop
+	stop        func()
+	interrupted bool
+}
+
+// supervise waits for all nodes, and hurries them along once the job has failed.
+func (r *run) supervise() error {
+	var (
+		failure   error
+		succeeded bool
+		ask, kill <-chan time.Time
+	)
+	askToStop := func(sig os.Signal) {
+		r.stop()
+		r.procs.signal(sig)
+		ask, kill = nil, time.After(cleanUp)
+	}
+	for left := len(r.Nodes); left > 0; {
+		select {
+		case err := <-r.exits:
+			left--
+			succeeded = succeeded || err == nil
+			switch {
+			case err == nil || r.stopping.Err() != nil:
+			case r.Survive && !errors.As(err, new(notStarted)):
+				r.out.say(r.Stderr, "troupe: "+err.Error())
+				failure = cmp.Or(failure, err)
+			case ask == nil:
+				failure, ask = err, time.After(ownExit)
+			}
+		case <-ask:
+			askToStop(syscall.SIGTERM)
+		case <-kill:
+			r.procs.kill()
+		case sig := <-r.Signals:
+			if r.interrupted {
+				r.procs.kill()
+				break
+			}
+			if r.interrupted = true; failure == nil || r.Survive {
+				failure = interruption(sig)
+			}
+			askToStop(sig)
+		}
+	}
+	if r.Survive && succeeded && ask == nil && r.stopping.Err() == nil {
+		return nil
+	}
+	return failure
+}
+
+func interruption(sig os.Signal) error {
+	number, _ := sig.(syscall.Signal)
+	return &ExitError{128 + int(number), fmt.Sprintf("stopped the job on a signal (%v)", sig)}
+}
+
+// notStarted marks a node that never ran. The others would wait for it for ever, so it ends even a
+// job that survives failures.
+type notStarted struct{ error }
+
+func (e notStarted) Unwrap() error { return e.error }
+
+// cannotStart uses the statuses that shells do.
+func cannotStart(node string, err error) error {
+	status := 126
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
+		status = 127
+	}
+	return notStarted{&ExitError{status, fmt.Sprintf("cannot start %s: %v", node, err)}}
+}
+
+// exitError turns the result of waiting for a node's process into the job's error.
+func exitError(node string, err error) error {
+	var exit *exec.ExitError
+	if !errors.As(err, &exit) {
+		return err
+	}
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return &ExitError{128 + int(status.Signal()), fmt.Sprintf("%s was ended by signal %d (%v)", node, status.Signal(), status.Signal())}
+	}
+	return &ExitError{exit.ExitCode(), fmt.Sprintf("%s exited with status %d", node, exit.ExitCode())}
+}
+
+func (r *run) tag(node int) string {
+	if !r.Tag {
+		return ""
+	}
+	return fmt.Sprintf("[%d] ", node)
+}

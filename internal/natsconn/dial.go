@@ -1,0 +1,154 @@
+// Package natsconn makes a node's NATS connection: one that fails quickly and with its cause at
+// first, and never gives up afterwards.
+package natsconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// NodePrefix starts the connection name of every node, so that a server can tell nodes from
+// onlookers.
+const NodePrefix = "troupe node "
+
+const (
+	// connectTimeout lets an address that never answers be reported within two seconds.
+	connectTimeout = 1800 * time.Millisecond
+
+	// refusedFor is how long a refused first connection is tried again. It covers a server that was
+	// started at the same moment as its clients.
+	refusedFor = time.Second
+)
+
+// Dial connects to the first of the comma-separated urls that answers. opts override its defaults.
+// Its errors hold no credentials.
+func Dial(ctx context.Context, urls string, log *slog.Logger, opts ...nats.Option) (*nats.Conn, error) {
+	hosts, err := hostsOf(urls)
+	if err != nil {
+		return nil, err
+	}
+	opts = append(defaults(log), opts...)
+	for start := time.Now(); ; {
+		nc, err := connect(ctx, urls, opts)
+		if err == nil {
+			return nc, nil
+		}
+		if !errors.Is(err, nats.ErrNoServers) || time.Since(start) > refusedFor {
+			return nil, fmt.Errorf("connect to NATS at %s: %w%s", hosts, err, advice(err))
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done(): // the next attempt reports it
+		}
+	}
+}
+
+// DialInProcess connects to a server in this process.
+func DialInProcess(ctx context.Context, server nats.InProcessConnProvider, log *slog.Logger, opts ...nats.Option) (*nats.Conn, error) {
+	// The server cannot be unreachable, only short of CPU.
+	own := append(defaults(log), nats.InProcessServer(server), nats.Timeout(time.Minute))
+	nc, err := connect(ctx, "", append(own, opts...))
+	if err != nil {
+		return nil, fmt.Errorf("connect to the embedded NATS server: %w", err)
+	}
+	return nc, nil
+}
+
+func defaults(log *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.Timeout(connectTimeout),
+		nats.SkipHostLookup(), // the dialer looks names up, within the timeout
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(100 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 250*time.Millisecond),
+		// The client's own handler would print to standard error.
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			level := slog.LevelDebug // links make up for lost messages and connections
+			if errors.Is(err, nats.ErrPermissionViolation) || refusedCredentials(err) {
+				level = slog.LevelWarn
+			}
+			log.Log(context.Background(), level, "troupe: NATS reported an error", "err", err)
+		}),
+	}
+}
+
+// connect is nats.Connect within ctx.
+func connect(ctx context.Context, urls string, opts []nats.Option) (*nats.Conn, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	type result struct {
+		nc  *nats.Conn
+		err error
+	}
+	done := make(chan result)
+	go func() {
+		nc, err := nats.Connect(urls, opts...)
+		select {
+		case done <- result{nc, err}:
+		case <-ctx.Done():
+			if err == nil {
+				nc.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.nc, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// hostsOf returns urls without their credentials. It also finds those that do not parse, which the
+// client would quote whole in its error.
+func hostsOf(urls string) (string, error) {
+	var hosts []string
+	for i, raw := range strings.Split(urls, ",") {
+		if raw = strings.TrimSpace(raw); raw == "" {
+			continue
+		}
+		if !strings.Contains(raw, "://") {
+			raw = "nats://" + raw
+		}
+		u, err := url.Parse(raw)
+		// An @ that does not end the credentials means that part of them was taken for the host.
+		if err != nil || u.Hostname() == "" || u.User == nil && strings.Contains(raw, "@") {
+			return "", fmt.Errorf("address %d of URL (NATS_URL) is malformed: want nats://host:port, with any credentials percent-encoded", i+1)
+		}
+		hosts = append(hosts, u.Host)
+	}
+	if len(hosts) == 0 {
+		return "", errors.New("URL (NATS_URL) names no server: want nats://host:port")
+	}
+	return strings.Join(hosts, ", "), nil
+}
+
+func refusedCredentials(err error) bool {
+	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) || errors.Is(err, nats.ErrAuthRevoked)
+}
+
+func advice(err error) string {
+	var netErr net.Error
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(*net.OpError)):
+		return "" // the caller's own deadline
+	case errors.Is(err, nats.ErrNoServers): // the client's word for a refused connection
+		return ": connection refused; check NATS_URL, and that the server is running"
+	case refusedCredentials(err):
+		return "; check the token or credentials (NATS_TOKEN, NATS_CREDS, or NATS_USER and NATS_PASSWORD)"
+	case errors.Is(err, nats.ErrTLS) || strings.Contains(err.Error(), "tls"):
+		return "; check the certificates (NATS_CA, NATS_CERT and NATS_KEY)"
+	case errors.As(err, &netErr), errors.Is(err, nats.ErrNoInfoReceived):
+		return "; check that NATS_URL names a NATS server's client port, and that no firewall blocks it"
+	}
+	return ""
+}

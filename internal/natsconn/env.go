@@ -1,0 +1,85 @@
+package natsconn
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Getenv drops the spaces and line ends that files of variables and secrets tend to add.
+func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// CredentialsFromEnv returns the credentials and TLS settings that the nats command would use.
+func CredentialsFromEnv() ([]nats.Option, error) {
+	var opts []nats.Option
+	if file := Getenv("NATS_CREDS"); file != "" {
+		if _, err := os.Stat(file); err != nil {
+			// The value is left out: it may be the credentials themselves, set by mistake.
+			return nil, fmt.Errorf("NATS_CREDS must name a credentials file: %w", errors.Unwrap(err))
+		}
+		opts = append(opts, nats.UserCredentials(file))
+	}
+	switch user, password := Getenv("NATS_USER"), os.Getenv("NATS_PASSWORD"); {
+	case user != "" && password != "":
+		opts = append(opts, nats.UserInfo(user, password))
+	case user != "" && Getenv("NATS_TOKEN") == "": // the nats command takes a lone user for a token
+		opts = append(opts, nats.Token(user))
+	case password != "":
+		return nil, errors.New("NATS_PASSWORD is set but NATS_USER is not")
+	}
+	config, err := tlsFromEnv()
+	if config != nil {
+		opts = append(opts, nats.Secure(config))
+	}
+	return opts, err
+}
+
+// ServerTLSFromEnv returns the TLS settings for an embedded server, or nil if no variable asks for TLS.
+func ServerTLSFromEnv() (*tls.Config, error) {
+	config, err := tlsFromEnv()
+	if config != nil && len(config.Certificates) == 0 {
+		return nil, errors.New("NATS_CA is set but NATS_CERT and NATS_KEY are not: a server needs a certificate to use TLS")
+	}
+	return config, err
+}
+
+// tlsFromEnv returns nil if no variable asks for TLS.
+func tlsFromEnv() (*tls.Config, error) {
+	pem := map[string][]byte{}
+	for _, name := range []string{"NATS_CA", "NATS_CERT", "NATS_KEY"} {
+		if file := Getenv(name); file != "" {
+			var err error
+			if pem[name], err = os.ReadFile(file); err != nil {
+				return nil, fmt.Errorf("%s must name a PEM file: %w", name, errors.Unwrap(err))
+			}
+		}
+	}
+	if len(pem) == 0 {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if ca, ok := pem["NATS_CA"]; ok {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, fmt.Errorf("NATS_CA: %s holds no PEM certificate", Getenv("NATS_CA"))
+		}
+	}
+	cert, hasCert := pem["NATS_CERT"]
+	key, hasKey := pem["NATS_KEY"]
+	if hasCert != hasKey {
+		return nil, errors.New("only one of NATS_CERT and NATS_KEY is set: a certificate needs its key")
+	}
+	if hasCert {
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("NATS_CERT and NATS_KEY: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
