@@ -18,6 +18,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 )
 
 // A Form is the way in which a type travels between ranks.
@@ -68,7 +69,8 @@ func Check(t reflect.Type) error { return typeOf(t).packErr }
 
 func typeOf(typ reflect.Type) *Type {
 	const fibonacci = 0x9e3779b97f4a7c15
-	home := uint64(reflect.ValueOf(typ).Pointer()) * fibonacci >> (64 - recentBits)
+	key := address(typ)
+	home := uint64(key) * fibonacci >> (64 - recentBits)
 	for i := range uint64(recentProbes) {
 		slot := &recent[(home+i)%uint64(len(recent))]
 		t := slot.Load()
@@ -76,12 +78,15 @@ func typeOf(typ reflect.Type) *Type {
 			t = lookUp(typ)
 			slot.CompareAndSwap(nil, t)
 		}
-		if t.typ == typ {
+		if address(t.typ) == key {
 			return t
 		}
 	}
 	return lookUp(typ)
 }
+
+// address returns the pointer in the interface, which is what == compares, without a call.
+func address(typ reflect.Type) uintptr { return (*[2]uintptr)(unsafe.Pointer(&typ))[1] }
 
 func lookUp(typ reflect.Type) *Type {
 	t, ok := types.Load(typ)

@@ -17,7 +17,7 @@ type Number interface {
 }
 
 // short is the length below which choosing a loop costs more than it saves.
-const short = 16
+const short = 48
 
 // Add adds in to acc, element by element. The sum of two NaNs is the one from acc.
 func Add[T Number](acc, in []T) {

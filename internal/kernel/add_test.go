@@ -92,7 +92,7 @@ func BenchmarkAdd(b *testing.B) {
 			acc[i] += v
 		}
 	}
-	for _, n := range []int{1, 16, 1 << 10, 1 << 17} {
+	for _, n := range []int{1, short - 1, short, 1 << 10, 1 << 17} {
 		acc, in := make([]float64, n), make([]float64, n)
 		for name, add := range map[string]func(acc, in []float64){"kernel": Add[float64], "plain": plain} {
 			b.Run(fmt.Sprint(n, "/", name), func(b *testing.B) {
