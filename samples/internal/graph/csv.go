@@ -176,6 +176,9 @@ func (t *table) useHeader(header []string) (from, to int, err error) {
 		}
 	case column(header, "source") > 0, column(header, "target") >= 0 && column(header, "target") != to:
 		err = t.doubt(t.line, "the header has only one of Source and Target: name both columns")
+	case len(filled(header)) > 2:
+		t.warnings = append(t.warnings, fmt.Sprintf("no columns are called Source and Target, so %s and %s are read as the vertices",
+			show(t.header[0]), show(t.header[1])))
 	}
 	return from, to, err
 }

@@ -29,6 +29,7 @@ type Graph struct {
 	Start    []int32 // the neighbours of v are Adjacent[Start[v]:Start[v+1]]
 	Adjacent []int32 // ascending within a row
 	Names    Names
+	Warnings []string // what was read by the format's rules, but may not have been meant so
 }
 
 // Vertices returns the number of vertices.

@@ -109,6 +109,9 @@ func Read(ctx context.Context, r io.Reader, name string, format Format) (*Graph,
 		failure.Err = err
 		return nil, failure
 	}
+	for i, warning := range g.Warnings {
+		g.Warnings[i] = name + ": " + warning
+	}
 	return g, nil
 }
 

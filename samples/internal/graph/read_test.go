@@ -117,6 +117,22 @@ func TestWellFormedFilesHoweverSaved(t *testing.T) {
 	}
 }
 
+func TestWarnings(t *testing.T) {
+	for text, want := range map[string]string{
+		"x,y\nAnn,Bo\nBo,Cy\n":  "",
+		"x,y\nAnn,Bo\nBO.,Cy\n": `f: "Bo" and "BO." are nearly the same, and are read as two vertices`,
+		"w,x,y\n1,2,3\n":        `f: no columns are called Source and Target, so "w" and "x" are read as the vertices`,
+	} {
+		g, err := Read(t.Context(), strings.NewReader(text), "f", Auto)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Join(g.Warnings, "\n"); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
 const banner = "%%MatrixMarket matrix coordinate real general\n"
 
 var malformed = []struct {

@@ -30,6 +30,7 @@ type table struct {
 
 	header     []string // the names of the two columns, if there is a header
 	headerLine int
+	warnings   []string
 	respelled  []respelling
 	wordy      struct { // about the rows with a label that is no number
 		rows     int64
@@ -133,7 +134,28 @@ func (t *table) graph() (*Graph, error) {
 	if err := t.firstDoubt(); err != nil {
 		return nil, err
 	}
-	return t.edges.graph(len(t.labels), Names{labels: t.labels}), nil
+	g := t.edges.graph(len(t.labels), Names{labels: t.labels})
+	if t.guessed {
+		t.warnOfLookalikes()
+		g.Warnings = t.warnings
+	}
+	return g, nil
+}
+
+// warnOfLookalikes names the first two labels that may be one, typed in two ways.
+func (t *table) warnOfLookalikes() {
+	seen := make(map[string]string, len(t.words))
+	for _, label := range t.labels {
+		if isNumber(label) {
+			continue
+		}
+		key := strings.ToLower(strings.TrimSuffix(norm.NFKC.String(label), "."))
+		if other, alike := seen[key]; alike {
+			t.warnings = append(t.warnings, fmt.Sprintf("%s and %s are nearly the same, and are read as two vertices", show(other), show(label)))
+			return
+		}
+		seen[key] = label
+	}
 }
 
 func (t *table) firstDoubt() error {
