@@ -23,8 +23,6 @@ const (
 	grace = 100 * time.Millisecond
 )
 
-var errConnClosed = fmt.Errorf("%w with its NATS connection", ErrClosed)
-
 // attach subscribes, and waits for proof that the connection carries the namespace's subjects.
 func (b *Bus) attach(ctx context.Context) error {
 	result := make(chan error, 1)
@@ -49,7 +47,11 @@ func (b *Bus) greet() error {
 	if err != nil {
 		return err
 	}
-	sub.SetClosedHandler(func(string) { b.end(link.CutOff, errConnClosed) })
+	sub.SetClosedHandler(func(string) {
+		if !b.done.isSet() {
+			b.end(link.CutOff, b.connClosed())
+		}
+	})
 	// The links' budget bounds what is pending, and the connection's own limits may be lower.
 	if err := sub.SetPendingLimits(-1, 4*link.Budget); err != nil {
 		return err
@@ -70,7 +72,7 @@ func (b *Bus) greet() error {
 		case <-b.attached.c:
 			back = true
 		case <-b.done.c:
-			return errConnClosed
+			return b.connClosed()
 		case <-time.After(wait):
 		}
 		if subject, err := refusal(b.nc, b.writer.refusal); strings.HasPrefix(subject, b.namespace+".") {
@@ -82,6 +84,13 @@ func (b *Bus) greet() error {
 	}
 	b.maxPayload.Store(b.nc.MaxPayload())
 	return nil
+}
+
+func (b *Bus) connClosed() error {
+	if err := b.nc.LastError(); err != nil {
+		return fmt.Errorf("%w with its NATS connection, whose last error was: %w", ErrClosed, err)
+	}
+	return fmt.Errorf("%w with its NATS connection", ErrClosed)
 }
 
 func (b *Bus) needsPermission(err error) error {

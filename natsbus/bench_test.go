@@ -22,13 +22,21 @@ func answer(data []byte, burst int) []byte {
 	return data
 }
 
-func overBus(t testing.TB, there, back *nats.Conn, burst int) exchanger {
+func overBus(t testing.TB, there, back *nats.Conn, burst int, recycle bool) exchanger {
 	a, b := open(t, there, natsbus.Config{}), open(t, back, natsbus.Config{})
 	done, seen := make(chan struct{}, 1), 0
-	must(a.Listen("", receiver(func(natsbus.Message) { done <- struct{}{} })))
+	must(a.Listen("", receiver(func(m natsbus.Message) {
+		if recycle {
+			m.Recycle()
+		}
+		done <- struct{}{}
+	})))
 	must(b.Listen("", receiver(func(m natsbus.Message) {
 		if seen++; seen%burst == 0 {
 			_ = m.Link.Post("job.world.0", answer(m.Data, burst)) // a failure shows as a hang
+		}
+		if recycle {
+			m.Recycle()
 		}
 	})))
 	l := a.Link(b.Self())
@@ -68,18 +76,21 @@ func BenchmarkAgainstNATS(b *testing.B) {
 	for _, c := range []struct {
 		name                string
 		size, burst, repeat int
+		recycle             bool
 	}{
-		{"pingpong/8B", 8, 1, 100},
-		{"pingpong/1KiB", 1 << 10, 1, 100},
-		{"pingpong/64KiB", 64 << 10, 1, 20},
-		{"pingpong/1MiB", 1 << 20, 1, 5},
-		{"stream/8B", 8, 64, 50},
-		{"stream/1KiB", 1 << 10, 1024, 2},
-		{"stream/1MiB", 1 << 20, 16, 1},
+		{"pingpong/8B", 8, 1, 100, false},
+		{"pingpong/1KiB", 1 << 10, 1, 100, false},
+		{"pingpong/64KiB-recycled", 64 << 10, 1, 20, true},
+		{"pingpong/1MiB", 1 << 20, 1, 5, false},
+		{"pingpong/1MiB-recycled", 1 << 20, 1, 5, true},
+		{"stream/8B", 8, 64, 50, false},
+		{"stream/1KiB", 1 << 10, 1024, 2, false},
+		{"stream/1MiB", 1 << 20, 16, 1, false},
+		{"stream/1MiB-recycled", 1 << 20, 16, 1, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s := natstest.Server(b)
-			bus := overBus(b, natstest.Connect(b, s), natstest.Connect(b, s), c.burst)
+			bus := overBus(b, natstest.Connect(b, s), natstest.Connect(b, s), c.burst, c.recycle)
 			bare := overNATS(b, natstest.Connect(b, s), natstest.Connect(b, s), c.burst)
 			data := make([]byte, c.size)
 			measure := func(x exchanger) float64 {

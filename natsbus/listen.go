@@ -16,6 +16,16 @@ type Message struct {
 	Link    *Link // the one it came by
 	Mailbox string
 	Data    []byte // the handler's to keep; from 1 KiB on, it starts on an 8-byte boundary
+
+	own []byte // Data, if it shares its memory with no other message
+}
+
+// Recycle lets later messages reuse the memory of Data, which speeds up a flow of large ones. It is
+// optional. Call it at most once for a message, and use no part of Data afterwards.
+func (m Message) Recycle() {
+	if m.own != nil {
+		frame.Recycle(m.own)
+	}
 }
 
 // A Handler takes messages and news of lost links. A Bus makes one call at a time over all its
@@ -104,7 +114,11 @@ func (b *Bus) receive(m *nats.Msg) {
 			return
 		}
 		if h := b.handler(root); h != nil {
-			h.Receive(Message{Link: l, Mailbox: mailbox, Data: data})
+			message := Message{Link: l, Mailbox: mailbox, Data: data}
+			if l.inbound.Copied() {
+				message.own = data
+			}
+			h.Receive(message)
 		} else {
 			b.log.Debug("dropped a message that no handler takes", "from", l.peer, "mailbox", mailbox)
 		}

@@ -39,6 +39,7 @@ func (b *Bus) write() {
 	p := &b.writer.packet
 	for {
 		b.mu.Lock()
+		p.Release()
 		for len(b.chores) == 0 && !b.endpoint.Ready() {
 			if b.ended != nil {
 				b.mu.Unlock()
@@ -95,6 +96,11 @@ func (b *Bus) transmit(p *link.Packet, to *Link) {
 
 // publish treats failure as one more way for the network to lose a frame.
 func (b *Bus) publish(subject, reply string, data []byte) {
+	if len(data) > minPayload && !b.nc.IsConnected() {
+		// The connection would keep the frame for its next server, and one with a lower max_payload
+		// would close the connection for good.
+		return
+	}
 	var err error
 	if reply == "" {
 		err = b.nc.Publish(subject, data)

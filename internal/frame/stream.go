@@ -1,6 +1,10 @@
 package frame
 
-import "unsafe"
+import (
+	"math/bits"
+	"sync"
+	"unsafe"
+)
 
 const (
 	// MaxLength is the most bytes that AppendLength appends.
@@ -33,6 +37,8 @@ type Assembler struct {
 	early [][]byte // the first pieces, not yet copied into whole
 	ahead int      // bytes in early
 	whole []byte
+
+	copied bool
 }
 
 // Next reads from piece, the next bytes of the stream, up to the end of one message. If it gets there,
@@ -48,16 +54,19 @@ func (a *Assembler) Next(piece []byte) (message, rest []byte, ok bool) {
 		return nil, nil, false
 	}
 	message, rest = piece[:missing:missing], piece[missing:]
-	a.known = 0
+	a.known, a.copied = 0, false
 	if a.got == 0 && (size < Aligned || aligned(message)) {
 		return message, rest, true
 	}
 	a.add(message, size)
 	a.catchUp(a.ahead)
 	message = a.whole
-	*a = Assembler{}
+	*a = Assembler{copied: true}
 	return message, rest, true
 }
+
+// Copied reports whether the last message has memory of its own, which can be given to [Recycle].
+func (a *Assembler) Copied() bool { return a.copied }
 
 func (a *Assembler) readLength(piece []byte) (size uint64, rest []byte, ok bool) {
 	if a.known == 0 {
@@ -79,7 +88,7 @@ func (a *Assembler) add(piece []byte, size uint64) {
 		return
 	}
 	if a.whole == nil && uint64(a.got+len(piece)) >= size/4 {
-		a.whole = make([]byte, size)
+		a.whole = allocate(size)
 	}
 	if a.whole == nil {
 		a.early = append(a.early, piece)
@@ -100,6 +109,21 @@ func (a *Assembler) catchUp(n int) {
 		a.ahead -= len(piece)
 		n -= copy(a.whole[a.ahead:], piece)
 	}
+}
+
+// spare[i] holds the memory of recycled messages whose size has i bits.
+var spare [65]sync.Pool
+
+// Recycle offers the memory of a message that nobody uses any more to later ones. Fresh memory costs
+// more than the copy into it: it is cleared, faulted in, and hastens the next collection.
+func Recycle(message []byte) { spare[bits.Len(uint(len(message)))].Put(&message) }
+
+// allocate returns size bytes, which need not be zero.
+func allocate(size uint64) []byte {
+	if b, ok := spare[bits.Len64(size)].Get().(*[]byte); ok && uint64(len(*b)) >= size {
+		return (*b)[:size:size]
+	}
+	return make([]byte, size)
 }
 
 func aligned(b []byte) bool { return uintptr(unsafe.Pointer(unsafe.SliceData(b)))%8 == 0 }

@@ -9,8 +9,9 @@ import (
 
 const (
 	// MaxFrame is the size of the largest frame. Frames well under NATS's usual limit let the sender,
-	// the server and the receiver work on one large message at the same time.
-	MaxFrame = 64 << 10
+	// the server and the receiver work on one large message at the same time. The server copies a frame
+	// and its line end, and this size keeps that copy among the allocator's small objects.
+	MaxFrame = 32<<10 - 8
 
 	// Small is the size of the largest message for [Endpoint.Post].
 	Small = 8 << 10
@@ -29,41 +30,49 @@ type Route struct {
 	ReplyTo string // the sender's, or empty
 }
 
+// cost returns the toll of a frame on the route.
+func (r Route) cost() int { return frameToll + len(r.Mailbox) + len(r.ReplyTo) }
+
 // A block is a stretch of a stream with one route. No frame spans two blocks.
 type block struct {
 	Route
-	data  []byte
-	start uint64 // the position of data in the stream
+	buf   []byte // room for a header, so that the block can leave as it lies, and then the data
+	start uint64 // the position of the data in the stream
 	toll  uint64 // the sum of the tolls of all earlier blocks
 	next  *block
+	lent  bool // a Packet refers to buf
 }
 
-func (b *block) end() uint64 { return b.start + uint64(len(b.data)) }
+func (b *block) end() uint64 { return b.start + uint64(len(b.buf)-frame.HeaderSize) }
 
 // spare[i] holds unused blocks with room for minBlock<<i bytes.
-var spare [16]sync.Pool
+var spare [9]sync.Pool
 
 func class(size int) int { return bits.Len(uint(max(size, 1)-1) / minBlock) }
 
+// newBlock returns an empty block with room for size bytes of data.
 func newBlock(r Route, size int) *block {
+	size += frame.HeaderSize
 	b, ok := spare[class(size)].Get().(*block)
 	if !ok {
-		b = &block{data: make([]byte, 0, minBlock<<class(size))}
+		b = &block{buf: make([]byte, frame.HeaderSize, minBlock<<class(size))}
 	}
 	b.Route = r
 	return b
 }
 
 func (b *block) free() {
-	*b = block{data: b.data[:0]}
-	spare[class(cap(b.data))].Put(b)
+	if !b.lent {
+		*b = block{buf: b.buf[:frame.HeaderSize]}
+		spare[class(cap(b.buf))].Put(b)
+	}
 }
 
 // grow makes room for n more bytes.
 func (b *block) grow(n int) {
-	if size := len(b.data) + n; size > cap(b.data) {
-		larger := newBlock(Route{}, size)
-		b.data, larger.data = append(larger.data, b.data...), b.data
+	if size := len(b.buf) + n; size > cap(b.buf) {
+		larger := newBlock(Route{}, size-frame.HeaderSize)
+		b.buf, larger.buf = append(larger.buf[:0], b.buf...), b.buf
 		larger.free()
 	}
 }
@@ -75,16 +84,16 @@ type Parcel struct{ first *block }
 // Pack copies parts, which are size bytes together, as one message.
 func Pack(r Route, size int, parts [][]byte) Parcel {
 	first := newBlock(r, min(frame.MaxLength+size, maxBlock))
-	first.data = frame.AppendLength(first.data, size)
+	first.buf = frame.AppendLength(first.buf, size)
 	b := first
 	for _, part := range parts {
 		for len(part) > 0 {
-			if len(b.data) == maxBlock {
+			if len(b.buf) == MaxFrame {
 				b.next = newBlock(r, min(size, maxBlock))
 				b = b.next
 			}
-			n := min(len(part), maxBlock-len(b.data))
-			b.data = append(b.data, part[:n]...)
+			n := min(len(part), MaxFrame-len(b.buf))
+			b.buf = append(b.buf, part[:n]...)
 			part, size = part[n:], size-n
 		}
 	}
@@ -106,8 +115,8 @@ type queue struct {
 
 func (q *queue) push(b *block) {
 	b.start, b.toll = q.end, q.toll
-	q.end += uint64(len(b.data))
-	q.toll += uint64(frameToll + len(b.Mailbox) + len(b.ReplyTo))
+	q.end = b.end()
+	q.toll += uint64(b.cost())
 	if q.tail == nil {
 		q.head = b
 	} else {
@@ -124,14 +133,14 @@ func (q *queue) push(b *block) {
 func (q *queue) write(r Route, size int, parts [][]byte) {
 	need := frame.MaxLength + size
 	b := q.tail
-	if b == nil || b.start < q.high || len(b.data)+need > maxBlock || b.Route != r {
+	if b == nil || b.start < q.high || len(b.buf)+need > MaxFrame || b.Route != r {
 		b = newBlock(r, need)
 		q.push(b)
 	}
 	b.grow(need)
-	b.data = frame.AppendLength(b.data, size)
+	b.buf = frame.AppendLength(b.buf, size)
 	for _, part := range parts {
-		b.data = append(b.data, part...)
+		b.buf = append(b.buf, part...)
 	}
 	q.end = b.end()
 }
@@ -139,7 +148,7 @@ func (q *queue) write(r Route, size int, parts [][]byte) {
 // take returns the next n bytes to send, which the cursor must hold.
 func (q *queue) take(n int) []byte {
 	b := q.cursor
-	body := b.data[q.sent-b.start:][:n]
+	body := b.buf[frame.HeaderSize+q.sent-b.start:][:n]
 	q.sent += uint64(n)
 	q.high = max(q.high, q.sent)
 	if q.sent == b.end() {

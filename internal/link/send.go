@@ -19,7 +19,17 @@ type Packet struct {
 	To    Peer
 	Route // zero unless Kind is Data
 	Kind  frame.Kind
-	Frame []byte
+	Frame []byte // valid until Release or the next call of Next, whatever else is called
+
+	scratch []byte
+	block   *block // the one that Frame lies in, if any
+}
+
+// Release says that p has been sent, so that its memory can be reused. It counts as a call on the Endpoint.
+func (p *Packet) Release() {
+	if p.block != nil {
+		p.block.lent, p.block = false, nil
+	}
 }
 
 // Post queues parts, which are size bytes together and at most [Small], as one message on a live link.
@@ -86,10 +96,11 @@ func (e *Endpoint) notify(to Peer, h frame.Header) {
 // Ready reports whether Next may have a frame.
 func (e *Endpoint) Ready() bool { return e.ready.len > 0 || len(e.notices) > 0 || e.echoDue }
 
-// Next fills p with the next frame to send, reusing p.Frame, and reports whether there was one.
+// Next fills p with the next frame to send, and reports whether there was one.
 // A Data frame has at most maxFrame bytes, which may change from call to call. Heartbeats go first
 // and links take turns, so a long message delays nothing else by more than a frame.
 func (e *Endpoint) Next(p *Packet, maxFrame int) bool {
+	p.Release()
 	if e.echoDue {
 		e.echoDue = false
 		e.fill(p, e.self, &frame.Header{Kind: frame.Echo})
@@ -147,8 +158,8 @@ func (e *Endpoint) emit(p *Packet, l *Link, n int) {
 	}
 
 	// Asking four times a window keeps it open, and leaves light traffic to be acknowledged in passing.
-	route := l.out.cursor.Route
-	l.unasked += uint64(n + frameToll + len(route.Mailbox) + len(route.ReplyTo))
+	b := l.out.cursor
+	l.unasked += uint64(n + b.cost())
 	if l.unasked >= (l.limit-l.out.acked)/4 {
 		h.Flags |= frame.Ask
 		l.unasked = 0
@@ -156,12 +167,20 @@ func (e *Endpoint) emit(p *Packet, l *Link, n int) {
 	body := l.out.take(n)
 	h.Kind, h.Backlog = frame.Data, uint32(min(l.out.end-l.out.sent, math.MaxUint32))
 	e.fill(p, l.Peer, &h)
-	p.Route, p.Frame = route, append(p.Frame, body...)
+	p.Route = b.Route
+	if h.Seq == b.start {
+		copy(b.buf, p.Frame)
+		p.Frame, p.block, b.lent = b.buf[:frame.HeaderSize+n], b, true
+	} else {
+		p.scratch = append(p.scratch, body...)
+		p.Frame = p.scratch
+	}
 }
 
 func (e *Endpoint) fill(p *Packet, to Peer, h *frame.Header) {
 	h.Node = e.self.ID
-	p.To, p.Route, p.Kind, p.Frame = to, Route{}, h.Kind, frame.Append(p.Frame[:0], h, e.self.Name)
+	p.scratch = frame.Append(p.scratch[:0], h, e.self.Name)
+	p.To, p.Route, p.Kind, p.Frame = to, Route{}, h.Kind, p.scratch
 }
 
 // A lineup is a queue of links, threaded through them.
