@@ -77,6 +77,7 @@ func (tr *transcript) String() string {
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
+	temp           string // its TMPDIR
 	stdout, stderr transcript
 	wait           func() error
 }
@@ -86,8 +87,8 @@ func command(t *testing.T, env []string, args ...string) *process {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	p := &process{t: t, cmd: exec.CommandContext(ctx, self, args...)}
-	p.cmd.Env = slices.Concat(os.Environ(), []string{"TMPDIR=" + t.TempDir()}, env)
+	p := &process{t: t, cmd: exec.CommandContext(ctx, self, args...), temp: t.TempDir()}
+	p.cmd.Env = slices.Concat(os.Environ(), []string{"TMPDIR=" + p.temp}, env)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.wait = sync.OnceValue(p.cmd.Wait)
 	return p

@@ -109,3 +109,14 @@ func TestRemoteNodesStartInTheLaunchersFolder(t *testing.T) {
 	p.cmd.Dir = filepath.Dir(writeFile(t, "found"))
 	expectLines(t, p.expect(0), "found")
 }
+
+func TestSubstituteForSSHSignalsNoOtherNode(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("setsid"); err != nil {
+		t.Skip(err)
+	}
+	// Unlike sshd, it leaves all the nodes in one process group.
+	substitute := writeFile(t, `for last; do :; done; sh -c "$last"; exit $?`)
+	p := troupe(t, "run", "-ssh", "sh "+substitute, "-listen", "127.0.0.1:0", "-hosts", "a,b,c", "sh", "-c", "sleep 0.$TROUPE_NODE; echo $TROUPE_NODE")
+	expectLines(t, p.expect(0), "0", "1", "2")
+}

@@ -65,6 +65,10 @@ func (j *Job) Run() error {
 	stopping, stop := context.WithCancel(context.Background())
 	defer stop()
 	r := &run{Job: j, procs: procs, out: newOutput(), exits: make(chan error, len(j.Nodes)), stopping: stopping, stop: stop}
+	r.logins = map[string]chan struct{}{}
+	for _, node := range j.Nodes {
+		r.logins[node.Host.Name] = make(chan struct{}, maxLogins)
+	}
 	for i, node := range j.Nodes {
 		go func() {
 			if node.Host.Name == "" {
@@ -98,6 +102,8 @@ type run struct {
 	procs *group
 	out   *output
 	exits chan error // one for each node
+
+	logins map[string]chan struct{} // by host: has a value for each login under way
 
 	stopping    context.Context // done once the nodes are to stop
 	stop        func()

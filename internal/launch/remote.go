@@ -12,8 +12,12 @@ import (
 	"strings"
 )
 
-// sshFailed is the status by which ssh reports its own failures.
-const sshFailed = 255
+const (
+	// sshFailed is the status by which ssh reports its own failures.
+	sshFailed = 255
+	// maxLogins is how many logins to one host are under way at once. From ten on, sshd drops some.
+	maxLogins = 8
+)
 
 // runRemote runs a node through ssh, and returns when nothing of it is left on its host.
 func (r *run) runRemote(node int) error {
@@ -51,7 +55,7 @@ func (r *run) runRemote(node int) error {
 		case status == 126 || status == 127:
 			exit.Reason += ": the program must be at the same path on every host"
 			return notStarted{err}
-		case status > 128 && status < 160:
+		case status > 128 && status < 160 && s.cmd.ProcessState.Exited():
 			exit.Reason += fmt.Sprintf(", as after signal %d", status-128)
 		}
 	}
@@ -72,6 +76,10 @@ func (s *session) hangUp() {
 
 // login runs script on the node's host, and returns when it has said that it is ready.
 func (r *run) login(name string, node int, script string) (*session, error) {
+	turns := r.logins[r.Nodes[node].Host.Name]
+	turns <- struct{}{}
+	defer func() { <-turns }()
+
 	s := &session{cmd: exec.Command(r.SSH[0], r.sshArguments(node)...)}
 	var err error
 	if s.stdin, err = s.cmd.StdinPipe(); err != nil {

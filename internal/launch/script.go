@@ -9,7 +9,10 @@ import (
 // any login shell reads the same way. The script, with the program's arguments and the secrets, comes
 // as the first line of standard input, and so appears in no list of processes. The shell's read takes
 // no byte past that line.
-const bootstrap = `exec sh -c 'IFS= read -r script && eval "$script"'`
+//
+// A script signals its whole process group, so it must lead one. Under sshd it does already; under a
+// forced command, or a substitute for ssh, it may not.
+const bootstrap = `exec sh -c 'kill -0 -$$ 2>/dev/null && exec sh -c "$0"; exec setsid sh -c "$0"' 'IFS= read -r script && eval "$script"'`
 
 // ready starts the line by which a script says that it runs. What comes before it is the chatter of
 // login files.
