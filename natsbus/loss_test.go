@@ -23,7 +23,7 @@ import (
 
 var (
 	hasty = natsbus.Config{DeadAfter: 300 * time.Millisecond}
-	huge  = flag.Bool("huge", false, "send 1 GiB beside 64 computing goroutines")
+	huge  = flag.Bool("huge", false, "send 1 GiB, and send beside 64 computing goroutines")
 )
 
 func TestALossOnOneSideBecomesALossOnTheOther(t *testing.T) {
@@ -165,10 +165,16 @@ func TestNodesOfOneNameKeepApart(t *testing.T) {
 }
 
 func TestBusyNodesAreNotTakenForLost(t *testing.T) {
-	size, workers, cfg := scale(32<<20, 4<<20), 4, natsbus.Config{DeadAfter: 2 * time.Second}
-	if *huge {
-		size, workers, cfg = 1<<30, 64, natsbus.Config{}
+	if !*huge {
+		sendWhileComputing(t, scale(32<<20, 4<<20), 4, 2*time.Second)
+		return
 	}
+	t.Run("1GiB", func(t *testing.T) { sendWhileComputing(t, 1<<30, 0, time.Second) })
+	t.Run("64 goroutines", func(t *testing.T) { sendWhileComputing(t, 16<<20, 64, 10*time.Second) })
+}
+
+func sendWhileComputing(t *testing.T, size, workers int, deadAfter time.Duration) {
+	cfg := natsbus.Config{DeadAfter: deadAfter}
 	s := natstest.Server(t)
 	a, b := start(t, s, cfg), start(t, s, cfg)
 	defer a.Link(b.Self()).Watch()()

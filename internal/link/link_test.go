@@ -39,11 +39,12 @@ func TestANodeThatWasAwayCondemnsNobody(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w, a, b, ab, ba := pair(t)
 			a.Watch(ab, 1)
-			w.run(deadAfter)
-			leave(a, w.now+4*deadAfter)
-			w.run(6 * deadAfter)
-			if ab.lost != 0 {
-				t.Fatalf("lost a peer that never missed it, for reason %d", ab.lost)
+			for phase := time.Duration(0); phase < 3*a.beat; phase += step {
+				leave(a, w.now+4*deadAfter)
+				w.run(5*deadAfter + phase)
+				if ab.lost != 0 {
+					t.Fatalf("lost a peer that never missed it, for reason %d", ab.lost)
+				}
 			}
 
 			b.Watch(ba, 1)
@@ -53,6 +54,27 @@ func TestANodeThatWasAwayCondemnsNobody(t *testing.T) {
 				t.Errorf("the reasons are %d for the node that stayed and %d for the other", ba.lost, ab.lost)
 			}
 		})
+	}
+}
+
+func TestFramesOfALostLinkDoNotPassForAFreshOnes(t *testing.T) {
+	w := newNetwork(t, 0, 2)
+	a, b := w.nodes[0], w.nodes[1]
+	a.post(b, "box", 1)
+	var old []flight
+	w.until("the message", func() bool {
+		b.pausedUntil = w.now + 2*step
+		w.run(step)
+		old = append(old, b.inbox...)
+		return a.Drained()
+	})
+	b.Lose(b.Find(a.self.ID), Silent)
+	fresh := b.Link(a.self)
+	for _, f := range old {
+		b.deliver(f)
+	}
+	if len(old) < 2 || fresh.received != 0 || fresh.confirmed {
+		t.Errorf("of %d old frames, the fresh link took %d bytes", len(old), fresh.received)
 	}
 }
 
