@@ -1,0 +1,8 @@
+//go:build !amd64 || purego
+
+package callsite
+
+import "runtime"
+
+// Capture records its callers in s.
+func Capture(s *Stack) { clear(s[runtime.Callers(3, s[:]):]) }

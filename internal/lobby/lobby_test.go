@@ -1,0 +1,139 @@
+package lobby
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A hall runs lobbies over a network that keeps each pair's order and loses some broadcasts.
+type hall struct {
+	random  *rand.Rand
+	lobbies []*Lobby
+	gone    map[int]bool
+	flying  []Message
+}
+
+func candidate(i, nodes int) Candidate {
+	id := ID{Name: fmt.Sprintf("n%02d", i), Node: uint64(i), Ticket: uint64(i+1) << 32}
+	return Candidate{ID: id, Size: 8, Nodes: nodes, Index: AnyIndex}
+}
+
+func newHall(seed uint64, count, nodes int, change func(i int, c *Candidate)) *hall {
+	h := &hall{random: rand.New(rand.NewPCG(seed, 0)), gone: map[int]bool{}}
+	for i := range count {
+		c := candidate(i, nodes)
+		change(i, &c)
+		h.lobbies = append(h.lobbies, New(c))
+	}
+	return h
+}
+
+func (h *hall) collect(l *Lobby) {
+	for _, m := range l.Outbox() {
+		if m.To != (ID{}) {
+			h.flying = append(h.flying, m)
+			continue
+		}
+		for _, to := range h.lobbies {
+			if h.random.IntN(3) > 0 {
+				m.To = ID{Node: to.self.ID.Node} // no ticket: still a broadcast
+				h.flying = append(h.flying, m)
+			}
+		}
+	}
+}
+
+func (h *hall) run(steps int) {
+	for range steps {
+		if len(h.flying) == 0 || h.random.IntN(50) == 0 {
+			if i := h.random.IntN(len(h.lobbies)); !h.gone[i] {
+				h.lobbies[i].Tick()
+				h.collect(h.lobbies[i])
+			}
+			continue
+		}
+		pick := h.flying[h.random.IntN(len(h.flying))]
+		at := slices.IndexFunc(h.flying, func(m Message) bool { return m.From.ID == pick.From.ID && m.To == pick.To })
+		m := h.flying[at]
+		h.flying = slices.Delete(h.flying, at, at+1)
+		to := int(m.To.Node)
+		if m.To.Ticket == 0 {
+			m.To = ID{}
+		}
+		if h.gone[to] {
+			h.flying = append(h.flying, Absent(m)...)
+			continue
+		}
+		h.lobbies[to].Step(m)
+		h.collect(h.lobbies[to])
+	}
+}
+
+func TestEveryRunIsWholeAndTheSurplusWaits(t *testing.T) {
+	for seed := range uint64(300) {
+		count, nodes := 2+int(seed%8), 2+int(seed%3)
+		h := newHall(seed, count, nodes, func(int, *Candidate) {})
+		h.run(h.random.IntN(30))
+		if i := h.random.IntN(count); h.lobbies[i].Roster().Run == 0 {
+			h.lobbies[i].Leave()
+			h.collect(h.lobbies[i])
+			h.gone[i] = true
+			count--
+		}
+		h.run(2000)
+		started := 0
+		for _, l := range h.lobbies {
+			if !l.Started() {
+				continue
+			}
+			started++
+			for _, member := range l.Roster().Members {
+				if other := h.lobbies[member.ID.Node]; !other.Started() || other.Roster().Run != l.Roster().Run {
+					t.Fatalf("seed %d: %s runs without %s", seed, l.self.ID.Name, member.ID.Name)
+				}
+			}
+		}
+		if want := count / nodes * nodes; started != want {
+			t.Fatalf("seed %d: %d of %d started in runs of %d", seed, started, count, nodes)
+		}
+	}
+}
+
+func TestCandidatesThatDisagreeAllFail(t *testing.T) {
+	for want, change := range map[string]func(i int, c *Candidate){
+		"size":          func(i int, c *Candidate) { c.Size += i / 2 },
+		"node count":    func(i int, c *Candidate) { c.Nodes += i / 2 },
+		"placement":     func(i int, c *Candidate) { c.Placement = uint64(i / 2) },
+		"claim index 0": func(i int, c *Candidate) { c.Index = i % 2 },
+	} {
+		for seed := range uint64(50) {
+			h := newHall(seed, 3, 3, change)
+			h.run(500)
+			for _, l := range h.lobbies {
+				if reason, _ := l.Refusal(); !strings.Contains(reason, want) {
+					t.Fatalf("seed %d: %s was told %q, want %q", seed, l.self.ID.Name, reason, want)
+				}
+			}
+		}
+	}
+}
+
+func TestReplacementMayClaimTheIndexOfADeadApplicant(t *testing.T) {
+	dead, replacement := candidate(1, 3), candidate(2, 3)
+	dead.Index, replacement.Index = 1, 1
+	l := New(candidate(0, 3))
+	for range 2 { // the second application answers the recheck
+		l.Step(Message{Kind: Apply, From: replacement})
+		if len(l.Contacts()) == 1 {
+			l.Step(Message{Kind: Apply, From: dead})
+		}
+	}
+	l.Lost(dead.ID.Node)
+	l.Step(Message{Kind: Apply, From: candidate(3, 3)})
+	if reason, _ := l.Refusal(); reason != "" || l.Roster().Members[1].ID != replacement.ID {
+		t.Errorf("refusal %q, roster %v", reason, l.Roster())
+	}
+}
