@@ -1,0 +1,135 @@
+package comm
+
+import (
+	"maps"
+	"sync/atomic"
+)
+
+// A Comm is one rank's handle on a communicator. Methods that describe it accept nil.
+type Comm struct {
+	group   *group
+	station *station
+	self    *rank
+	rank    int
+	freed   atomic.Bool
+	dups    int         // guarded by group.mu
+	values  map[any]any // guarded by group.mu
+
+	slot slot
+	box  mailbox
+}
+
+// Special ranks, tags and colors. Package topology exports and documents them.
+const (
+	AnySource = -1
+	AnyTag    = -1
+	NoRank    = -2
+	NoColor   = -1
+)
+
+// Rank returns the caller's rank, or NoRank.
+func (c *Comm) Rank() int {
+	if c == nil {
+		return NoRank
+	}
+	return c.rank
+}
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int {
+	if c == nil {
+		return 0
+	}
+	return len(c.group.members)
+}
+
+// Name is how errors call the communicator.
+func (c *Comm) Name() string { return c.group.name() }
+
+// Node names the process of a rank, or returns "" if there is no such rank.
+func (c *Comm) Node(rank int) string {
+	if rank < 0 || rank >= c.Size() {
+		return ""
+	}
+	return c.group.identity(rank).peer.node.Name
+}
+
+// Translate returns the rank in other of c's rank, or NoRank.
+func (c *Comm) Translate(rank int, other *Comm) int {
+	if rank < 0 || rank >= c.Size() || other == nil {
+		return NoRank
+	}
+	return other.group.find(c.group.identity(rank))
+}
+
+// Subject returns the wildcard of the communicator's traffic and its descendants'.
+func (c *Comm) Subject() string {
+	if c == nil {
+		return ""
+	}
+	j := c.group.job
+	return j.host.bus.Subject(j.token + "." + c.group.subjectPath() + ".>")
+}
+
+// CheckSize returns an error if a message of that many bytes is too large.
+func (c *Comm) CheckSize(bytes int) error {
+	if c == nil {
+		return nil
+	}
+	return c.group.job.host.bus.CheckSize(int64(bytes))
+}
+
+// Dup returns the same ranks under a new subject. That of a freed communicator is freed too.
+func (c *Comm) Dup() *Comm {
+	if c == nil || c.freed.Load() {
+		return c
+	}
+	g := c.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	c.dups++
+	child := g.dup(c.dups)
+	if child.unclaimed--; child.unclaimed == 0 {
+		delete(g.dups, c.dups)
+		g.dupsTaken = c.dups
+	}
+	dup := child.handle(c.rank)
+	dup.values = maps.Clone(c.values)
+	return dup
+}
+
+// Free drops what the mailbox holds, and what comes later, and fails this rank's calls.
+func (c *Comm) Free() {
+	if c == nil || c.freed.Swap(true) {
+		return
+	}
+	c.discardLetters()
+	c.group.mu.Lock()
+	c.values = nil
+	c.group.mu.Unlock()
+	c.self.wake()
+}
+
+// SetValue attaches a value to the handle.
+func (c *Comm) SetValue(key, value any) {
+	if c == nil {
+		return
+	}
+	c.group.mu.Lock()
+	defer c.group.mu.Unlock()
+	if c.values == nil {
+		c.values = map[any]any{}
+	}
+	c.values[key] = value
+}
+
+// Value returns what SetValue attached to the handle, or to the one that it is a Dup of.
+func (c *Comm) Value(key any) (value any, ok bool) {
+	if c == nil {
+		return nil, false
+	}
+	c.group.mu.Lock()
+	defer c.group.mu.Unlock()
+	value, ok = c.values[key]
+	return value, ok
+}

@@ -1,0 +1,16 @@
+// Package comm holds the insides of jobs and communicators: membership, matching, and the engine
+// that carries every collective.
+//
+// A [Host] is one process's share of all jobs. A [Job] is its share of one run, and knows every
+// process that it talks to as a peer. A group is the job's share of one communicator, and a [Comm]
+// is one rank's handle on that. The ranks of a communicator that reach each other in memory form a
+// site: all those of one peer, or under ViaNATS each rank alone. A station is where the ranks of a
+// local site meet for a collective.
+//
+// Every wait goes through one function, which asks the waiter whether it is doomed before it parks
+// and whenever the job has news. Failures therefore only record a fact and wake the job's waiters;
+// they never search for the calls that they affect.
+//
+// Locks nest in this order: Host.inbound, group.mu, Job.mu, and last mailbox.mu, station.mu or
+// rank.mu.
+package comm

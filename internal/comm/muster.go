@@ -1,0 +1,215 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/lobby"
+	"github.com/troupe/troupe/natsbus"
+)
+
+const (
+	firstBeacon = 5 * time.Millisecond // doubles up to slowBeacon
+	slowBeacon  = 500 * time.Millisecond
+	firstNotice = 2 * time.Second // between logs of who is missing; doubles up to slowNotice
+	slowNotice  = time.Minute
+	latecomers  = 2 * time.Second // how long a refused job waits to tell those that have not come
+)
+
+// A starter drives a lobby. Its state is guarded by host.inbound.
+type starter struct {
+	host    *Host
+	token   string
+	spec    Spec
+	self    lobby.ID
+	lobby   *lobby.Lobby
+	job     *Job // of the accepted roster, since other nodes may start before this one
+	err     error
+	watches map[lobby.ID]func()
+	changed chan struct{}
+}
+
+// muster waits for the other processes of a job.
+func (h *Host) muster(ctx context.Context, token string, spec Spec) (*Job, error) {
+	self := lobby.Candidate{
+		ID:   lobby.ID{Name: h.bus.Self().Name, Node: h.bus.Self().ID, Ticket: rand.Uint64()>>1 + 1},
+		Size: spec.Size, Nodes: spec.Nodes, Index: spec.Index,
+		Survive: spec.Survive, ViaNATS: h.bus.Config().ViaNATS,
+	}
+	for _, node := range spec.NodeOf {
+		self.Placement = mix(self.Placement, uint64(node))
+	}
+	s := &starter{
+		host: h, token: token, spec: spec, self: self.ID, lobby: lobby.New(self),
+		watches: map[lobby.ID]func(){}, changed: make(chan struct{}, 1),
+	}
+	unsubscribe, err := h.bus.Subscribe(s.topic(), s.overhear)
+	if err != nil {
+		return nil, err
+	}
+	defer unsubscribe()
+
+	s.do(func() { h.starts[s.self.Ticket] = s })
+	err = s.wait(ctx)
+	s.do(func() {
+		delete(h.starts, s.self.Ticket)
+		s.lobby.Leave()
+	})
+	if s.lobby.Started() && s.job != nil {
+		return s.job, nil // even if ctx has ended since: the others count on this node
+	}
+	return nil, err
+}
+
+func (s *starter) topic() string { return "job." + s.token }
+
+func (s *starter) wait(ctx context.Context) error {
+	beacon, notice := firstBeacon, firstNotice
+	beacons, notices := time.NewTimer(beacon), time.NewTimer(notice)
+	var late <-chan time.Time
+	for {
+		s.host.inbound.Lock()
+		started, failure := s.lobby.Started(), s.err
+		refusal, told := s.lobby.Refusal()
+		count, names := s.lobby.Present()
+		s.host.inbound.Unlock()
+		switch {
+		case started || failure != nil:
+			return failure
+		case refusal != "" && told:
+			return errors.New(refusal)
+		case refusal != "" && late == nil:
+			late = time.After(latecomers)
+		}
+
+		select {
+		case <-s.changed:
+		case <-beacons.C:
+			s.do(s.lobby.Tick)
+			beacon = min(2*beacon, slowBeacon)
+			beacons.Reset(beacon)
+		case <-notices.C:
+			s.host.log.Info("troupe: the job is waiting for more nodes",
+				"job", s.spec.Name, "has", names, "lacks", s.spec.Nodes-count)
+			notice = min(2*notice, slowNotice)
+			notices.Reset(notice)
+		case <-late:
+			return errors.New(refusal)
+		case <-s.host.closing.Done():
+			return errHostClosed
+		case <-ctx.Done():
+			if refusal != "" {
+				return errors.New(refusal)
+			}
+			return fmt.Errorf("it has %d of %d nodes, %q: %w", count, s.spec.Nodes, names, ctx.Err())
+		}
+	}
+}
+
+func (s *starter) do(f func()) {
+	s.host.inbound.Lock()
+	defer s.host.inbound.Unlock()
+	f()
+	s.settle()
+}
+
+func (s *starter) active() bool { return s.host.starts[s.self.Ticket] == s }
+
+func (s *starter) overhear(_ natsbus.Node, data []byte) {
+	var m lobby.Message
+	if codec.Unmarshal(data, &m) != nil || m.Kind != lobby.Beacon {
+		return
+	}
+	s.do(func() {
+		if s.active() {
+			s.lobby.Step(m)
+		}
+	})
+}
+
+func (h *Host) routeLobby(f frame) error {
+	var m lobby.Message
+	if err := codec.Unmarshal(f.body.Rest(), &m); err != nil {
+		return err
+	}
+	s := h.starts[m.To.Ticket]
+	if s == nil {
+		return h.sendLobby("", lobby.Absent(m))
+	}
+	s.lobby.Step(m)
+	s.settle()
+	return nil
+}
+
+func (s *starter) lost(node natsbus.Node, err error) {
+	if node == s.host.bus.Self() && s.err == nil {
+		s.err = err
+	}
+	s.lobby.Lost(node.ID)
+	s.settle()
+}
+
+// settle acts on what the lobby has decided.
+func (s *starter) settle() {
+	h, roster := s.host, s.lobby.Roster()
+	if s.job != nil && s.job.run.id != roster.Run {
+		delete(h.jobs, s.job.run)
+		s.job = nil
+	}
+	if s.job == nil && roster.Run != 0 && s.err == nil {
+		nodes := make([]Place, len(roster.Members))
+		for i, c := range roster.Members {
+			nodes[i] = Place{nodeOf(c.ID), c.ViaNATS}
+		}
+		if s.job, s.err = newJob(h, runID{id: roster.Run}, s.token, s.spec, s.spec.place(nodes)); s.err == nil {
+			h.jobs[s.job.run] = s.job
+		}
+	}
+	if err := h.sendLobby(s.topic(), s.lobby.Outbox()); s.err == nil {
+		s.err = err
+	}
+	s.watchContacts()
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+// watchContacts watches this node too, so that a job whose server is gone does not wait for ever.
+func (s *starter) watchContacts() {
+	stale := s.watches
+	s.watches = map[lobby.ID]func(){}
+	if s.active() {
+		for _, id := range append(s.lobby.Contacts(), s.self) {
+			if s.watches[id] = stale[id]; s.watches[id] == nil {
+				s.watches[id] = s.host.bus.Link(nodeOf(id)).Watch()
+			}
+			delete(stale, id)
+		}
+	}
+	for _, stop := range stale {
+		stop()
+	}
+}
+
+func (h *Host) sendLobby(topic string, messages []lobby.Message) error {
+	for _, m := range messages {
+		data, err := codec.Append(nil, m)
+		if err != nil {
+			return err
+		}
+		if m.To != (lobby.ID{}) {
+			// A link that fails is reported as lost.
+			_ = h.bus.Link(nodeOf(m.To)).Post(controlMailbox, appendHeader(nil, frameLobby, runID{}, runID{}), data)
+		} else if err := h.bus.Announce(topic, data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func nodeOf(id lobby.ID) natsbus.Node { return natsbus.Node{Name: id.Name, ID: id.Node} }

@@ -1,0 +1,208 @@
+package comm
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"unsafe"
+
+	"github.com/troupe/troupe/internal/codec"
+)
+
+// A Status says where a letter came from.
+type Status struct{ Source, Tag int }
+
+var fromNobody = Status{NoRank, AnyTag}
+
+// Recv takes the oldest matching letter into *dst, whose memory it reuses.
+func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
+	status, err := fromNobody, c.checkRecv(ctx, from, tag)
+	if err == nil && from != NoRank {
+		status, err = recv(ctx, c, from, tag, dst)
+	}
+	if err != nil {
+		return status, c.Fail("recv", err)
+	}
+	return status, nil
+}
+
+func (c *Comm) checkRecv(ctx context.Context, from, tag int) error {
+	switch {
+	case c == nil:
+		return errNil
+	case tag < AnyTag || tag > MaxTag:
+		return fmt.Errorf("tag %d is out of range: a tag is from 0 to MaxTag, %d, or AnyTag", tag, MaxTag)
+	case from != NoRank && from != AnySource && uint(from) >= uint(c.Size()):
+		return c.CheckRank("rank", from)
+	default:
+		return c.ready(ctx)
+	}
+}
+
+func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
+	kind := codec.Of[T]()
+	if kind.Err != nil {
+		return fromNobody, kind.Err
+	}
+	var room []byte
+	if kind.Form == codec.PlainSlice {
+		header := *(*[]byte)(unsafe.Pointer(dst))
+		room = unsafe.Slice(unsafe.SliceData(header), cap(header)*kind.Size)
+	}
+	r, err := c.match(ctx, from, tag, kind, room)
+	if err != nil {
+		return fromNobody, err
+	}
+	got := &r.got
+	switch {
+	case got.kind.ID != kind.ID:
+		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, got.source, got.kind.Name, got.tag, kind.Name)
+	case got.owned && len(got.data) > len(room):
+		err = codec.Adopt(kind, got.data, dst)
+	default:
+		err = codec.Decode(kind, got.data, dst)
+	}
+	return c.box.release(r), err
+}
+
+// Probe waits for a matching letter, and leaves it.
+func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
+	err := c.checkRecv(ctx, from, tag)
+	if err == nil && from != NoRank {
+		var r *receiver
+		if r, err = c.match(ctx, from, tag, nil, nil); err == nil {
+			return c.box.release(r), nil
+		}
+	}
+	if err != nil {
+		err = c.Fail("probe", err)
+	}
+	return fromNobody, err
+}
+
+// Peek reports whether a receive would find a letter at once.
+func (c *Comm) Peek(from, tag int) (Status, bool) {
+	if from == NoRank || c.checkRecv(context.Background(), from, tag) != nil {
+		return fromNobody, false
+	}
+	c.box.mu.Lock()
+	defer c.box.mu.Unlock()
+	if l := c.box.find(from, tag); l != nil {
+		return Status{l.source, l.tag}, true
+	}
+	return fromNobody, false
+}
+
+// match waits for the oldest matching letter, and takes it if it is of that kind. The caller
+// releases the receiver.
+func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room []byte) (*receiver, error) {
+	box := &c.box
+	r := &box.first
+	if box.firstTaken.Swap(true) {
+		r = new(receiver)
+	}
+
+	box.mu.Lock()
+	if l := box.find(from, tag); l != nil {
+		r.got.source, r.got.tag, r.got.kind = l.source, l.tag, l.kind
+		if kind != nil && kind.ID == l.kind.ID {
+			if l.owned {
+				r.got.fill(l.data, l.data)
+			} else {
+				r.got.fill(l.data, nil)
+			}
+			c.consumed(l.flow, l.cost())
+			box.remove(l)
+		}
+		box.mu.Unlock()
+		return r, nil
+	}
+	r.from, r.tag, r.kind, r.room = from, tag, kind, room
+	box.receivers = append(box.receivers, r)
+	box.mu.Unlock()
+
+	if err := c.awaitLetter(ctx, r, from, tag, kind == nil); err != nil {
+		box.mu.Lock()
+		before := len(box.receivers)
+		box.receivers = deleteFirst(box.receivers, r)
+		withdrawn := len(box.receivers) < before
+		box.mu.Unlock()
+		if withdrawn {
+			box.release(r)
+			return nil, err
+		}
+		c.awaitSurely(&r.signal) // a sender has claimed it, and is copying
+	}
+	return r, nil
+}
+
+func (b *mailbox) release(r *receiver) Status {
+	status := Status{r.got.source, r.got.tag}
+	r.got.data, r.room = nil, nil
+	if r == &b.first {
+		b.firstTaken.Store(false)
+	}
+	return status
+}
+
+func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, probing bool) error {
+	g := c.group
+	near := len(g.sites) == 1
+	switch {
+	case near:
+	case from == AnySource:
+		g.followAll()
+	case g.siteOf(from) == c.station.site:
+		near = true
+	default:
+		c.Follow(from)
+	}
+	return c.Await(ctx, &r.signal, Waiting{
+		Near:     near,
+		Doomed:   func() error { return c.doomed(from) },
+		Describe: func() Wait { return Wait{Call: describeRecv(from, tag, probing), Note: c.box.summary()} },
+	})
+}
+
+func (g *group) followAll() {
+	g.followOnce.Do(func() {
+		for p := range g.peers {
+			p.follow()
+		}
+	})
+}
+
+// doomed returns why waiting for a rank, or for any, is in vain.
+func (c *Comm) doomed(rank int) error {
+	if err := c.Err(); err != nil {
+		return err
+	}
+	if rank != AnySource {
+		return c.Lacks(rank)
+	}
+	if err := c.group.check().failed; err != nil {
+		return err
+	}
+	if others := c.Size() - 1; others > 0 && c.group.finished().count >= others {
+		return fmt.Errorf("waiting for any rank: every other %w", ErrFinished)
+	}
+	return nil
+}
+
+func describeRecv(from, tag int, probing bool) string {
+	switch tag {
+	case tagCreate, tagCreated:
+		return "create, for rank " + strconv.Itoa(from)
+	}
+	call, source, label := "recv", "any rank", "any tag"
+	if probing {
+		call = "probe"
+	}
+	if from != AnySource {
+		source = "rank " + strconv.Itoa(from)
+	}
+	if tag != AnyTag {
+		label = "tag " + strconv.Itoa(tag)
+	}
+	return fmt.Sprintf("%s from %s, %s", call, source, label)
+}

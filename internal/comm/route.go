@@ -1,0 +1,80 @@
+package comm
+
+import (
+	"context"
+	"slices"
+)
+
+// A courier is one rank's part in Route.
+type courier struct {
+	out  []Item
+	take func(Item) error
+	in   []Item
+}
+
+// Route is a collective call that moves items between ranks. It sets the From of each item of out,
+// and calls take with each that is for this rank or for Everyone, in order of sender and then as
+// sent. take may run on another rank's goroutine, and must copy what it keeps.
+func (c *Comm) Route(ctx context.Context, call *Call, out []Item, take func(Item) error) error {
+	for i := range out {
+		if out[i].From = c.Rank(); call.Problem == nil {
+			call.Problem = c.CheckSize(len(out[i].Data))
+		}
+	}
+	return c.Collect(ctx, call, nil, &courier{out: out, take: take}, route)
+}
+
+// A delivery hands each rank of a site its items.
+type delivery struct {
+	couriers []*courier
+	common   []Item // for Everyone
+}
+
+func route(r *Round) error {
+	d := &delivery{couriers: make([]*courier, len(r.Ranks()))}
+	count := 0
+	for seat := range d.couriers {
+		d.couriers[seat] = r.Value(seat).(*courier)
+		count += len(d.couriers[seat].out)
+	}
+	items := make([]Item, 0, count)
+	for _, c := range d.couriers {
+		items = append(items, c.out...)
+	}
+	items, err := r.Open(items, nil)
+	if err != nil {
+		return err
+	}
+	if r.Sites() > 1 {
+		slices.SortStableFunc(items, func(a, b Item) int { return a.From - b.From })
+	}
+
+	const itemBytes = 256 // what decoding an item costs, at the least, in bytes copied
+	bytes := 0
+	for _, item := range items {
+		if item.To == Everyone {
+			d.common = append(d.common, item)
+			bytes += (itemBytes + len(item.Data)) * len(d.couriers)
+		} else if seat, here := r.Seat(item.To); here {
+			d.couriers[seat].in = append(d.couriers[seat].in, item)
+			bytes += itemBytes + len(item.Data)
+		}
+	}
+	return r.Share(d, len(d.couriers), bytes)
+}
+
+// Do merges the items for all with those for one seat.
+func (d *delivery) Do(seat int) error {
+	c := d.couriers[seat]
+	for common, own := d.common, c.in; len(common)+len(own) > 0; {
+		next := &own
+		if len(own) == 0 || len(common) > 0 && common[0].From <= own[0].From {
+			next = &common
+		}
+		if err := c.take((*next)[0]); err != nil {
+			return err
+		}
+		*next = (*next)[1:]
+	}
+	return nil
+}

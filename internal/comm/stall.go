@@ -1,0 +1,219 @@
+package comm
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/internal/callsite"
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// logStallAfter is how long a job without FailOnStall is stuck before it says so.
+const logStallAfter = 30 * time.Second
+
+// A stallWatch notices when nothing in a job moves. Each node samples its ranks' counters, which
+// costs the ranks nothing. The coordinator, once stuck itself, polls the other nodes.
+type stallWatch struct {
+	job    *Job
+	limit  time.Duration
+	ticker *time.Ticker
+	moves  uint64
+	since  time.Time // zero unless all ranks have been parked since then
+	logged bool
+}
+
+// A poll is the coordinator's question to the other nodes. It is guarded by job.mu.
+type poll struct {
+	number   uint64
+	awaited  map[*peer]bool
+	reports  []stallReport
+	asker    *peer // whom this node owes an answer
+	question uint64
+}
+
+// A stallReport is a node's answer.
+type stallReport struct {
+	Question uint64
+	Stuck    bool
+	InFlight int64 // frames sent less frames received; the reports add up to 0 if none is on its way
+	Waits    []Wait
+}
+
+func newStallWatch(j *Job) *stallWatch {
+	limit := j.spec.FailOnStall
+	if limit <= 0 {
+		limit = logStallAfter
+	}
+	return &stallWatch{job: j, limit: limit, ticker: time.NewTicker(max(limit/8, time.Millisecond))}
+}
+
+func (w *stallWatch) tick() {
+	j := w.job
+	j.mu.Lock()
+	asker, question := j.poll.asker, j.poll.question
+	j.poll.asker = nil
+	coordinates := j.coordinator() == j.self
+	j.mu.Unlock()
+
+	stuck := w.sample() && j.failure.Load() == nil
+	if asker != nil {
+		if body, err := codec.Append(nil, w.report(question, stuck)); err == nil {
+			asker.tell(frameStuck, body)
+		}
+	}
+	if coordinates && !w.logged {
+		w.coordinate(stuck)
+	}
+}
+
+// sample reports whether the local ranks have all been parked, or gone, for the whole limit.
+func (w *stallWatch) sample() bool {
+	var moves uint64
+	for i := range w.job.ranks {
+		r := &w.job.ranks[i]
+		goroutines, n := r.parked()
+		if goroutines == 0 && !r.returned.Load() {
+			w.since = time.Time{}
+			return false
+		}
+		moves += n
+	}
+	if moves != w.moves || w.since.IsZero() {
+		w.moves, w.since = moves, time.Now()
+	}
+	return time.Since(w.since) >= w.limit
+}
+
+func (w *stallWatch) report(question uint64, stuck bool) stallReport {
+	j, report := w.job, stallReport{Question: question}
+	if !stuck {
+		return report
+	}
+	for _, p := range j.peers {
+		if !p.silenced.Load() {
+			report.InFlight += p.sent.Load() - p.received.Load()
+		}
+	}
+	report.Waits = j.Waits()
+	// A rank whose own goroutine computes while another listens must not be failed. But it may as
+	// well be waiting for that one, so it does not keep a stall out of the log.
+	blocked := map[int]bool{}
+	for _, wait := range report.Waits {
+		blocked[wait.World] = blocked[wait.World] || wait.Body || j.spec.FailOnStall <= 0
+	}
+	for i := range j.ranks {
+		if r := &j.ranks[i]; !blocked[r.world] && !r.returned.Load() {
+			return stallReport{Question: question}
+		}
+	}
+	report.Stuck = w.sample()
+	return report
+}
+
+func (w *stallWatch) coordinate(stuck bool) {
+	j := w.job
+	j.mu.Lock()
+	reports, complete := j.poll.collect(j, stuck)
+	j.mu.Unlock()
+	if !complete {
+		return
+	}
+	var (
+		waits    []Wait
+		inFlight int64
+	)
+	for _, report := range append(reports, w.report(0, stuck)) {
+		if !report.Stuck {
+			return
+		}
+		waits = append(waits, report.Waits...)
+		inFlight += report.InFlight
+	}
+	switch {
+	case inFlight != 0 || waits == nil:
+	case j.spec.FailOnStall > 0:
+		j.abort(fmt.Errorf("%w: %s", ErrStalled, explain(waits, w.limit)))
+	default:
+		w.logged = true
+		j.host.log.Warn("troupe: "+ErrStalled.Error(), "job", j.spec.Name, "waits", explain(waits, w.limit))
+	}
+}
+
+// collect returns the other nodes' reports if all have come since the coordinator got stuck, and
+// asks for more.
+func (p *poll) collect(j *Job, stuck bool) (reports []stallReport, complete bool) {
+	if !stuck {
+		p.awaited = nil
+		return nil, false
+	}
+	for other := range p.awaited {
+		if other.lost == nil {
+			return nil, false
+		}
+	}
+	reports, complete = p.reports, p.awaited != nil
+	p.number++
+	p.awaited, p.reports = map[*peer]bool{}, nil
+	for _, other := range j.peers {
+		if other != j.self && other.lost == nil {
+			p.awaited[other] = true
+			other.tell(framePoll, wire.AppendUint(nil, p.number))
+		}
+	}
+	return reports, complete
+}
+
+func (p *poll) asked(from *peer, r *wire.Reader) { p.asker, p.question = from, r.Uint() }
+
+func (p *poll) answered(from *peer, r *wire.Reader) {
+	var report stallReport
+	if codec.Unmarshal(r.Rest(), &report) != nil {
+		r.Reject()
+	} else if report.Question == p.number && p.awaited[from] {
+		delete(p.awaited, from)
+		p.reports = append(p.reports, report)
+	}
+}
+
+// A survey collects descriptions from parked goroutines. Each writes its own, so a wait records
+// nothing while nobody asks.
+type survey struct {
+	mu       sync.Mutex
+	waits    []Wait
+	expected int
+	complete chan struct{}
+}
+
+// Waits returns what the job's parked goroutines in this process wait for.
+func (j *Job) Waits() []Wait {
+	s := &survey{complete: make(chan struct{})}
+	for i := range j.ranks {
+		goroutines, _ := j.ranks[i].parked()
+		s.expected += goroutines
+	}
+	if s.expected == 0 {
+		return nil
+	}
+	j.survey.Store(s)
+	defer j.survey.CompareAndSwap(s, nil)
+	j.wakeAll()
+	select {
+	case <-s.complete:
+	case <-time.After(grace + time.Duration(s.expected)*100*time.Microsecond): // some have moved on
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.waits[:len(s.waits):len(s.waits)]
+}
+
+func (s *survey) answer(c *Comm, w Wait) {
+	w.World, w.Rank, w.Size, w.Group, w.Comm = c.self.world, c.rank, c.Size(), c.group.id, c.Name()
+	w.Line, w.Body = callsite.Here(bodyFrame)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waits = append(s.waits, w); len(s.waits) == s.expected {
+		close(s.complete)
+	}
+}
