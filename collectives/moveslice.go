@@ -1,0 +1,166 @@
+package collectives
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/topology"
+)
+
+// BroadcastSlice copies root's buf into every rank's.
+func BroadcastSlice[T any](ctx context.Context, c *topology.Comm, root int, buf []T) error {
+	k := newCall[T](c, "broadcast", len(buf))
+	k.setRoot(root)
+	if k.isPlain() {
+		return broadcastBytes(ctx, &k, codec.Bytes(buf))
+	}
+	got, err := broadcastValue(ctx, &k, buf)
+	if !k.isRoot() {
+		copy(buf, got)
+	}
+	return err
+}
+
+// AllGatherSlice treats buf as Size equal blocks, and copies block r of each rank r to all.
+func AllGatherSlice[T any](ctx context.Context, c *topology.Comm, buf []T) error {
+	k := newCall[T](c, "allgather", len(buf))
+	switch {
+	case !k.needBlocks():
+		return k.refuse(ctx)
+	case k.isPlain():
+		return allGatherBytes(ctx, &k, codec.Bytes(buf))
+	default:
+		return moveBlocks(ctx, &k, address(&k, nil, comm.Everyone, new(block(buf, c.Size(), c.Rank()))), buf)
+	}
+}
+
+// AllToAllSlice treats buf as Size equal blocks, and replaces block r with the one that rank r has
+// for this rank.
+func AllToAllSlice[T any](ctx context.Context, c *topology.Comm, buf []T) error {
+	k := newCall[T](c, "alltoall", len(buf))
+	switch {
+	case !k.needBlocks():
+		return k.refuse(ctx)
+	case k.isPlain():
+		return allToAllBytes(ctx, &k, codec.Bytes(buf))
+	}
+	blocks := make([][]T, c.Size())
+	for rank := range blocks {
+		blocks[rank] = block(buf, c.Size(), rank)
+	}
+	return moveBlocks(ctx, &k, addressEach(&k, blocks), buf)
+}
+
+func (k *call) needBlocks() bool {
+	if size := k.c.Size(); size == 0 || k.Length%size != 0 {
+		k.object(fmt.Errorf("a slice of length %d is not %d equal blocks, one for each rank", k.Length, size))
+	}
+	return k.Problem == nil
+}
+
+func block[T any](buf []T, blocks, i int) []T {
+	length := len(buf) / blocks
+	return buf[i*length : (i+1)*length]
+}
+
+func moveBlocks[T any](ctx context.Context, k *call, out []comm.Item, buf []T) error {
+	got := make([][]T, k.c.Size())
+	if err := move(ctx, k, out, got); err != nil {
+		return err
+	}
+	for rank, values := range got {
+		copy(block(buf, len(got), rank), values)
+	}
+	return nil
+}
+
+func broadcastBytes(ctx context.Context, k *call, buf []byte) error {
+	k.object(k.c.CheckSize(len(buf)))
+	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
+		l := leaderOf(r)
+		defer l.forget()
+		items := l.items
+		if seat, here := r.Seat(k.Root); here {
+			items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: r.Data(seat)})
+		}
+		items, err := l.open(items, nil)
+		if err != nil {
+			return err
+		}
+		if len(items) != 1 || len(items[0].Data) != len(buf) {
+			return comm.ErrGarbled
+		}
+		return l.spread(items[0].Data)
+	})
+}
+
+// allGatherBytes completes the first seat's buffer, and copies that to the others.
+func allGatherBytes(ctx context.Context, k *call, buf []byte) error {
+	k.object(k.c.CheckSize(len(buf) / k.c.Size()))
+	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
+		l := leaderOf(r)
+		defer l.forget()
+		items := l.items
+		for seat, rank := range r.Ranks() {
+			items = append(items, comm.Item{From: rank, To: comm.Everyone, Data: block(r.Data(seat), r.Size(), rank)})
+		}
+		items, err := l.open(items, nil)
+		if err != nil {
+			return err
+		}
+		for _, item := range items {
+			copy(block(r.Data(0), r.Size(), item.From), item.Data)
+		}
+		return l.spread(r.Data(0))
+	})
+}
+
+// allToAllBytes needs no second buffer: blocks for other sites have been copied out by the time
+// that theirs come in, and ranks of one site swap blocks.
+func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
+	k.object(k.c.CheckSize(len(buf) / max(k.c.Size(), 1)))
+	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
+		l := leaderOf(r)
+		defer l.forget()
+		items := l.items
+		for to := range r.Size() {
+			if _, here := r.Seat(to); here || len(buf) == 0 {
+				continue
+			}
+			for seat, from := range r.Ranks() {
+				items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(seat), r.Size(), to)})
+			}
+		}
+		items, err := l.open(items, nil)
+		if err != nil {
+			return err
+		}
+		for _, item := range items {
+			seat, _ := r.Seat(item.To)
+			copy(block(r.Data(seat), r.Size(), item.From), item.Data)
+		}
+		seats := len(r.Ranks())
+		return r.Share(swapper{r}, seats-1, seats*seats*(len(buf)/r.Size()))
+	})
+}
+
+// A swapper swaps the blocks that the ranks of a site have for each other.
+type swapper struct{ r *comm.Round }
+
+// Do pairs a seat with each later one.
+func (s swapper) Do(seat int) error {
+	var held [2048]byte
+	ranks, size := s.r.Ranks(), s.r.Size()
+	for other := seat + 1; other < len(ranks); other++ {
+		a, b := block(s.r.Data(seat), size, ranks[other]), block(s.r.Data(other), size, ranks[seat])
+		for len(a) > 0 {
+			n := copy(held[:], a)
+			copy(a, b[:n])
+			copy(b, held[:n])
+			a, b = a[n:], b[n:]
+		}
+	}
+	return nil
+}

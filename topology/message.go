@@ -1,0 +1,62 @@
+package topology
+
+import (
+	"context"
+	"errors"
+
+	"github.com/troupe/troupe/internal/comm"
+)
+
+const (
+	// MaxTag is the largest tag, in every process, run and release.
+	MaxTag = comm.MaxTag
+	// AnyTag matches every tag in a receive.
+	AnyTag = comm.AnyTag
+	// AnySource matches every sender in a receive, which then fails once any rank has failed, or all
+	// others have finished.
+	AnySource = comm.AnySource
+	// NoRank stands for a missing neighbour: sending to it and receiving from it do nothing.
+	NoRank = comm.NoRank
+)
+
+// A Status says which message a call matched. From [NoRank] it is NoRank and [AnyTag].
+type Status struct{ Source, Tag int }
+
+// Send copies v into the mailbox of rank to. Messages from one rank to another arrive in order.
+//
+// Send waits only while this rank's share of that mailbox is full and holds a message, so two ranks
+// can always send first and receive second. It does not wait to learn whether the message is read.
+func Send[T any](ctx context.Context, c *Comm, to, tag int, v T) error {
+	return comm.Send(ctx, c.insides(), to, tag, &v)
+}
+
+// Recv returns the oldest matching message. A cancelled Recv takes none, nor does one of the wrong
+// type, which fails with [ErrType]. Types match by structure, not by name, since joined jobs may be
+// different programs.
+func Recv[T any](ctx context.Context, c *Comm, from, tag int) (T, Status, error) {
+	var v T
+	status, err := comm.Recv(ctx, c.insides(), from, tag, &v)
+	return v, Status(status), err
+}
+
+// RecvInto is [Recv] into dst. A slice of plain data keeps its memory if the message fits, and a
+// sender in the same process then copies straight into it.
+func RecvInto[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
+	if dst == nil {
+		return Status{NoRank, AnyTag}, c.insides().Fail("recv", errors.New("the destination is nil"))
+	}
+	status, err := comm.Recv(ctx, c.insides(), from, tag, dst)
+	return Status(status), err
+}
+
+// Probe waits for a matching message and leaves it in the mailbox.
+func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
+	status, err := c.insides().Probe(ctx, from, tag)
+	return Status(status), err
+}
+
+// Peek is [Comm.Probe] without the wait. It reports false where Probe would wait or fail.
+func (c *Comm) Peek(from, tag int) (Status, bool) {
+	status, ok := c.insides().Peek(from, tag)
+	return Status(status), ok
+}

@@ -1,0 +1,48 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/system"
+)
+
+// Run runs body as size ranks, and returns when every rank, in every process, has returned.
+//
+// The first error, panic or lost node cancels the contexts of all ranks and comes back as a
+// [*RankError]. Run then waits for the ranks of other processes no longer than DeadAfter. If ctx
+// ends before the job does, the job fails in the same way.
+func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context.Context, world *Comm) error, opts ...Option) error {
+	if sys == nil || body == nil {
+		return errors.New("topology.Run needs a System and a body")
+	}
+	job, err := configure(size, opts)
+	if err != nil {
+		return fmt.Errorf("job %q: %w", job.Name, err)
+	}
+	insides := (*system.System)(sys)
+	return insides.Host().Run(system.With(ctx, insides), job.Spec, func(ctx context.Context, world *comm.Comm) (err error) {
+		if job.pin {
+			if err := pin(world.Rank()); err != nil {
+				return fmt.Errorf("pinning: %w", err)
+			}
+		}
+		s := seat.New(job.Name, world.Rank(), size)
+		defer s.Close()
+		ctx = s.Attach(ctx)
+		s.Run(ctx, func() { err = body(ctx, (*Comm)(world)) })
+		return err
+	})
+}
+
+// World returns the communicator of the job, or of the actor.AskTogether call, that ctx belongs to.
+func World(ctx context.Context) (*Comm, error) {
+	if world := comm.World(ctx); world != nil {
+		return (*Comm)(world), nil
+	}
+	return nil, errors.New("no world communicator: the context is not that of a job's rank or of an AskTogether call")
+}
