@@ -1,0 +1,72 @@
+package embedded
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// FromEnv returns the Config that the environment describes. An empty variable counts as unset, and
+// a bad one is named in the error.
+//
+//	NATS_URL                   URL
+//	NATS_TOKEN                 Token
+//	NATS_CREDS                 a credentials file, for URL
+//	NATS_USER, NATS_PASSWORD   a user, for URL
+//	NATS_CA                    a PEM file of the authorities to trust
+//	NATS_CERT, NATS_KEY        PEM files: the client's certificate for URL, or else the embedded server's
+//	TROUPE_LISTEN              Listen
+//	TROUPE_CLUSTER_LISTEN      ClusterListen
+//	TROUPE_ROUTES              Routes, separated by commas
+//	TROUPE_NAMESPACE           Bus.Namespace
+//	TROUPE_VIA_NATS            Bus.ViaNATS: 1 or 0
+//	TROUPE_DEAD_AFTER          Bus.DeadAfter, such as 30s
+func FromEnv() (Config, error) {
+	cfg := Config{
+		URL:           natsconn.Getenv("NATS_URL"),
+		Token:         natsconn.Getenv("NATS_TOKEN"),
+		Listen:        natsconn.Getenv("TROUPE_LISTEN"),
+		ClusterListen: natsconn.Getenv("TROUPE_CLUSTER_LISTEN"),
+	}
+	for route := range strings.FieldsFuncSeq(natsconn.Getenv("TROUPE_ROUTES"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		cfg.Routes = append(cfg.Routes, route)
+	}
+	var err error
+	if cfg.Bus, err = busFromEnv(); err != nil {
+		return Config{}, err
+	}
+	switch {
+	case cfg.URL != "":
+		cfg.Options, err = natsconn.CredentialsFromEnv()
+	case cfg.Listen != "" || cfg.ClusterListen != "":
+		cfg.TLS, err = natsconn.ServerTLSFromEnv()
+	}
+	if err != nil {
+		return Config{}, err
+	}
+	return cfg, nil
+}
+
+func busFromEnv() (cfg natsbus.Config, err error) {
+	if cfg.Namespace = natsconn.Getenv("TROUPE_NAMESPACE"); cfg.Namespace != "" {
+		if _, err := natsbus.Token(cfg.Namespace); err != nil {
+			return cfg, fmt.Errorf("TROUPE_NAMESPACE: %w", err)
+		}
+	}
+	if text := natsconn.Getenv("TROUPE_VIA_NATS"); text != "" {
+		if cfg.ViaNATS, err = strconv.ParseBool(text); err != nil {
+			return cfg, fmt.Errorf("TROUPE_VIA_NATS has %q: want 1 or 0", text)
+		}
+	}
+	if text := natsconn.Getenv("TROUPE_DEAD_AFTER"); text != "" {
+		if cfg.DeadAfter, err = time.ParseDuration(text); err != nil || cfg.DeadAfter < 10*time.Millisecond {
+			return cfg, fmt.Errorf("TROUPE_DEAD_AFTER has %q: want a time of at least 10ms, with its unit, such as 30s", text)
+		}
+	}
+	return cfg, nil
+}

@@ -1,0 +1,155 @@
+package troupetest
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/natsserver"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// patience bounds starting and stopping, which take milliseconds unless something is stuck.
+const patience = 20 * time.Second
+
+// A Cluster is several nodes in the test's process. Each has a TCP connection of its own to one
+// server, which has JetStream.
+type Cluster struct {
+	server *natsserver.Server
+	nodes  []*member
+}
+
+type member struct {
+	cable   cable
+	conn    *nats.Conn
+	system  *actor.System
+	crashed atomic.Bool
+	dying   sync.WaitGroup
+}
+
+// NewCluster starts that many nodes, and closes them when the test ends. They are named node0, node1
+// and so on, use the default namespace, notice a loss in about a second, and log to the test's output.
+// Each configure function is called for each node, in order, and may change that.
+func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cluster {
+	t.Helper()
+	if nodes < 1 {
+		t.Fatalf("troupetest: a cluster needs at least 1 node, not %d", nodes)
+	}
+	output := &testOutput{w: t.Output()}
+	t.Cleanup(output.close)
+	log := slog.New(slog.NewTextHandler(output, nil))
+
+	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Logger: log})
+	if err != nil {
+		t.Fatalf("troupetest: %v", err)
+	}
+	c := &Cluster{server: server}
+	t.Cleanup(func() { c.close(t) })
+	for i := range nodes {
+		name := fmt.Sprintf("node%d", i)
+		cfg := natsbus.Config{Node: name, DeadAfter: time.Second, Logger: log.With("on", name)}
+		for _, f := range configure {
+			f(&cfg)
+		}
+		if err := c.add(cfg, log); err != nil {
+			t.Fatalf("troupetest: start node %d: %v", i, err)
+		}
+	}
+	return c
+}
+
+func (c *Cluster) add(cfg natsbus.Config, log *slog.Logger) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	m := &member{}
+	m.conn, err = natsconn.Dial(ctx, c.URL(), log,
+		nats.SetCustomDialer(&m.cable),
+		nats.Timeout(patience),
+		nats.CustomReconnectDelay(func(int) time.Duration { return 5 * time.Millisecond }))
+	if err != nil {
+		return err
+	}
+	if m.system, err = actor.Start(ctx, m.conn, cfg); err != nil {
+		m.conn.Close()
+		return err
+	}
+	c.nodes = append(c.nodes, m)
+	return nil
+}
+
+// System returns a node's actor system.
+func (c *Cluster) System(node int) *actor.System { return c.nodes[node].system }
+
+// URL returns the server's address. It needs no credentials.
+func (c *Cluster) URL() string { return c.server.URL() }
+
+// Cut silently drops everything that a node sends or is sent, until heal is called. The node then
+// reconnects. Cuts may overlap, and calling heal again does nothing.
+func (c *Cluster) Cut(node int) (heal func()) { return c.nodes[node].cable.cut() }
+
+// Crash ends a node as if its host had lost power: it cuts the node's traffic for good, and then
+// cancels the contexts of its ranks and actors. It does not wait for their code to return.
+func (c *Cluster) Crash(node int) {
+	m := c.nodes[node]
+	if m.crashed.Swap(true) {
+		return
+	}
+	m.cable.cut()
+	m.dying.Go(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		_ = m.system.Shutdown(ctx) // it reports what the crash was meant to lose
+	})
+}
+
+// close stops the nodes all at once, so that none waits to hand its work to another.
+func (c *Cluster) close(t testing.TB) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var wg sync.WaitGroup
+	for i, m := range c.nodes {
+		if m.cable.isCut() {
+			c.Crash(i)
+		}
+		wg.Go(func() {
+			defer m.conn.Close()
+			if m.crashed.Load() {
+				m.dying.Wait()
+			} else if err := m.system.Shutdown(ctx); err != nil && ctx.Err() != nil {
+				t.Errorf("troupetest: node %d did not shut down in %v: %v", i, patience, err)
+			}
+		})
+	}
+	wg.Wait()
+	if err := c.server.Close(); err != nil {
+		t.Errorf("troupetest: %v", err)
+	}
+}
+
+// testOutput drops what is logged after the test has ended, which package testing would panic on.
+// A crashed node's code may outlive the test.
+type testOutput struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (o *testOutput) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.w.Write(p)
+}
+
+func (o *testOutput) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.w = io.Discard
+}
