@@ -27,6 +27,7 @@ type station struct {
 	splits int // the leader's, like round
 	round  Round
 	work   work
+	port   atomic.Pointer[Port]
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by site

@@ -33,6 +33,7 @@ const (
 	frameLetter  // a message from rank to rank
 	frameCredit  // repays a sender
 	frameRound   // a step of a collective
+	frameService // for the Service of a site
 	frameRevoke  // the group is revoked
 	frameInquire // which of your ranks have not come to this collective?
 	frameAbsent  // the answer

@@ -137,6 +137,8 @@ func (g *group) receive(from *peer, f *frame) {
 		g.receiveCredit(r)
 	case frameRound:
 		g.receiveRound(f)
+	case frameService:
+		g.receiveService(f)
 	case frameInquire:
 		g.notify(from, frameAbsent, wire.AppendInts(nil, g.absent(r.Uint())))
 	case frameAbsent:
