@@ -41,7 +41,8 @@ func (st *station) next(site int) (f frame, ok bool) {
 	defer st.mu.Unlock()
 	in := st.inbox(site)
 	if ok = len(in.frames) > 0; ok {
-		f, in.frames = in.frames[0], slices.Delete(in.frames, 0, 1)
+		f = in.frames[0]
+		in.frames = slices.Delete(in.frames, 0, 1)
 	}
 	return f, ok
 }
