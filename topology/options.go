@@ -49,6 +49,13 @@ func Pin() Option {
 	return func(s *settings) { s.pin = true }
 }
 
+// Survive keeps the job running when ranks fail or nodes are lost. Calls that need them return a
+// [*FailedError], and the others can go on with Comm.Shrink. Run then returns nil if this process's
+// ranks did. All nodes must agree on it.
+func Survive() Option {
+	return func(s *settings) { s.Survive = true }
+}
+
 // FailOnStall ends the job with [ErrStalled] once the goroutines that run its ranks' bodies have
 // all been blocked in troupe's calls for d, with no message moving. Without it, who waits for whom
 // is logged once, after 30 s.
