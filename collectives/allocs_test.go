@@ -1,0 +1,49 @@
+package collectives_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/topology"
+)
+
+func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
+	const size, runs = 4, 100
+	sum := collectives.Sum[float64]
+	runPlaced(t, make([]int, size), func(ctx context.Context, c *topology.Comm, k *checker) {
+		count := func(name string, call func() error) {
+			var failed error
+			f := func() {
+				if err := call(); err != nil {
+					failed = err
+				}
+			}
+			// AllocsPerRun counts for the whole process, and makes one call more than it is asked to.
+			if f(); c.Rank() == 0 {
+				n := testing.AllocsPerRun(runs, f)
+				k.want("allocations in "+name, 0.0)(n, failed)
+				return
+			}
+			for range runs + 1 {
+				f()
+			}
+		}
+		count("Barrier", func() error { return collectives.Barrier(ctx, c) })
+		count("Broadcast", func() error { return errorOf(collectives.Broadcast(ctx, c, 1, 1.0)) })
+		count("AllReduce", func() error { return errorOf(collectives.AllReduce(ctx, c, 1.0, collectives.Sum)) })
+		count("Reduce", func() error { return errorOf(collectives.Reduce(ctx, c, 1, 1.0, sum)) })
+		count("Scan", func() error { return errorOf(collectives.Scan(ctx, c, 1.0, sum)) })
+		for _, n := range []int{size, size << 12} {
+			buf := make([]float64, n)
+			count(fmt.Sprint("BroadcastSlice of ", n), func() error { return collectives.BroadcastSlice(ctx, c, 1, buf) })
+			count(fmt.Sprint("ReduceSlice of ", n), func() error { return collectives.ReduceSlice(ctx, c, 1, buf, sum) })
+			count(fmt.Sprint("AllReduceSlice of ", n), func() error { return collectives.AllReduceSlice(ctx, c, buf, sum) })
+			count(fmt.Sprint("ScanSlice of ", n), func() error { return collectives.ScanSlice(ctx, c, buf, sum) })
+			count(fmt.Sprint("ExScanSlice of ", n), func() error { return collectives.ExScanSlice(ctx, c, buf, sum) })
+			count(fmt.Sprint("AllGatherSlice of ", n), func() error { return collectives.AllGatherSlice(ctx, c, buf) })
+			count(fmt.Sprint("AllToAllSlice of ", n), func() error { return collectives.AllToAllSlice(ctx, c, buf) })
+		}
+	})
+}
