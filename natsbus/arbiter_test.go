@@ -166,6 +166,14 @@ func TestAVanishedBucketIsMadeAgainWithAWarning(t *testing.T) {
 	}
 }
 
+func TestFirstCallsAtOnceDoNotTakeTheBucketForVanished(t *testing.T) {
+	a := start(t, natstest.Server(t, natstest.JetStream(t)), natsbus.Config{})
+	contest(t, slices.Repeat([]*node{a}, 16), "key")
+	if a.logged("vanished") {
+		t.Error("a warning")
+	}
+}
+
 func TestAnUnfitBucketIsRefused(t *testing.T) {
 	a := start(t, natstest.Server(t, natstest.JetStream(t)), natsbus.Config{})
 	must(must(jetstream.New(a.Conn())).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: a.Bucket(), Storage: jetstream.MemoryStorage}))

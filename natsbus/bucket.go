@@ -201,9 +201,13 @@ func (o *opener) open(ctx context.Context) (*bucket, error) {
 	if err := o.findJetStream(ctx, js); err != nil {
 		return nil, err
 	}
+	// Read before asking: another call of this node may make the bucket while this one finds none.
+	existed := o.arbiter.seen.Load()
 	stream, err := js.Stream(ctx, "KV_"+o.Bucket())
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = o.create(ctx, js)
+		if stream, err = o.create(ctx, js); err == nil && existed {
+			o.complain("the arbiter's bucket had vanished, and earlier decisions with it", "bucket", o.Bucket())
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -252,8 +256,6 @@ func (o *opener) create(ctx context.Context, js jetstream.JetStream) (jetstream.
 		DenyDelete:        true,
 	})
 	switch code := errorCode(err); {
-	case err == nil && o.arbiter.seen.Load():
-		o.complain("the arbiter's bucket had vanished, and earlier decisions with it", "bucket", o.Bucket())
 	case code == codeNotClustered:
 		o.replicas = 1
 	case code == codeNoPeers && o.replicas > 1:
