@@ -49,10 +49,10 @@ func TestMain(m *testing.M) {
 	}
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`^(NATS_|TROUPE_|SLURM_|JOB_COMPLETION)`).MatchString(name) {
-			os.Unsetenv(name)
+			_ = os.Unsetenv(name)
 		}
 	}
-	os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
 	goleak.VerifyTestMain(m)
 }
 

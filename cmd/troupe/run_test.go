@@ -32,7 +32,7 @@ func init() {
 		text := strings.Join(dribbled(node), "\n")
 		for len(text) > 0 {
 			n := min(len(text), 1+rng.IntN(1<<rng.IntN(15)))
-			fmt.Fprint(os.Stdout, text[:n])
+			fmt.Print(text[:n])
 			fmt.Fprint(os.Stderr, strings.ToUpper(text[:n]))
 			text = text[n:]
 		}

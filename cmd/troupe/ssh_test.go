@@ -120,3 +120,11 @@ func TestSubstituteForSSHSignalsNoOtherNode(t *testing.T) {
 	p := troupe(t, "run", "-ssh", "sh "+substitute, "-listen", "127.0.0.1:0", "-hosts", "a,b,c", "sh", "-c", "sleep 0.$TROUPE_NODE; echo $TROUPE_NODE")
 	expectLines(t, p.expect(0), "0", "1", "2")
 }
+
+func TestRemoteNodesCallTheAddressThatSSHCameFrom(t *testing.T) {
+	t.Parallel()
+	p := overSSH(t, "-listen", ":0", "-hosts", "alpha", "sh", "-c", `echo "$NATS_URL"`)
+	if got := p.expect(0); !strings.HasPrefix(got, "nats://127.0.0.1:") {
+		t.Errorf("NATS_URL is %s", got)
+	}
+}

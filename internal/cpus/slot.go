@@ -29,7 +29,7 @@ func ParseSlot(text string) (Slot, error) {
 	for group := range strings.SplitSeq(text, ";") {
 		socket := wholeHost
 		for cores := range strings.SplitSeq(group, ",") {
-			ok := true
+			var ok bool
 			if before, after, found := strings.Cut(cores, ":"); found {
 				if socket, ok = index(before); !ok {
 					return nil, bad

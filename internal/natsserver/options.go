@@ -43,14 +43,14 @@ func (cfg Config) options() (*server.Options, error) {
 	if cfg.Listen != "" {
 		var err error
 		if opts.Host, opts.Port, err = cfg.listener(cfg.Listen); err != nil {
-			return nil, fmt.Errorf("Listen (TROUPE_LISTEN): %w", err)
+			return nil, fmt.Errorf("bad Listen (TROUPE_LISTEN): %w", err)
 		}
 	}
 	if cfg.ClusterListen != "" {
 		return opts, cfg.cluster(opts)
 	}
 	if len(cfg.Routes) > 0 {
-		return nil, errors.New("Routes (TROUPE_ROUTES) needs ClusterListen (TROUPE_CLUSTER_LISTEN), the address at which the other servers reach this one")
+		return nil, errors.New("a server with Routes (TROUPE_ROUTES) needs ClusterListen (TROUPE_CLUSTER_LISTEN), the address at which the other servers reach this one")
 	}
 	return opts, nil
 }
@@ -58,7 +58,7 @@ func (cfg Config) options() (*server.Options, error) {
 func (cfg Config) cluster(opts *server.Options) error {
 	host, port, err := cfg.listener(cfg.ClusterListen)
 	if err != nil {
-		return fmt.Errorf("ClusterListen (TROUPE_CLUSTER_LISTEN): %w", err)
+		return fmt.Errorf("bad ClusterListen (TROUPE_CLUSTER_LISTEN): %w", err)
 	}
 	opts.Cluster = server.ClusterOpts{
 		Name:        clusterName,
@@ -89,7 +89,7 @@ func (cfg Config) cluster(opts *server.Options) error {
 			err = fmt.Errorf("%q has no port", route)
 		}
 		if err != nil {
-			return fmt.Errorf("Routes (TROUPE_ROUTES): %w", err)
+			return fmt.Errorf("bad Routes (TROUPE_ROUTES): %w", err)
 		}
 		opts.Routes = append(opts.Routes, &url.URL{Scheme: "nats-route", User: user, Host: net.JoinHostPort(host, strconv.Itoa(port))})
 	}

@@ -1,0 +1,142 @@
+//go:build unix
+
+package main
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nkeys"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// A certificate is the files of one that is its own authority, for servers and clients on loopback.
+type certificate struct{ cert, key string }
+
+func newCertificate(t *testing.T) certificate {
+	t.Helper()
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	template := &x509.Certificate{
+		NotAfter:              time.Now().Add(time.Hour),
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+	}
+	file := func(kind string, der []byte) string {
+		return writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+	}
+	return certificate{
+		cert: file("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, public, private))),
+		key:  file("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(private))),
+	}
+}
+
+func (c certificate) variables() []string {
+	return []string{"NATS_CA=" + c.cert, "NATS_CERT=" + c.cert, "NATS_KEY=" + c.key}
+}
+
+// existingServer starts a server as an operator would, and returns the variable that names it.
+func existingServer(t *testing.T, opts *server.Options) string {
+	t.Helper()
+	opts.Host, opts.Port, opts.NoSigs = "127.0.0.1", server.RANDOM_PORT, true
+	opts.AuthTimeout, opts.TLSTimeout, opts.StoreDir = patience.Seconds(), patience.Seconds(), t.TempDir()
+	s := must(server.NewServer(opts))
+	s.Start()
+	t.Cleanup(s.Shutdown)
+	if !s.ReadyForConnections(patience) {
+		t.Fatal("the server did not start")
+	}
+	return "NATS_URL=" + s.ClientURL()
+}
+
+func TestCredentialsFileAndMutualTLS(t *testing.T) {
+	t.Parallel()
+	operator, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
+	accountKey := must(account.PublicKey())
+	accounts := &server.MemAccResolver{}
+	if err := accounts.Store(accountKey, must(jwt.NewAccountClaims(accountKey).Encode(operator))); err != nil {
+		t.Fatal(err)
+	}
+	userJWT := must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account))
+	creds := "NATS_CREDS=" + writeFile(t, string(must(jwt.FormatUserConfig(userJWT, must(user.Seed())))))
+	c := newCertificate(t)
+	url := existingServer(t, &server.Options{
+		TrustedKeys:     []string{must(operator.PublicKey())},
+		AccountResolver: accounts,
+		TLSConfig:       must(server.GenTLSConfig(&server.TLSConfigOpts{CertFile: c.cert, KeyFile: c.key, CaFile: c.cert, Verify: true})),
+	})
+	good := append(c.variables(), url, creds, "TROUPE_RANKS=3")
+	expectSums(t, byHand(t, "sum", good, "", ""), "001")
+
+	byHand(t, "sum", good, "NATS_CREDS=")[0].expect(1, "NATS_CREDS")
+	byHand(t, "sum", good, "NATS_CA=")[0].expect(1, "NATS_CA")
+	byHand(t, "sum", good, "NATS_CERT= NATS_KEY=")[0].expect(1, "NATS_CERT")
+}
+
+type permission struct{ purpose, verb, subject string }
+
+func documentedPermissions() []permission {
+	var all []permission
+	row := regexp.MustCompile("(?m)^\\| (everything|the arbiter) \\| (publish|subscribe) \\| `(.+)` \\|")
+	for _, m := range row.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/hosts.md"))), -1) {
+		all = append(all, permission{m[1], m[2], m[3]})
+	}
+	return all
+}
+
+// restricted returns the variables for a user who has these permissions and no others.
+func restricted(t *testing.T, jetStream bool, granted []permission) []string {
+	t.Helper()
+	// An empty list would allow everything.
+	allow := map[string][]string{"publish": {"unused"}, "subscribe": {"unused"}}
+	for _, p := range granted {
+		allow[p.verb] = append(allow[p.verb], p.subject)
+	}
+	url := existingServer(t, &server.Options{JetStream: jetStream, Users: []*server.User{{
+		Username: "me",
+		Password: "secret",
+		Permissions: &server.Permissions{
+			Publish:   &server.SubjectPermission{Allow: allow["publish"]},
+			Subscribe: &server.SubjectPermission{Allow: allow["subscribe"]},
+		},
+	}}})
+	return []string{url, "NATS_USER=me", "NATS_PASSWORD=secret", "TROUPE_RANKS=3"}
+}
+
+func TestDocumentedPermissionsAreEnough(t *testing.T) {
+	t.Parallel()
+	expectSums(t, byHand(t, "decide", restricted(t, true, documentedPermissions()), "", ""), "001")
+	forJobs := slices.DeleteFunc(documentedPermissions(), func(p permission) bool { return p.purpose != "everything" })
+	expectSums(t, byHand(t, "sum", restricted(t, false, forJobs), "", ""), "001")
+}
+
+func TestEachDocumentedPermissionIsNeededAndMissedByName(t *testing.T) {
+	t.Parallel()
+	for i, p := range documentedPermissions() {
+		t.Run(p.verb+" "+p.subject, func(t *testing.T) {
+			t.Parallel()
+			others := slices.Delete(documentedPermissions(), i, i+1)
+			byHand(t, "decide", restricted(t, true, others), "TROUPE_RANKS=1")[0].expect(1, "Permissions Violation", p.subject[:len(p.subject)-1])
+		})
+	}
+}
