@@ -87,7 +87,7 @@ func (l Located[T]) winsTie(other Located[T]) bool {
 	if cmp.Compare(l.Value, other.Value) == 0 { // true of two NaNs
 		return l.Index < other.Index
 	}
-	return l.Value != l.Value //nolint:gocritic,staticcheck // True of NaN alone.
+	return l.Value != l.Value //nolint:gocritic // True of NaN alone.
 }
 
 // And is true where all ranks are.

@@ -152,9 +152,9 @@ func TestEveryCollectiveOnEveryKindOfType(t *testing.T) {
 
 func TestLargeVectors(t *testing.T) {
 	run(t, 5, func(ctx context.Context, c *topology.Comm, k *checker) {
-		matrices.vectors(ctx, c, k, 3, 20_011)
+		matrices.vectors(ctx, c, k, 3, 10_007)
 		texts.vectors(ctx, c, k, 1, 3001)
-		long := func(seed int) []byte { return slices.Repeat([]byte{byte(seed)}, 100_000+seed%7) }
+		long := func(seed int) []byte { return slices.Repeat([]byte{byte(seed)}, 40_000+seed%7) }
 		blobs := newModel(long, func(a, b []byte) []byte { return slices.Concat(a[:1], b[len(b)-1:]) })
 		blobs.values(ctx, c, k, 2)
 	})

@@ -69,7 +69,7 @@ func addScalar[T Number](acc, in []T) {
 	}
 }
 
-func isNaN[T Number](v T) bool { return v != v } //nolint:gocritic,staticcheck // True of NaN alone.
+func isNaN[T Number](v T) bool { return v != v } //nolint:gocritic // True of NaN alone.
 
 func cast[To, From any](s []From) []To {
 	var to To
