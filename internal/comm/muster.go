@@ -51,17 +51,23 @@ func (h *Host) muster(ctx context.Context, token string, spec Spec) (*Job, error
 	if err != nil {
 		return nil, err
 	}
-	defer unsubscribe()
 
 	s.do(func() { h.starts[s.self.Ticket] = s })
 	err = s.wait(ctx)
 	s.do(func() {
 		delete(h.starts, s.self.Ticket)
 		s.lobby.Leave()
+		s.renege(err)
 	})
 	if s.lobby.Started() && s.job != nil {
-		return s.job, nil // even if ctx has ended since: the others count on this node
+		// Subscriptions stay as they are while the job runs. It runs even if ctx has ended by now,
+		// since the other nodes count on this one.
+		s.job.mu.Lock()
+		defer s.job.mu.Unlock()
+		s.job.unwatches = append(s.job.unwatches, unsubscribe)
+		return s.job, nil
 	}
+	unsubscribe()
 	return nil, err
 }
 
@@ -150,7 +156,22 @@ func (s *starter) lost(node natsbus.Node, err error) {
 		s.err = err
 	}
 	s.lobby.Lost(node.ID)
+	s.renege(err)
 	s.settle()
+}
+
+// renege fails a run that this node has accepted and now walks away from, as others may have begun.
+func (s *starter) renege(cause error) {
+	j := s.job
+	if j == nil || j.run.id == s.lobby.Roster().Run {
+		return
+	}
+	j.abort(j.self.rankError(cause))
+	for _, p := range j.peers {
+		if p != j.self {
+			p.tell(frameGone, nil)
+		}
+	}
 }
 
 // settle acts on what the lobby has decided.

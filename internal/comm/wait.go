@@ -20,7 +20,8 @@ type rank struct {
 
 	parks      atomic.Uint64 // odd while a goroutine has parker
 	parker     parker
-	spinMisses atomic.Int32
+	spinMisses atomic.Uint32
+	unspun     atomic.Uint32 // waits, while spinning is rationed
 
 	mu         sync.Mutex
 	extra      []*parker // of further goroutines
@@ -134,35 +135,34 @@ func (j *Job) interrupted(ctx context.Context) error {
 }
 
 const (
-	spinFor      = 200 * time.Microsecond
-	spinMissCost = 8  // waits that go without spinning after a spin in vain
-	spinForgiven = 32 // misses cost nothing until they add up to this
+	spinFor    = 200 * time.Microsecond
+	mostMisses = 12 // then one wait in 512 spins
 )
 
 // spin polls s, which saves the microseconds that waking a thread takes. It does so only while each
-// rank has a core, and less often when that has been in vain, as it is on a busy machine.
+// rank has a core, and ever less often while that is in vain, as it is on a busy machine.
 func (r *rank) spin(s *Signal) bool {
 	host := r.job.host
 	if cores := host.cores.Load(); cores < 2 || host.ranks.Load() > cores {
 		return false
 	}
 	misses := r.spinMisses.Load()
-	if misses > 0 {
-		r.spinMisses.Add(-1)
-	}
-	if misses > spinForgiven {
+	if misses > 3 && r.unspun.Add(1)%(1<<(misses-3)) != 0 {
 		return false
 	}
 	for began := (time.Time{}); ; {
 		for range 2000 {
 			if s.take() {
+				if misses > 0 {
+					r.spinMisses.Store(misses / 2)
+				}
 				return true
 			}
 		}
 		if began.IsZero() {
 			began = time.Now()
 		} else if time.Since(began) > spinFor {
-			r.spinMisses.Add(spinMissCost)
+			r.spinMisses.Store(min(misses+1, mostMisses))
 			return false
 		}
 	}
