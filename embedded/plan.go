@@ -63,8 +63,8 @@ func (p *plan) slots(ctx context.Context, sys *actor.System) ([]int, error) {
 }
 
 // census returns every node's hardware, and fixes this node's index to match. It runs as a job of
-// one rank a node, under the real job's name so that a node that skips it is met and disagreed
-// with instead of waited for.
+// one rank a node. That job has the real one's name, so a node that skips it is met instead of waited
+// for, and its ranks run backwards, so the two disagree even if the real job has one rank a node too.
 func (p *plan) census(ctx context.Context, sys *actor.System) ([]jobenv.Hardware, error) {
 	host, _ := os.Hostname() // without one, nodes count as sharing
 	all := []jobenv.Hardware{{CPUs: runtime.GOMAXPROCS(0), Owner: host + " " + cpus.Allowed()}}
@@ -75,14 +75,19 @@ func (p *plan) census(ctx context.Context, sys *actor.System) ([]jobenv.Hardware
 		node int
 		all  []jobenv.Hardware
 	}
+	backwards := make([]int, p.job.Nodes)
+	for rank := range backwards {
+		backwards[rank] = p.job.Nodes - 1 - rank
+	}
 	done := make(chan result, 1)
 	err := topology.Run(ctx, sys, p.job.Nodes, func(ctx context.Context, world *topology.Comm) error {
 		all, err := allGather(ctx, world, all[0])
-		done <- result{world.Rank(), all}
+		slices.Reverse(all)
+		done <- result{backwards[world.Rank()], all}
 		return err
-	}, p.options()...)
+	}, append(p.options(), topology.Place(backwards))...)
 	if err != nil {
-		return nil, fmt.Errorf("count the nodes' CPUs, since the size is open (this runs one rank a node): %w", err)
+		return nil, fmt.Errorf("the size is open here, so it must be on every node; counting their CPUs with one rank a node: %w", err)
 	}
 	r := <-done
 	p.job.Node = r.node

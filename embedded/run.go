@@ -26,7 +26,8 @@ const lastWords = 3 * time.Second
 // else one rank a CPU: each node runs as many as its GOMAXPROCS, and nodes on the same CPUs divide
 // them. Any other size overrides TROUPE_RANKS, with a warning in the log if they differ.
 //
-// opts override the variables.
+// opts override the variables. With [topology.Across] among them, give a size: only nodes that the
+// variables describe count their CPUs together.
 func Run(ctx context.Context, size int, body func(ctx context.Context, world *topology.Comm) error, opts ...topology.Option) error {
 	cfg, err := FromEnv()
 	if err != nil {

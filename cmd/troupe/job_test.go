@@ -237,7 +237,7 @@ func TestNodesThatDisagreeAllSaySo(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ first, second, want string }{
 		"size":      {"TROUPE_RANKS=4", "TROUPE_RANKS=5", `disagree.*4.*5|disagree.*5.*4`},
-		"open size": {"TROUPE_RANKS=4", "", `disagree`},
+		"open size": {"TROUPE_RANKS=2", "", `disagree`},
 		"count":     {"TROUPE_RANKS=4", "TROUPE_RANKS=4 TROUPE_NODES=3", `disagree.*2.*3|disagree.*3.*2`},
 		"index":     {"TROUPE_RANKS=4", "TROUPE_RANKS=4 TROUPE_NODE= SLURM_PROCID=0", `(index|node) 0`},
 	} {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -53,6 +54,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
+	_ = flag.Set("test.parallel", "6")           // a default: these tests mostly wait
 	goleak.VerifyTestMain(m)
 }
 

@@ -131,9 +131,3 @@ func TestCrashCancelsTheNodeAndIsNoticed(t *testing.T) {
 		t.Errorf("the survivor got %v, and the victim %v", errs[0], errs[1])
 	}
 }
-
-func BenchmarkCluster(b *testing.B) {
-	for b.Loop() {
-		troupetest.NewCluster(b, 3)
-	}
-}
