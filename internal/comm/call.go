@@ -17,6 +17,7 @@ type Call struct {
 	Length  int         // of a slice, or OneValue
 	Terms   string      // anything else, in words, such as "dims [2 3]"
 	Problem error       // what is wrong with this rank's arguments; it fails the call on every rank
+	Planned bool        // the round is not opened, and uses Tell and Hear
 }
 
 // OneValue is the Length of a call that is not a Slice form.

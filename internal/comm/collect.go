@@ -24,10 +24,11 @@ type station struct {
 	completed atomic.Uint64 // rounds that succeeded
 	outcome   error         // of the latest round; written before the generation advances
 
-	splits int // the leader's, like round
-	round  Round
-	work   work
-	port   atomic.Pointer[Port]
+	splits  int // the leader's, like forests and round
+	forests int
+	round   Round
+	work    work
+	port    atomic.Pointer[Port]
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by site
@@ -70,8 +71,8 @@ func (c *Comm) Scratch(size int) []byte {
 
 // Collect makes a collective call. One of the site's ranks runs lead, and has the data and value of
 // each through the Round. It runs only if those ranks agree on the call and none has a problem, and
-// must open the round, which checks the other sites. Collect returns when nothing can touch data or
-// value any more. If it fails, the communicator is revoked.
+// must open the round, which checks the other sites, unless the call is Planned. Collect returns
+// when nothing can touch data or value any more. If it fails, the communicator is revoked.
 func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, lead func(*Round) error) error {
 	if err := c.enter(ctx, call); err != nil {
 		return c.Fail(call.Kind, err)
@@ -91,7 +92,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 			err = ErrRevoked
 		}
 	case int(state&arrivalsMask) == len(st.comms):
-		err = st.lead(ctx, c, state, lead)
+		err = st.lead(ctx, c, state, call.Planned, lead)
 	default:
 		err = c.attend(ctx, state>>generationShift)
 	}
@@ -113,7 +114,7 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 	}
 	if err := c.blocked(); err != nil {
 		if call.Problem != nil {
-			return fault.Also(call.Problem, err)
+			return fault.Also(fmt.Errorf("rank %d: %w", c.rank, call.Problem), err)
 		}
 		return c.giveUp(call.Kind, err)
 	}
@@ -200,7 +201,7 @@ func (c *Comm) doomedAt(site int) error {
 }
 
 // lead runs a round and releases the other ranks, even if an Op panics or exits its goroutine.
-func (st *station) lead(ctx context.Context, c *Comm, state uint64, lead func(*Round) error) (err error) {
+func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool, lead func(*Round) error) (err error) {
 	r := &st.round
 	r.begin(ctx, c)
 	err = errGoexit
@@ -225,11 +226,15 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, lead func(*R
 			}
 		}
 	}()
-	if !r.verdict.sound() {
+	switch {
+	case r.verdict.sound():
+		return lead(r)
+	case planned:
+		return r.judge()
+	default:
 		_, err = r.Open(nil, nil)
 		return err
 	}
-	return lead(r)
 }
 
 // Agreed makes a collective call that only checks that the ranks agree on it.
