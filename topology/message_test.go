@@ -215,12 +215,14 @@ func TestFullMailboxDelaysNothingElse(t *testing.T) {
 			switch c.Rank() {
 			case 0:
 				dropped.Free()
+				err = errors.Join(err, recvErr[bool](ctx, c, 2, 2))
 			case 2:
 				for range 5 { // a freed mailbox never fills
 					err = errors.Join(err, topology.Send(ctx, dropped, 0, 0, large))
 				}
 				err = errors.Join(err, topology.Send(ctx, dropped, 1, 0, large),
-					wantFailure(topology.Send(ctx, dropped, 1, 0, 1), topology.ErrFinished, "rank 1"))
+					wantFailure(topology.Send(ctx, dropped, 1, 0, 1), topology.ErrFinished, "rank 1"),
+					topology.Send(ctx, c, 0, 2, true))
 			}
 			return err
 		})
