@@ -24,11 +24,12 @@ type station struct {
 	completed atomic.Uint64 // rounds that succeeded
 	outcome   error         // of the latest round; written before the generation advances
 
-	splits  int // the leader's, like forests and round
-	forests int
-	round   Round
-	work    work
-	port    atomic.Pointer[Port]
+	splits   int // the leader's, like forests and round
+	forests  int
+	privates int
+	round    Round
+	work     work
+	port     atomic.Pointer[Port]
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by site

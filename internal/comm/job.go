@@ -69,6 +69,7 @@ type Job struct {
 	ended     bool              // all ranks of the run have returned
 	closed    bool
 	unwatches []func()
+	watchers  map[*Port]func() // called after each sweep
 	poll      poll
 }
 

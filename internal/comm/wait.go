@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -238,6 +239,10 @@ func (j *Job) sweep() {
 	}
 	j.unheard = nil
 	j.finishes.Add(1)
+	watchers := slices.Collect(maps.Values(j.watchers))
 	j.mu.Unlock()
+	for _, departures := range watchers {
+		departures()
+	}
 	j.wakeAll()
 }

@@ -1,0 +1,61 @@
+package comm
+
+import "context"
+
+// Private returns the same ranks in a communicator for the sole use of a Service, named after kind.
+// Unlike Dup it is collective, so ranks that disagree on call are told so, and it takes none of the
+// numbers of the program's own Dups and Splits.
+func (c *Comm) Private(ctx context.Context, call *Call, kind string) (*Comm, error) {
+	var own *Comm
+	err := c.Collect(ctx, call, nil, &own, func(r *Round) error {
+		st, parent := r.leader.station, r.leader.group
+		if r.Sites() > 1 {
+			defer parent.job.expect()()
+		}
+		if _, err := r.Open(nil, nil); err != nil {
+			return err
+		}
+		st.privates++
+		g := parent.job.assemble(parent.child(kind, st.privates, NoColor), len(st.comms), func() *roster { return parent.roster })
+		for seat, rank := range r.Ranks() {
+			*r.Value(seat).(**Comm) = g.handle(rank)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return own, nil
+}
+
+// Watch keeps the port served until Close, even if the site's ranks drop their handles. It has
+// departures called, on any goroutine, soon after a rank that is followed has failed or finished.
+func (p *Port) Watch(departures func()) {
+	j := p.station.group.job
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.watchers == nil {
+		j.watchers = map[*Port]func(){}
+	}
+	j.watchers[p] = departures
+}
+
+// Close undoes Watch. It is harmless twice.
+func (p *Port) Close() {
+	j := p.station.group.job
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	delete(j.watchers, p)
+}
+
+// Follow asks for news of a rank's departure.
+func (p *Port) Follow(rank int) { p.station.comms[0].Follow(rank) }
+
+// Departed reports whether a rank that is followed is known to have failed or finished.
+func (p *Port) Departed(rank int) bool { return p.station.comms[0].Lacks(rank) != nil }
+
+// Returned reports whether a rank of the port's own site has returned. Departed may lag behind it.
+func (p *Port) Returned(rank int) bool { return p.station.group.handle(rank).self.returned.Load() }
+
+// Reply is Send for items that answer a request of that site, and so expect no answer themselves.
+func (r *Round) Reply(site int, items []Item) error { return r.send(site, false, nil, items, nil) }
