@@ -1,0 +1,127 @@
+package window
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/callsite"
+	"github.com/troupe/troupe/internal/comm"
+)
+
+// Get queues a read of len(dst) elements of rank's memory, from offset on. dst is filled by the call
+// that completes the access, and must be left alone until then. It may be part of this rank's own
+// exposed memory.
+//
+// Get, Put and Accumulate return no error. The call that would complete a bad access reports it.
+func (w *Window[T]) Get(dst []T, rank, offset int) {
+	if len(dst) != 1 || !w.exposes(rank, offset) {
+		if !w.admit("get", span{rank, offset, len(dst)}, Replace) {
+			return
+		}
+		w.bulk += len(dst)
+	}
+	w.gets = append(w.gets, get[T]{dst, rank, offset})
+}
+
+// Put copies src now, and queues a write of it to rank's memory, from offset on.
+func (w *Window[T]) Put(src []T, rank, offset int) { w.write("put", src, rank, offset, Replace) }
+
+// Accumulate is [Window.Put] that combines each element of src with the one that is there.
+func Accumulate[T collectives.Number](w *Window[T], src []T, rank, offset int, op Op) {
+	w.write("accumulate", src, rank, offset, op)
+}
+
+func (w *Window[T]) write(verb string, src []T, rank, offset int, op Op) {
+	at := span{rank, offset, len(src)}
+	if !w.admit(verb, at, op) {
+		return
+	}
+	writes, err := w.site.values.append(append(at.append(w.writes), byte(op)), src)
+	if err == nil && !w.site.values.plain {
+		err = w.c.CheckSize(len(writes) - len(w.writes))
+	}
+	if err != nil {
+		w.blame(verb, at, err)
+		return
+	}
+	w.writes = writes
+}
+
+// exposes is the quick check of a single element.
+func (w *Window[T]) exposes(rank, offset int) bool {
+	return w.isRank(rank) && uint(offset) < uint(w.places[rank].length) && !w.closed.Load()
+}
+
+// admit reports whether an access is to be queued. It records a bad one.
+func (w *Window[T]) admit(verb string, at span, op Op) bool {
+	err := w.check(at)
+	if err == nil {
+		err = w.site.values.checkOp(op)
+	}
+	if err != nil {
+		w.blame(verb, at, err)
+	}
+	return err == nil && at.count > 0
+}
+
+// check is the origin's, which knows all lengths. So a bad access never leaves its rank.
+func (w *Window[T]) check(at span) error {
+	if err := w.checkRank(at.rank); err != nil {
+		return err
+	}
+	if length := w.places[at.rank].length; !at.within(length) {
+		return fmt.Errorf("%w: rank %d exposes %d elements", ErrRange, at.rank, length)
+	}
+	return w.c.CheckSize(at.count * w.site.values.size)
+}
+
+func (w *Window[T]) checkRank(rank int) error {
+	switch {
+	case w.closed.Load():
+		return ErrClosed
+	case !w.isRank(rank):
+		return fmt.Errorf("%w: the ranks are 0 to %d", ErrRange, len(w.places)-1)
+	default:
+		return nil
+	}
+}
+
+// anyRank stands for the target of an access to a rank that does not exist.
+const anyRank = comm.NoRank
+
+// blame keeps a bad access for the call that would have completed it, with the line that made it.
+func (w *Window[T]) blame(verb string, at span, err error) {
+	target := at.rank
+	if !w.isRank(target) {
+		target = anyRank
+	}
+	if w.faults[target] != nil {
+		return
+	}
+	if w.faults == nil {
+		w.faults = map[int]error{}
+	}
+	line, _ := callsite.Here("")
+	w.faults[target] = fmt.Errorf("rank %d: %s of %v (%s): %w", w.c.Rank(), verb, at, line, err)
+}
+
+// takeFault returns and forgets a bad access to rank, or else one to no rank.
+func (w *Window[T]) takeFault(rank int) error {
+	if w.faults[rank] == nil {
+		rank = anyRank
+	}
+	err := w.faults[rank]
+	delete(w.faults, rank)
+	return err
+}
+
+// takeAnyFault returns one of the bad accesses, and forgets them all.
+func (w *Window[T]) takeAnyFault() error {
+	if len(w.faults) == 0 {
+		return nil
+	}
+	defer clear(w.faults)
+	return w.faults[slices.Min(slices.Collect(maps.Keys(w.faults)))]
+}

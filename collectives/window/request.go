@@ -1,0 +1,230 @@
+package window
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// A message between sites starts with a requestKind or an answerKind.
+type (
+	requestKind byte
+	answerKind  byte
+)
+
+const (
+	askLock requestKind = iota
+	askFlush
+	askUnlock
+	askFetch
+	askSwap
+	askWithdraw // has no answer
+)
+
+const (
+	answerDone   answerKind = iota + 0x80 // with the values read
+	answerFailed                          // with an error
+	answerWait                            // with who holds the lock; another answer follows
+)
+
+func (k requestKind) String() string {
+	return [...]string{"lock", "flush", "unlock", "fetchandop", "compareandswap", "withdraw"}[k]
+}
+
+// A request asks the site of a rank to act on that rank's memory, outside a fence.
+type request struct {
+	kind           requestKind
+	origin, target int
+	call           uint64 // numbers it at the origin's site
+	fences         uint64 // that the origin has been through
+	code           int    // a Mode or an Op
+	reads          []byte // spans
+	writes         []byte // or an atomic's operands
+}
+
+// A call is a request that awaits its answer.
+type call struct {
+	answered comm.Signal
+	kind     answerKind
+	data     []byte
+	note     atomic.Pointer[string] // why the answer takes long
+}
+
+// ready returns why no request should be made.
+func (w *Window[T]) ready(ctx context.Context) error {
+	if err := w.c.Err(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// ask sends a request, and returns the values that it has read.
+func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
+	s, k := w.site, new(call)
+	q.call = s.expect(k)
+	defer s.takeCall(q.call)
+	w.c.Follow(q.target)
+	if err := w.send(q); err != nil {
+		return nil, err
+	}
+	err := w.c.Await(ctx, &k.answered, comm.Waiting{
+		Near:   s.segmentOf(q.target) != nil,
+		Doomed: func() error { return cmp.Or(w.c.Err(), w.c.Lacks(q.target)) },
+		Describe: func() comm.Wait {
+			return comm.Wait{Call: fmt.Sprintf("%v of rank %d", q.kind, q.target), Note: k.why()}
+		},
+	})
+	switch {
+	case err != nil && k.why() != "":
+		return nil, fmt.Errorf("gave up while %s: %w", k.why(), err)
+	case err != nil:
+		return nil, err
+	case k.kind == answerFailed:
+		in := wire.Read(k.data)
+		return nil, cmp.Or(fault.Read(&in), comm.ErrGarbled)
+	default:
+		return k.data, nil
+	}
+}
+
+func (k *call) why() string {
+	if note := k.note.Load(); note != nil {
+		return *note
+	}
+	return ""
+}
+
+func (s *site[T]) expect(k *call) uint64 {
+	s.callsMu.Lock()
+	defer s.callsMu.Unlock()
+	s.lastCall++
+	s.calls[s.lastCall] = k
+	return s.lastCall
+}
+
+func (s *site[T]) takeCall(number uint64) {
+	s.callsMu.Lock()
+	defer s.callsMu.Unlock()
+	delete(s.calls, number)
+}
+
+func (w *Window[T]) send(q request) error {
+	s := w.site
+	q.origin = w.c.Rank()
+	site := int(s.places[q.target].site)
+	if site == s.index {
+		s.serve(&q)
+		return nil
+	}
+	var room [64]byte
+	head := wire.AppendInt(wire.AppendInt(append(room[:0], byte(q.kind)), q.origin), q.target)
+	head = wire.AppendUint(wire.AppendUint(head, q.call), s.fences.Load())
+	head = wire.AppendLength(wire.AppendInt(head, q.code), q.reads)
+	if q.kind == askWithdraw {
+		return s.port.Reply(site, head)
+	}
+	return s.port.Request(site, head, q.reads, q.writes)
+}
+
+// Receive takes a request or an answer from another site, as a [comm.Service].
+func (s *site[T]) Receive(_ int, data []byte) error {
+	r := wire.Read(data)
+	kind := r.Byte()
+	if kind >= byte(answerDone) {
+		if number := r.Uint(); r.Err() == nil {
+			s.hear(number, answerKind(kind), r.Rest())
+		}
+		return r.Err()
+	}
+	q := request{
+		kind: requestKind(kind), origin: r.Below(len(s.places)), target: r.Below(len(s.places)),
+		call: r.Uint(), fences: r.Uint(), code: r.Int(), reads: r.Bytes(), writes: r.Rest(),
+	}
+	if r.Err() != nil || q.kind > askWithdraw {
+		return wire.ErrMalformed
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if q.fences > s.fences.Load() {
+		s.early = append(s.early, q)
+	} else {
+		s.serve(&q)
+	}
+	return nil
+}
+
+// advance ends a fence, and serves the requests that were made after it. No rank can be further ahead.
+func (s *site[T]) advance() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fences.Add(1)
+	for i := range s.early {
+		s.serve(&s.early[i])
+	}
+	s.early = nil
+}
+
+// serve carries out a request. It never waits for a rank.
+func (s *site[T]) serve(q *request) {
+	seg := s.enter(q.target)
+	if seg == nil {
+		return
+	}
+	defer seg.mu.Unlock()
+	var (
+		values []byte
+		err    error
+	)
+	switch q.kind {
+	case askLock:
+		s.serveLock(seg, waiter{q.origin, Mode(q.code), q.call})
+		return
+	case askWithdraw:
+		s.unlock(seg, q.origin)
+		return
+	case askFlush, askUnlock:
+		if values, err = s.read(nil, q.reads, q.target); err == nil {
+			err = s.apply(q.writes, q.target)
+		}
+		if q.kind == askUnlock {
+			s.unlock(seg, q.origin)
+		}
+	case askFetch, askSwap:
+		values, err = s.serveAtomic(seg, q)
+	}
+	if err != nil {
+		s.answer(q.origin, q.call, answerFailed, fault.Append(nil, err))
+	} else {
+		s.answer(q.origin, q.call, answerDone, values)
+	}
+}
+
+func (s *site[T]) answer(origin int, number uint64, kind answerKind, data []byte) {
+	site := int(s.places[origin].site)
+	if site == s.index {
+		s.hear(number, kind, data)
+		return
+	}
+	var room [16]byte
+	_ = s.port.Reply(site, wire.AppendUint(append(room[:0], byte(kind)), number), data) // fails only when the job does
+}
+
+// hear passes an answer to its call, unless that has been given up.
+func (s *site[T]) hear(number uint64, kind answerKind, data []byte) {
+	s.callsMu.Lock()
+	defer s.callsMu.Unlock()
+	switch k := s.calls[number]; {
+	case k == nil:
+	case kind == answerWait:
+		k.note.Store(new(string(data)))
+	default:
+		delete(s.calls, number)
+		k.kind, k.data = kind, data
+		k.answered.Fire()
+	}
+}

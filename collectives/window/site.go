@@ -1,0 +1,145 @@
+package window
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// A site is the share of a window that belongs to the ranks which reach each other in memory.
+//
+// Locks nest in this order: site.mu, segment.mu by seat, site.callsMu.
+type site[T any] struct {
+	index, sites int
+	port         *comm.Port
+	values       *elements[T]
+	places       []place      // by rank
+	windows      []*Window[T] // by seat
+	segments     []segment[T] // by seat
+
+	fencing fencing
+
+	// A rank may leave a fence and send a request before this site has applied that fence's writes.
+	// Such a request is early, and waits.
+	mu     sync.Mutex
+	fences atomic.Uint64 // that this site has been through; written under mu
+	early  []request
+
+	callsMu  sync.Mutex
+	calls    map[uint64]*call // that await an answer
+	lastCall uint64
+}
+
+// A place says where a rank's memory is, and how long.
+type place struct {
+	length     int
+	site, seat int32
+}
+
+// A segment is the memory of one rank of this site.
+type segment[T any] struct {
+	mu      sync.Mutex // held for each single access or batch; a rank's Lock is in locks
+	memory  []T
+	closed  bool
+	operand []T // room for what is combined with memory
+	locks   lockTable
+}
+
+func newSite[T any](r *comm.Round, values *elements[T]) *site[T] {
+	s := &site[T]{
+		index: r.Site(), sites: r.Sites(), values: values,
+		places:   make([]place, r.Size()),
+		segments: make([]segment[T], len(r.Ranks())),
+		calls:    map[uint64]*call{},
+	}
+	for rank := range s.places {
+		seat, _ := r.Seat(rank)
+		s.places[rank] = place{site: int32(r.SiteOf(rank)), seat: int32(seat)}
+	}
+	for seat := range r.Ranks() {
+		s.windows = append(s.windows, r.Value(seat).(*Window[T]))
+	}
+	return s
+}
+
+// segmentOf returns a rank's memory, or nil unless that is at this site.
+func (s *site[T]) segmentOf(rank int) *segment[T] {
+	if rank >= len(s.places) || int(s.places[rank].site) != s.index {
+		return nil
+	}
+	return &s.segments[s.places[rank].seat]
+}
+
+// enter returns a rank's segment with its mutex held, or nil if the rank is elsewhere or has left.
+// One who waits for a rank that has left is told by the communicator, which says why.
+func (s *site[T]) enter(rank int) *segment[T] {
+	seg := s.segmentOf(rank)
+	if seg == nil || s.port.Returned(rank) {
+		return nil
+	}
+	if seg.mu.Lock(); seg.closed {
+		seg.mu.Unlock()
+		return nil
+	}
+	return seg
+}
+
+func (seg *segment[T]) close() {
+	seg.mu.Lock()
+	defer seg.mu.Unlock()
+	seg.memory, seg.operand, seg.closed = nil, nil, true
+	seg.locks.close()
+}
+
+// room returns n elements for an operand.
+func (seg *segment[T]) room(n int) []T {
+	seg.operand = slices.Grow(seg.operand[:0], n)
+	return seg.operand[:n]
+}
+
+// everyRank is the target of a batch for which all the site's segments are held.
+const everyRank = -1
+
+// locate reads a span of a batch for target, and returns its elements, or nil if there are none such.
+func (s *site[T]) locate(r *wire.Reader, target int) (*segment[T], []T) {
+	at := readSpan(r)
+	seg := s.segmentOf(at.rank)
+	if seg == nil || target != everyRank && target != at.rank || at.count == 0 || !at.within(len(seg.memory)) {
+		return nil, nil
+	}
+	return seg, seg.memory[at.offset:][:at.count]
+}
+
+// read appends the values of a list of spans. The caller holds the target's mutex.
+func (s *site[T]) read(b, spans []byte, target int) (_ []byte, err error) {
+	for r := wire.Read(spans); r.Len() > 0 && err == nil; {
+		_, run := s.locate(&r, target)
+		if run == nil {
+			return b, comm.ErrGarbled
+		}
+		b, err = s.values.append(b, run)
+	}
+	return b, err
+}
+
+// apply carries out a list of writes. The caller holds the target's mutex.
+func (s *site[T]) apply(writes []byte, target int) (err error) {
+	for r := wire.Read(writes); r.Len() > 0 && err == nil; {
+		seg, run := s.locate(&r, target)
+		switch op := Op(r.Byte()); {
+		case run == nil || !s.values.has(op):
+			return comm.ErrGarbled
+		case op == Replace:
+			err = s.values.read(&r, run)
+		default:
+			operand := seg.room(len(run))
+			if err = s.values.read(&r, operand); err == nil {
+				s.values.combine(op, run, operand)
+			}
+		}
+	}
+	return err
+}
