@@ -276,7 +276,7 @@ func TestResultsAreTheCallersOwn(t *testing.T) {
 
 func TestGatherOfMoreThanTwoGiB(t *testing.T) {
 	if os.Getenv("TROUPE_TEST_HUGE") == "" {
-		t.Skip("takes about 8 GiB of memory; set TROUPE_TEST_HUGE=1 to run it")
+		t.Skip("takes about 12 GiB of memory; set TROUPE_TEST_HUGE=1 to run it")
 	}
 	const size, stride = 5, 4093
 	piece := make([]byte, 420<<20)
@@ -285,11 +285,11 @@ func TestGatherOfMoreThanTwoGiB(t *testing.T) {
 	}
 	b := func(ctx context.Context, c *topology.Comm, k *checker) {
 		got, err := collectives.Gather(ctx, c, 0, piece[c.Rank():])
-		k.want("pieces", only(c.Rank() == 0, size))(len(got), err)
+		k.want("pieces", only(c.Rank() == 0, c.Size()))(len(got), err)
 		for rank := range got {
 			k.want(fmt.Sprint("piece ", rank, " is right"), true)(slices.Equal(got[rank], piece[rank:]), nil)
 		}
 	}
 	run(t, size, b)
-	t.Run("from one node", func(t *testing.T) { runPlaced(t, []int{0, 1, 1, 1, 1}, b) })
+	t.Run("from one node", func(t *testing.T) { runPlaced(t, []int{0, 1, 1, 1, 1, 1}, b) })
 }

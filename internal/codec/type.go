@@ -7,8 +7,9 @@
 //
 // A struct travels as a map from field names. The tag `msgpack:"name"` renames a field,
 // `msgpack:"name,alias:old"` also accepts an earlier name, and `msgpack:"-"` leaves a field out.
-// Fields that only one side knows are skipped or left zero. Pointers arrive as pointers to copies,
-// and a time.Time keeps its offset but not the name of its zone.
+// Empty fields are written too, whatever the tag says. Fields that only one side knows are skipped
+// or left zero. Pointers arrive as pointers to copies, and a time.Time keeps its offset but not the
+// name of its zone.
 package codec
 
 import (
