@@ -1,6 +1,3 @@
-// The race detector makes sync.Pool drop what it is given.
-//go:build !race
-
 package collectives_test
 
 import (
@@ -13,6 +10,9 @@ import (
 )
 
 func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
+	if underRace {
+		t.Skip("the race detector makes sync.Pool drop what it is given")
+	}
 	const size, runs = 4, 100
 	sum := collectives.Sum[float64]
 	runPlaced(t, make([]int, size), func(ctx context.Context, c *topology.Comm, k *checker) {

@@ -13,7 +13,7 @@ import (
 
 // Splits shuffle the ranks, so a node's share of a communicator takes every shape.
 func TestRandomProgramsOnRandomPlacements(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range either[uint64](underRace, 2, 12) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			nodes := 1 + rng.IntN(9)

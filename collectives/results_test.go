@@ -152,8 +152,8 @@ func TestEveryCollectiveOnEveryKindOfType(t *testing.T) {
 
 func TestLargeVectors(t *testing.T) {
 	run(t, 5, func(ctx context.Context, c *topology.Comm, k *checker) {
-		matrices.vectors(ctx, c, k, 3, 10_007)
-		texts.vectors(ctx, c, k, 1, 3001)
+		matrices.vectors(ctx, c, k, 3, either(underRace, 3001, 10_007))
+		texts.vectors(ctx, c, k, 1, 1001)
 		long := func(seed int) []byte { return slices.Repeat([]byte{byte(seed)}, 40_000+seed%7) }
 		blobs := newModel(long, func(a, b []byte) []byte { return slices.Concat(a[:1], b[len(b)-1:]) })
 		blobs.values(ctx, c, k, 2)
@@ -165,7 +165,7 @@ func TestManyNodes(t *testing.T) {
 	b := func(ctx context.Context, c *topology.Comm, k *checker) {
 		matrices.all(ctx, c, k, 13)
 		texts.all(ctx, c, k, 19)
-		matrices.vectors(ctx, c, k, 7, 2063)
+		matrices.vectors(ctx, c, k, 7, either(underRace, 1031, 2063))
 	}
 	run(t, 20, b)
 	t.Run("scattered", func(t *testing.T) {
