@@ -37,7 +37,7 @@ func (d *directory) enter(g *group) {
 	if len(g.sites) == 1 {
 		return
 	}
-	g.lineage.group = weak.Make(g)
+	g.group = weak.Make(g)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.known) >= d.purgeAt {

@@ -127,7 +127,7 @@ func (c *Comm) awaitSurely(s *Signal) {
 // interrupted returns the error of ctx, or the job's failure if that is what cancelled it.
 func (j *Job) interrupted(ctx context.Context) error {
 	err := ctx.Err()
-	if err == context.Canceled { //nolint:errorlint // Err returns this very value
+	if err == context.Canceled {
 		if f := j.failure.Load(); f != nil {
 			return f.calls
 		}
