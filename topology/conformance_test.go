@@ -56,16 +56,19 @@ func hasMembers(ctx context.Context, c, world *topology.Comm, want []int) error 
 type splitCase struct {
 	conformance.Header
 	Color, Key, Color2, Key2, Ranks []int
+	GroupA                          []int `json:"group_a"`
+	GroupB                          []int `json:"group_b"`
+	HighA                           bool  `json:"high_a"`
+	HighB                           bool  `json:"high_b"`
 	Want                            struct{ Members, Members2 [][]int }
 }
 
 var splitKinds = map[string]func(splitCase, context.Context, *topology.Comm) error{
-	"split": splitCase.split, "split_nested": splitCase.split, "create": splitCase.create,
+	"split": splitCase.split, "split_nested": splitCase.split, "create": splitCase.create, "merge": splitCase.merge,
 }
 
 func TestSplitConformance(t *testing.T) {
 	cases := conformance.Load[splitCase](t, "split.jsonl")
-	cases = slices.DeleteFunc(cases, func(c splitCase) bool { return c.Kind == "merge" })
 	runCases(t, cases, func(c splitCase) conformance.Header { return c.Header }, splitKinds)
 }
 
@@ -86,6 +89,26 @@ func (tc splitCase) split(ctx context.Context, world *topology.Comm) error {
 
 func (tc splitCase) create(ctx context.Context, world *topology.Comm) error {
 	c, err := world.Create(ctx, tc.Ranks)
+	if err != nil {
+		return err
+	}
+	return hasMembers(ctx, c, world, tc.Want.Members[world.Rank()])
+}
+
+func (tc splitCase) merge(ctx context.Context, world *topology.Comm) error {
+	half, err := world.Partition(ctx, 0, [][]int{tc.GroupA, tc.GroupB})
+	if err != nil {
+		return err
+	}
+	link, high := half.Connect, tc.HighB
+	if slices.Contains(tc.GroupA, world.Rank()) {
+		link, high = half.Accept, tc.HighA
+	}
+	inter, err := link(ctx, tc.ID)
+	if err != nil {
+		return err
+	}
+	c, err := inter.Merge(ctx, high)
 	if err != nil {
 		return err
 	}

@@ -109,6 +109,9 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 	if c == nil {
 		return errNil
 	}
+	if err := c.whole(); err != nil {
+		return err
+	}
 	if c.freed.Load() {
 		c.abandon()
 		return ErrFreed

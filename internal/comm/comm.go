@@ -32,7 +32,7 @@ func (c *Comm) Rank() int {
 	if c == nil {
 		return NoRank
 	}
-	return c.rank
+	return c.group.shown(c.rank)
 }
 
 // Size returns the number of ranks.
@@ -40,7 +40,8 @@ func (c *Comm) Size() int {
 	if c == nil {
 		return 0
 	}
-	return len(c.group.members)
+	lo, hi := c.span()
+	return hi - lo
 }
 
 // Name is how errors call the communicator.
@@ -51,7 +52,7 @@ func (c *Comm) Node(rank int) string {
 	if rank < 0 || rank >= c.Size() {
 		return ""
 	}
-	return c.group.identity(rank).peer.node.Name
+	return c.group.identity(c.member(rank)).peer.node.Name
 }
 
 // Translate returns the rank in other of c's rank, or NoRank.
@@ -59,7 +60,11 @@ func (c *Comm) Translate(rank int, other *Comm) int {
 	if rank < 0 || rank >= c.Size() || other == nil {
 		return NoRank
 	}
-	return other.group.find(c.group.identity(rank))
+	found := other.group.find(c.group.identity(c.member(rank)))
+	if lo, hi := other.span(); lo <= found && found < hi {
+		return found - lo
+	}
+	return NoRank
 }
 
 // Subject returns the wildcard of the communicator's traffic and its descendants'.
@@ -67,8 +72,8 @@ func (c *Comm) Subject() string {
 	if c == nil {
 		return ""
 	}
-	j := c.group.job
-	return j.host.bus.Subject(j.token + "." + c.group.subjectPath() + ".>")
+	g := c.group
+	return g.job.host.bus.Subject(g.token + "." + g.subjectPath() + ".>")
 }
 
 // CheckSize returns an error if a message of that many bytes is too large.

@@ -15,6 +15,9 @@ func (c *Comm) Create(ctx context.Context, members []int) (*Comm, error) {
 	if c == nil {
 		return nil, c.Fail(kindCreate, errNil)
 	}
+	if err := c.whole(); err != nil {
+		return nil, c.Fail(kindCreate, err)
+	}
 	if err := c.checkDisjoint(members); err != nil {
 		return nil, c.Fail(kindCreate, c.broke(fmt.Errorf("rank %d: %w", c.rank, err)))
 	}

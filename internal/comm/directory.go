@@ -89,6 +89,8 @@ func (d *directory) offer(h heldFrame) error {
 	case f.body.Err() != nil:
 	case l == nil && len(d.births) > 0 && d.births[0] <= h.serial:
 		d.held = append(d.held, h)
+	case f.kind == frameGreet:
+		h.from.hearGreeting(f.body.ID())
 	case f.kind == frameRevoke && l != nil:
 		h.from.job.hearRevoke(l, &f.body)
 	case g != nil:

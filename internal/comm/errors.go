@@ -16,11 +16,12 @@ var (
 )
 
 var (
-	errNil        = errors.New("nil communicator: a rank that was left out of one cannot use it")
-	errOverlap    = errors.New("another collective call is under way on this communicator: give each goroutine a Dup")
-	errJobEnded   = fmt.Errorf("its job is over: %w", ErrFinished)
-	errHostClosed = errors.New("the actor system was shut down")
-	errGoexit     = errors.New("its goroutine exited without returning")
+	errNil         = errors.New("nil communicator: a rank that was left out of one cannot use it")
+	errOverlap     = errors.New("another collective call is under way on this communicator: give each goroutine a Dup")
+	errJobEnded    = fmt.Errorf("its job is over: %w", ErrFinished)
+	errHostClosed  = errors.New("the actor system was shut down")
+	errAllFinished = fmt.Errorf("waiting for any rank: every other %w", ErrFinished)
+	errGoexit      = errors.New("its goroutine exited without returning")
 )
 
 func finishedError(rank int) error { return fmt.Errorf("waiting for rank %d: %w", rank, ErrFinished) }
@@ -29,6 +30,9 @@ func finishedError(rank int) error { return fmt.Errorf("waiting for rank %d: %w"
 func (c *Comm) Fail(call string, err error) error {
 	if c == nil {
 		return fmt.Errorf("%s: %w", call, err)
+	}
+	if c.whole() != nil {
+		err = c.renumber(err)
 	}
 	return fmt.Errorf("%s on %s: %w", call, c.Name(), err)
 }

@@ -15,10 +15,14 @@ type frameKind byte
 
 // Frames are routed by their header alone. Their subjects are for people who watch.
 const (
-	frameLobby frameKind = iota + 1 // a lobby.Message, to a ticket
+	frameLobby      frameKind = iota + 1 // a lobby.Message, to a ticket
+	frameRendezvous                      // a rendezvous.Message, to an envoy
+	frameRecall                          // to an envoy: a rank of your group has given up
 
 	// To a job.
 	frameFollow   // tell me when your ranks finish or fail
+	frameUnfollow // I need no more news
+	frameDisown   // my ranks are not in the communicator that you have merged
 	frameFinished // these ranks of mine returned nil
 	frameFailed   // this rank of mine failed, and my job goes on
 	frameGone     // my run is over
@@ -35,6 +39,7 @@ const (
 	frameRound   // a step of a collective
 	frameService // for the Service of a site
 	frameRevoke  // the group is revoked
+	frameGreet   // I have this merged group: did your call succeed too?
 	frameInquire // which of your ranks have not come to this collective?
 	frameAbsent  // the answer
 )

@@ -31,6 +31,9 @@ type group struct {
 }
 
 func newGroup(j *Job, l *lineage, members *roster) *group {
+	if l.parent != nil {
+		l.token = l.parent.token
+	}
 	g := &group{
 		job: j, lineage: l, roster: members,
 		comms:     make([]Comm, members.local),
@@ -92,7 +95,7 @@ func (g *group) mailbox(rank int) string {
 	if known, ok := g.mailboxes.Load(rank); ok {
 		return known.(string)
 	}
-	name := g.job.token + "." + g.subjectPath() + "." + strconv.Itoa(rank)
+	name := g.token + "." + g.subjectPath() + "." + strconv.Itoa(rank)
 	g.mailboxes.Store(rank, name)
 	return name
 }

@@ -43,8 +43,7 @@ func (g *group) check() *health {
 	}
 	for l := g.parent; l != nil && h.fatal == nil; l = l.parent {
 		if r := l.revoked.Load(); r != nil {
-			// Only the text, since the ranks in the cause are numbered as in the ancestor.
-			h.fatal = fault.Also(errors.New(l.name()+": "+r.err.Error()), ErrRevoked)
+			h.fatal = inherited(l, r)
 		}
 	}
 	g.health.Store(h)
@@ -124,7 +123,7 @@ func (c *Comm) Lacks(rank int) error {
 	j.mu.Unlock()
 	switch {
 	case finished:
-		return finishedError(rank)
+		return finishedError(c.group.shown(rank))
 	case failure != nil:
 		return c.group.check().failed
 	default:
@@ -209,7 +208,7 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 	}
 	j.faults.Add(1)
 	if g := l.group.Value(); g != nil && tell {
-		body := fault.Append(wire.AppendUint(wire.AppendBool(nil, place == &l.abandoned), r.completed), r.err)
+		body := r.append(nil, place == &l.abandoned)
 		for p := range g.peers {
 			if p != j.self {
 				g.notify(p, frameRevoke, body)
@@ -218,7 +217,12 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.spreadRevocation()
 	j.sweepSoon()
+}
+
+func (r *revocation) append(b []byte, abandoned bool) []byte {
+	return fault.Append(wire.AppendUint(wire.AppendBool(b, abandoned), r.completed), r.err)
 }
 
 func (j *Job) hearRevoke(l *lineage, r *wire.Reader) {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -31,6 +32,7 @@ type Host struct {
 	jobs    map[runID]*Job
 	series  map[uint64]*Series
 	starts  map[uint64]*starter // by ticket
+	envoys  map[uint64]*envoy   // by ticket
 	names   map[string]bool     // of the jobs that span processes
 	running sync.WaitGroup
 }
@@ -43,6 +45,7 @@ func NewHost(bus *natsbus.Bus) (*Host, error) {
 		jobs:   map[runID]*Job{},
 		series: map[uint64]*Series{},
 		starts: map[uint64]*starter{},
+		envoys: map[uint64]*envoy{},
 		names:  map[string]bool{},
 	}
 	h.cores.Store(int64(runtime.GOMAXPROCS(0)))
@@ -115,8 +118,14 @@ func (h *Host) complain(f frame, err error) {
 }
 
 func (h *Host) route(f frame) error {
-	if f.kind == frameLobby {
+	switch f.kind {
+	case frameLobby:
 		return h.routeLobby(f)
+	case frameRendezvous:
+		return h.routeRendezvous(f)
+	case frameRecall:
+		h.recall(f.body.ID(), fault.Read(&f.body))
+		return f.body.Err()
 	}
 	if j := h.jobs[f.to]; j != nil {
 		return j.receive(f)
@@ -138,6 +147,9 @@ func (h *Host) Lost(l *natsbus.Link, err error) {
 	defer h.inbound.Unlock()
 	for _, s := range h.starts {
 		s.lost(l.Peer(), err)
+	}
+	for _, e := range h.envoys {
+		e.lost(l.Peer(), err)
 	}
 	for _, j := range slices.Collect(maps.Values(h.jobs)) {
 		j.linkLost(l.Peer(), err)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/natsbus"
@@ -39,7 +40,6 @@ type Job struct {
 	host   *Host
 	spec   Spec
 	run    runID
-	token  string // the name, as subjects have it
 	self   *peer
 	peers  []*peer // of this run, by node index
 	byNode map[natsbus.Node]*peer
@@ -61,12 +61,15 @@ type Job struct {
 
 	mu        sync.Mutex
 	foreign   map[address]*peer // of other runs
-	running   int               // local ranks that have not returned
-	unheard   []int             // finished ranks that followers are yet to be told of
-	firstErr  error             // under Survive, of the first local rank that failed
-	sweeper   *time.Timer       // set while a sweep is due
-	reported  *peer             // the coordinator that was told that the local ranks are done
-	ended     bool              // all ranks of the run have returned
+	visits    []*visit
+	missed    map[uint64]error        // by ticket
+	merges    []weak.Pointer[lineage] // oldest first
+	running   int                     // local ranks that have not returned
+	unheard   []int                   // finished ranks that followers are yet to be told of
+	firstErr  error                   // under Survive, of the first local rank that failed
+	sweeper   *time.Timer             // set while a sweep is due
+	reported  *peer                   // the coordinator that was told that the local ranks are done
+	ended     bool                    // all ranks of the run have returned
 	closed    bool
 	unwatches []func()
 	watchers  map[*Port]func() // called after each sweep
@@ -85,7 +88,7 @@ func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, err
 		return nil, fmt.Errorf("node %q is not among those of %q", h.bus.Self().Name, spec.Name)
 	}
 	j := &Job{
-		host: h, spec: spec, run: run, token: token,
+		host: h, spec: spec, run: run,
 		byNode:  make(map[natsbus.Node]*peer, len(p.Nodes)),
 		changed: make(chan struct{}, 1),
 	}
@@ -98,7 +101,7 @@ func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, err
 	members := newRoster(len(p.NodeOf), func(rank int) identity { return identity{j.peers[p.NodeOf[rank]], rank} })
 	j.ranks = make([]rank, members.local)
 	j.running = len(j.ranks)
-	root := &lineage{id: mix(run.id, run.turn), kind: kindWorld}
+	root := &lineage{id: mix(run.id, run.turn), kind: kindWorld, token: token}
 	j.roster = members
 	j.world = newGroup(j, root, members)
 	for i := range j.ranks {
@@ -219,6 +222,7 @@ func (j *Job) close() {
 		if p != j.self && (p.follows || p.run != j.run) {
 			p.tell(frameGone, nil)
 		}
+		p.unwatch()
 	}
 	for _, stop := range j.unwatches {
 		stop()

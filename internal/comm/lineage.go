@@ -25,8 +25,10 @@ type lineage struct {
 	id     uint64 // the same on every node
 	parent *lineage
 	kind   string
-	number int // among the parent's children of that kind, or 0 if they are not numbered
-	color  int // tells the results of one split apart
+	number int     // among the parent's children of that kind, or 0 if they are not numbered
+	color  int     // tells the results of one split apart
+	token  string  // the job name in its subjects, which after a merge is not that of every member's job
+	origin *origin // set if a meeting has made it
 
 	path      atomic.Pointer[string]
 	revoked   atomic.Pointer[revocation]

@@ -226,7 +226,7 @@ func (f *flow) repay(cost, share int64) {
 }
 
 // summary says what the mailbox holds, for a rank that waits for something else.
-func (b *mailbox) summary() string {
+func (b *mailbox) summary(members *roster) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	count := 0
@@ -237,8 +237,8 @@ func (b *mailbox) summary() string {
 	case 0:
 		return ""
 	case 1:
-		return fmt.Sprintf("its mailbox holds 1 message from rank %d, with tag %d", l.source, l.tag)
+		return fmt.Sprintf("its mailbox holds 1 message from rank %d, with tag %d", members.shown(l.source), l.tag)
 	default:
-		return fmt.Sprintf("its mailbox holds %d messages, the oldest from rank %d, with tag %d", count, l.source, l.tag)
+		return fmt.Sprintf("its mailbox holds %d messages, the oldest from rank %d, with tag %d", count, members.shown(l.source), l.tag)
 	}
 }

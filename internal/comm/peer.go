@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"weak"
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
@@ -28,6 +29,7 @@ type peer struct {
 	viaNATS bool
 
 	link           atomic.Pointer[natsbus.Link]
+	claim          atomic.Pointer[weak.Pointer[claim]] // if it is foreign
 	followed       atomic.Bool
 	silenced       atomic.Bool  // lost, so whatever else it sends is ignored
 	sent, received atomic.Int64 // frames of groups
@@ -39,7 +41,7 @@ type peer struct {
 	gone     bool          // all its other ranks have finished
 	lost     error         // all its other ranks have failed
 	done     bool          // it has told this coordinator that its ranks have returned
-	watched  bool
+	watching func()        // stops the watch, if there is one
 }
 
 // remote reports whether the peer's ranks are reached through NATS.
@@ -51,15 +53,7 @@ func (j *Job) peerAt(a address) *peer {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	p := j.foreign[a]
-	if p == nil {
-		if j.foreign == nil {
-			j.foreign = map[address]*peer{}
-		}
-		p = &peer{job: j, address: a, index: -1}
-		j.foreign[a] = p
-	}
-	return p
+	return j.foreignPeer(a)
 }
 
 // allPeers yields the job's own peers and the foreign ones. The caller holds j.mu.
@@ -112,9 +106,15 @@ func (p *peer) follow() {
 
 // watch has the bus notice if the peer falls silent. The caller holds job.mu.
 func (p *peer) watch() {
-	if j := p.job; !p.watched && !j.closed && p.remote() {
-		p.watched = true
-		j.unwatches = append(j.unwatches, p.connect().Watch())
+	if p.watching == nil && !p.job.closed && p.remote() && p.lost == nil && !p.gone {
+		p.watching = p.connect().Watch()
+	}
+}
+
+func (p *peer) unwatch() {
+	if p.watching != nil {
+		p.watching()
+		p.watching = nil
 	}
 }
 
@@ -135,7 +135,14 @@ func (p *peer) hear(kind frameKind, r *wire.Reader) {
 	switch kind {
 	case frameFollow:
 		p.follows = true
+		p.list()
 		p.catchUp()
+	case frameUnfollow:
+		p.hearUnfollow()
+	case frameDisown:
+		if cause := fault.Read(r); cause != nil && p.index < 0 {
+			j.lose(p, cause, false)
+		}
 	case frameFinished:
 		p.markFinished(r.Ints(math.MaxInt32))
 	case frameFailed:
@@ -144,6 +151,7 @@ func (p *peer) hear(kind frameKind, r *wire.Reader) {
 		}
 	case frameGone:
 		p.gone = true
+		p.depart()
 		p.markFinished(nil)
 		if p == j.reported {
 			j.end()
@@ -174,6 +182,7 @@ func (p *peer) hearAbort(cause error) {
 	case p.index >= 0:
 		p.job.abortLocked(cause, false)
 	default:
+		p.depart()
 		p.job.lose(p, cause, false)
 	}
 }
@@ -261,6 +270,7 @@ func (j *Job) lose(p *peer, cause error, firstHand bool) {
 	j.sweepSoon()
 	j.prompt()
 	if p.index < 0 {
+		p.unlist()
 		return
 	}
 	if j.spec.Survive && p != j.self {

@@ -14,11 +14,13 @@ type Status struct{ Source, Tag int }
 
 var fromNobody = Status{NoRank, AnyTag}
 
+func (c *Comm) show(s Status) Status { return Status{c.group.shown(s.Source), s.Tag} }
+
 // Recv takes the oldest matching letter into *dst, whose memory it reuses.
 func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
 	status, err := fromNobody, c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
-		status, err = recv(ctx, c, from, tag, dst)
+		status, err = recv(ctx, c, c.member(from), tag, dst)
 	}
 	if err != nil {
 		return status, c.Fail("recv", err)
@@ -56,13 +58,13 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	got := &r.got
 	switch {
 	case got.kind.ID != kind.ID:
-		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, got.source, got.kind.Name, got.tag, kind.Name)
+		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, c.group.shown(got.source), got.kind.Name, got.tag, kind.Name)
 	case got.owned && len(got.data) > len(room):
 		err = codec.Adopt(kind, got.data, dst)
 	default:
 		err = codec.Decode(kind, got.data, dst)
 	}
-	return c.box.release(r), err
+	return c.show(c.box.release(r)), err
 }
 
 // Probe waits for a matching letter, and leaves it.
@@ -70,8 +72,8 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	err := c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
 		var r *receiver
-		if r, err = c.match(ctx, from, tag, nil, nil); err == nil {
-			return c.box.release(r), nil
+		if r, err = c.match(ctx, c.member(from), tag, nil, nil); err == nil {
+			return c.show(c.box.release(r)), nil
 		}
 	}
 	if err != nil {
@@ -87,8 +89,8 @@ func (c *Comm) Peek(from, tag int) (Status, bool) {
 	}
 	c.box.mu.Lock()
 	defer c.box.mu.Unlock()
-	if l := c.box.find(from, tag); l != nil {
-		return Status{l.source, l.tag}, true
+	if l := c.box.find(c.member(from), tag); l != nil {
+		return c.show(Status{l.source, l.tag}), true
 	}
 	return fromNobody, false
 }
@@ -158,9 +160,11 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 		c.Follow(from)
 	}
 	return c.Await(ctx, &r.signal, Waiting{
-		Near:     near,
-		Doomed:   func() error { return c.doomed(from) },
-		Describe: func() Wait { return Wait{Call: describeRecv(from, tag, probing), Note: c.box.summary()} },
+		Near:   near,
+		Doomed: func() error { return c.doomed(from) },
+		Describe: func() Wait {
+			return Wait{Call: describeRecv(g.shown(from), tag, probing), Note: c.box.summary(g.roster)}
+		},
 	})
 }
 
@@ -180,11 +184,14 @@ func (c *Comm) doomed(rank int) error {
 	if rank != AnySource {
 		return c.Lacks(rank)
 	}
+	if c.whole() != nil {
+		return c.doomedAcross()
+	}
 	if err := c.group.check().failed; err != nil {
 		return err
 	}
 	if others := c.Size() - 1; others > 0 && c.group.finished().count >= others {
-		return fmt.Errorf("waiting for any rank: every other %w", ErrFinished)
+		return errAllFinished
 	}
 	return nil
 }

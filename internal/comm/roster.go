@@ -11,8 +11,10 @@ type identity struct {
 // A roster lists a communicator's ranks and their sites. It never changes, so a Dup shares it.
 type roster struct {
 	members []member
-	sites   []site // in order of their first ranks, and so the same on every node
-	local   int    // ranks in this process's share of the job
+	sites   []site   // in order of their first ranks, and so the same on every node
+	local   int      // ranks in this process's share of the job
+	divide  int      // where the second group of an Inter begins, or 0
+	claims  []*claim // on the foreign peers
 
 	indexOnce sync.Once
 	index     map[globalRank]int
@@ -45,6 +47,9 @@ func newRoster(size int, at func(rank int) identity) *roster {
 		if !known {
 			index = len(r.sites)
 			r.sites = append(r.sites, site{peer: who.peer, station: -1})
+			if c := who.peer.claimed(); c != nil {
+				r.claims = append(r.claims, c)
+			}
 			if local {
 				r.sites[index].station = stations
 				stations++

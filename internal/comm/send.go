@@ -23,7 +23,7 @@ const (
 func Send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 	err := c.checkSend(ctx, to, tag)
 	if err == nil && to != NoRank {
-		err = send(ctx, c, to, tag, v)
+		err = send(ctx, c, c.member(to), tag, v)
 	}
 	if err != nil {
 		return c.Fail("send", err)
@@ -114,7 +114,7 @@ func (c *Comm) awaitShare(ctx context.Context, box *mailbox, f *flow, to, tag in
 		err := c.Await(ctx, room, Waiting{
 			Doomed: func() error { return c.doomed(to) },
 			Describe: func() Wait {
-				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", to, tag), Note: "that rank's mailbox is full"}
+				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full"}
 			},
 		})
 		box.mu.Lock()
