@@ -15,6 +15,7 @@ var steps = map[string]func(r *rank, bytes int) func() error{
 	"allreduce": allreduce,
 	"alltoall":  alltoall,
 	"split":     split,
+	"getfence":  getfence,
 }
 
 // pingpong is a round trip between the first and the last rank.
@@ -93,5 +94,17 @@ func split(r *rank, _ int) func() error {
 		half, err := r.Split(r.ctx, r.Rank()%2, r.Rank())
 		half.Free()
 		return err
+	}
+}
+
+// getfence is scattered reads of one value each from the next rank, then a fence.
+func getfence(r *rank, _ int) func() error {
+	in := timing.Touched[float64](timing.Gets)
+	next := (r.Rank() + 1) % r.Size()
+	return func() error {
+		for i := range timing.Gets {
+			r.win.Get(in[i:i+1], next, i*7%timing.Gets)
+		}
+		return r.win.Fence(r.ctx)
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/bench/internal/timing"
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/topology"
 )
@@ -45,16 +46,17 @@ func run(size int, profile string, names []string) error {
 		if world.Size() < 2 {
 			return errors.New("run with 2 ranks or more")
 		}
-		r := &rank{world, ctx}
+		win, err := window.New(ctx, world, timing.Touched[float64](timing.Gets))
+		if err != nil {
+			return err
+		}
+		r := &rank{world, ctx, win}
 		for _, c := range timing.Cases(names) {
-			if steps[c.Name] == nil {
-				continue
-			}
 			if err := timing.Measure(r, c, steps[c.Name](r, c.Bytes)); err != nil {
 				return fmt.Errorf("%s: %w", c.Name, err)
 			}
 		}
-		return nil
+		return win.Close(ctx)
 	})
 }
 
@@ -62,6 +64,7 @@ func run(size int, profile string, names []string) error {
 type rank struct {
 	*topology.Comm
 	ctx context.Context
+	win *window.Window[float64]
 }
 
 func (r *rank) Barrier() error { return collectives.Barrier(r.ctx, r.Comm) }
