@@ -3,6 +3,7 @@ package window
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -80,6 +81,8 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 		},
 	})
 	switch {
+	case errors.Is(err, comm.ErrFinished) && w.c.Err() == nil:
+		return nil, fmt.Errorf("%w: a rank must call Close before it returns", err)
 	case err != nil && k.why() != "":
 		return nil, fmt.Errorf("gave up while %s: %w", k.why(), err)
 	case err != nil:

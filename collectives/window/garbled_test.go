@@ -1,0 +1,54 @@
+package window
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/topology"
+)
+
+func TestGarbledMessagesStayWithinTheWindow(t *testing.T) {
+	troupetest.Run(t, 3, func(ctx context.Context, world *topology.Comm) error {
+		if err := garble(ctx, t, world, int32(-1)); err != nil {
+			return err
+		}
+		return garble(ctx, t, world, "guard")
+	})
+}
+
+// garble hands the site of rank 1 requests with bytes changed or cut off.
+func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Comm, guard T) error {
+	memory := slices.Repeat([]T{guard}, 6)
+	w, err := New(ctx, world, memory[1:5])
+	if err != nil {
+		return err
+	}
+	random, refused := rand.New(rand.NewPCG(1, 2)), 0
+	for i := 0; world.Rank() == 1 && i < 3000; i++ {
+		kind, at := requestKind(i%6), span{1, 2, 2}
+		writes, _ := w.site.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
+		if kind == askFetch || kind == askSwap {
+			at.count = 1
+			writes, _ = w.site.values.append(nil, make([]T, 2))
+		}
+		message := append(wire.AppendBytes([]byte{byte(kind), 0, 1, 0, 0, byte(Replace)}, at.append(nil)), writes...)
+		for range random.IntN(3) {
+			message[random.IntN(len(message))] = byte(random.IntN(256) >> random.IntN(8))
+		}
+		if random.IntN(4) == 0 {
+			message = message[:random.IntN(len(message))]
+		}
+		if w.site.Receive(0, message) != nil {
+			refused++
+		}
+	}
+	err = w.Close(ctx)
+	if memory[0] != guard || memory[5] != guard || world.Rank() == 1 && (refused == 0 || memory[3] == guard) {
+		t.Errorf("rank %d: memory is %v after %d refusals", world.Rank(), memory, refused)
+	}
+	return err
+}
