@@ -50,7 +50,7 @@ func Pin() Option {
 }
 
 // Survive keeps the job running when ranks fail or nodes are lost. Calls that need them return a
-// [*FailedError], and the others can go on with Comm.Shrink. Run then returns nil if this process's
+// [*FailedError], and the others can go on with [Comm.Shrink]. Run then returns nil if this process's
 // ranks did. All nodes must agree on it.
 func Survive() Option {
 	return func(s *settings) { s.Survive = true }

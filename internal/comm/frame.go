@@ -20,28 +20,30 @@ const (
 	frameRecall                          // to an envoy: a rank of your group has given up
 
 	// To a job.
-	frameFollow   // tell me when your ranks finish or fail
-	frameUnfollow // I need no more news
-	frameDisown   // my ranks are not in the communicator that you have merged
-	frameFinished // these ranks of mine returned nil
-	frameFailed   // this rank of mine failed, and my job goes on
-	frameGone     // my run is over
-	frameLost     // that node of our job is lost
-	frameAbort    // my job has failed
-	frameDone     // to the coordinator: all my ranks have returned
-	frameEnd      // from the coordinator: all ranks have returned
-	framePoll     // from the coordinator: are you stuck?
-	frameStuck    // to the coordinator: the answer
+	frameFollow    // tell me when your ranks finish or fail
+	frameUnfollow  // I need no more news
+	frameDisown    // my ranks are not in the communicator that you have merged
+	frameFinished  // these ranks of mine returned nil
+	frameFailed    // this rank of mine failed, and my job goes on
+	frameGone      // my run is over
+	frameLost      // that node of our job is lost
+	frameDismissal // I have given you up
+	frameAbort     // my job has failed
+	frameDone      // to the coordinator: all my ranks have returned
+	frameEnd       // from the coordinator: all ranks have returned
+	framePoll      // from the coordinator: are you stuck?
+	frameStuck     // to the coordinator: the answer
 
 	// To a group, whose address follows the header.
-	frameLetter  // a message from rank to rank
-	frameCredit  // repays a sender
-	frameRound   // a step of a collective
-	frameService // for the Service of a site
-	frameRevoke  // the group is revoked
-	frameGreet   // I have this merged group: did your call succeed too?
-	frameInquire // which of your ranks have not come to this collective?
-	frameAbsent  // the answer
+	frameLetter    // a message from rank to rank
+	frameCredit    // repays a sender
+	frameRound     // a step of a collective
+	frameService   // for the Service of a site
+	frameAgreement // a step of Shrink or Agree
+	frameRevoke    // the group is revoked
+	frameGreet     // I have this merged group: did your call succeed too?
+	frameInquire   // which of your ranks have not come to this collective?
+	frameAbsent    // the answer
 )
 
 // A frame is a message whose header has been read.

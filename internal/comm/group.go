@@ -28,6 +28,7 @@ type group struct {
 	dups      map[int]*group // by number, until all local ranks have taken them
 	dupsTaken int
 	inquiry   *inquiry
+	voting    *electorate
 }
 
 func newGroup(j *Job, l *lineage, members *roster) *group {
@@ -142,6 +143,8 @@ func (g *group) receive(from *peer, f *frame) {
 		g.receiveRound(f)
 	case frameService:
 		g.receiveService(f)
+	case frameAgreement:
+		g.receiveAgreement(from, r)
 	case frameInquire:
 		g.notify(from, frameAbsent, wire.AppendInts(nil, g.absent(r.Uint())))
 	case frameAbsent:

@@ -21,6 +21,7 @@ type Host struct {
 	unlisten func()
 	ranks    atomic.Int64 // running in all jobs
 	cores    atomic.Int64
+	arbiter  arbiterCheck
 
 	closing  context.Context
 	shutdown context.CancelCauseFunc

@@ -48,6 +48,8 @@ type Job struct {
 	ranks  []rank // in the order of world.comms
 	groups directory
 
+	agreements sync.Map // the open ones, as keys
+
 	// done is the Done channel of the ranks' contexts. Waiters need not select on it, as the job
 	// wakes them when it closes.
 	done   <-chan struct{}
@@ -236,6 +238,9 @@ func (j *Job) close() {
 func (j *Job) receive(f frame) error {
 	from := j.peerAt(address{f.link.Peer(), f.from})
 	if from.silenced.Load() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		from.dismiss(f.link)
 		return nil
 	}
 	if f.kind >= frameLetter {

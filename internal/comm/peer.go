@@ -42,6 +42,9 @@ type peer struct {
 	lost     error         // all its other ranks have failed
 	done     bool          // it has told this coordinator that its ranks have returned
 	watching func()        // stops the watch, if there is one
+
+	dismissed bool          // it is lost because it has given this node up
+	dismissal *natsbus.Link // the link on which it was told that it is lost
 }
 
 // remote reports whether the peer's ranks are reached through NATS.
@@ -158,8 +161,10 @@ func (p *peer) hear(kind frameKind, r *wire.Reader) {
 		}
 	case frameLost:
 		if index, err := r.Below(len(j.peers)), fault.Read(r); err != nil && p.index >= 0 {
-			j.lose(j.peers[index], err, false)
+			j.expel(j.peers[index], err)
 		}
+	case frameDismissal:
+		p.hearDismissal()
 	case frameAbort:
 		p.hearAbort(fault.Read(r))
 	case frameDone:
@@ -246,7 +251,7 @@ func (j *Job) linkLost(node natsbus.Node, err error) {
 	defer j.mu.Unlock()
 	for p := range j.allPeers {
 		if p.node == node && p.remote() {
-			j.lose(p, err, true)
+			j.linkEnded(p, err)
 		}
 	}
 }

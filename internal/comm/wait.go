@@ -216,6 +216,7 @@ func (j *Job) wakeAll() {
 	for i := range j.ranks {
 		j.ranks[i].wake()
 	}
+	j.wakeAgreements()
 }
 
 // sweepSoon has all waiters look again, after a delay that grows with the job, so that many ranks

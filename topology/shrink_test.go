@@ -1,0 +1,345 @@
+package topology_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/natsbus"
+	"github.com/troupe/troupe/topology"
+)
+
+var errPlanned = errors.New("planned failure")
+
+// wantRanksOf returns nil if c works, and has those ranks of parent in that order.
+func wantRanksOf(ctx context.Context, c, parent *topology.Comm, want ...int) error {
+	got, err := collectives.AllGather(ctx, c, parent.Rank())
+	if err == nil && !slices.Equal(got, want) {
+		err = fmt.Errorf("rank %d is left with %v, want %v", parent.Rank(), got, want)
+	}
+	return err
+}
+
+func wantAgreed(ctx context.Context, c *topology.Comm, vote, want bool) error {
+	got, err := c.Agree(ctx, vote)
+	if err == nil && got != want {
+		err = fmt.Errorf("rank %d agreed on %t, want %t", c.Rank(), got, want)
+	}
+	return err
+}
+
+// survive runs a job in which ranks may fail with errPlanned. Run shows only a node's first error,
+// so the others are reported here.
+func (s stage) survive(size int, body rankBody) {
+	s.t.Helper()
+	for _, err := range s.run(s.t.Context(), size, func(ctx context.Context, world *topology.Comm) error {
+		err := body(ctx, world)
+		if err != nil && err != errPlanned { //nolint:errorlint // other ranks' errors may wrap it
+			s.t.Errorf("rank %d: %v", world.Rank(), err)
+		}
+		return err
+	}, topology.Survive()) {
+		if err != nil && !errors.Is(err, errPlanned) {
+			s.t.Error(err)
+		}
+	}
+}
+
+func arbiterKeys(t *testing.T, sys *actor.System) uint64 {
+	t.Helper()
+	js, err := jetstream.New(sys.Bus().Conn())
+	if err != nil {
+		t.Fatal(err)
+	}
+	stream, err := js.Stream(t.Context(), "KV_"+sys.Bus().Bucket())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return stream.CachedInfo().State.Msgs
+}
+
+func TestShrinkLeavesOutRanksThatFailedOrReturned(t *testing.T) {
+	onEachStage(t, func(t *testing.T, s stage) {
+		s.survive(7, func(ctx context.Context, world *topology.Comm) error {
+			switch world.Rank() {
+			case 0, 1, 2: // all of the first node
+				return errPlanned
+			case 5:
+				return nil
+			case 3: // ranks need not have made the same calls
+				if err := wantFailure(collectives.Barrier(ctx, world), topology.ErrRevoked); err != nil {
+					return err
+				}
+			}
+			left, err := world.Shrink(ctx)
+			if err != nil {
+				return err
+			}
+			world.Revoke()
+			return errors.Join(
+				wantRanksOf(ctx, left, world, 3, 4, 6),
+				wantFailure(collectives.Barrier(ctx, world), topology.ErrRevoked),
+				wantAgreed(ctx, world, true, false),
+				wantAgreed(ctx, left, true, true))
+		})
+		if keys := arbiterKeys(t, s.System(0)); keys != 0 {
+			t.Errorf("%d keys stay, although no node was evicted", keys)
+		}
+	})
+}
+
+func TestAgreeIsTheConjunctionAndLeavesNoKeys(t *testing.T) {
+	onEachStage(t, func(t *testing.T, s stage) {
+		s.mustRun(5, func(ctx context.Context, world *topology.Comm) error {
+			for round := range 30 {
+				if err := wantAgreed(ctx, world, round%10 != world.Rank(), round%10 >= 5); err != nil {
+					return err
+				}
+			}
+			return collectives.Barrier(ctx, world)
+		})
+		if keys := arbiterKeys(t, s.System(0)); keys != 0 {
+			t.Errorf("%d keys stay", keys)
+		}
+	})
+}
+
+func TestShrinkRepeatsBelowRevokedAncestors(t *testing.T) {
+	troupetest.Run(t, 6, func(ctx context.Context, world *topology.Comm) error {
+		half, err := world.Split(ctx, world.Rank()%2, 0)
+		if err == nil {
+			err = wantAgreed(ctx, world, true, true)
+		}
+		world.Revoke()
+		for i := 0; i < 10 && err == nil; i++ {
+			half, err = half.Dup().Shrink(ctx)
+		}
+		if first := world.Rank() % 2; err == nil {
+			err = wantRanksOf(ctx, half, world, first, first+2, first+4)
+		}
+		return err
+	})
+}
+
+func TestShrinkAgainstAgreeIsAMismatch(t *testing.T) {
+	troupetest.Run(t, 4, func(ctx context.Context, world *topology.Comm) (err error) {
+		if world.Rank() == 2 {
+			_, err = world.Shrink(ctx)
+		} else {
+			_, err = world.Agree(ctx, true)
+		}
+		return wantFailure(err, topology.ErrMismatch, "rank 2 calls shrink, rank 0 calls agree")
+	})
+}
+
+func TestInterruptedShrinkIsTakenUpAgain(t *testing.T) {
+	troupetest.Run(t, 3, func(ctx context.Context, world *topology.Comm) error {
+		apart, err := world.Dup().Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		if world.Rank() == 0 {
+			brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			defer cancel()
+			_, err := world.Shrink(brief)
+			_, other := world.Agree(ctx, true)
+			if err := errors.Join(wantFailure(err, context.DeadlineExceeded, "waiting for"), wantFailure(other, nil, "call that again")); err != nil {
+				return err
+			}
+		}
+		if err := collectives.Barrier(ctx, apart); err != nil {
+			return err
+		}
+		left, err := world.Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		return wantRanksOf(ctx, left, world, 0, 1, 2)
+	})
+}
+
+func TestShrinkAndAgreeNeedJetStream(t *testing.T) {
+	for name, layout := range map[string]struct {
+		nodes   int
+		viaNATS bool
+	}{"memory": {1, false}, "nats": {1, true}, "nodes": {3, false}} {
+		t.Run(name, func(t *testing.T) {
+			server := natstest.Server(t)
+			var wg sync.WaitGroup
+			for range layout.nodes {
+				sys, err := actor.Start(t.Context(), natstest.Connect(t, server), natsbus.Config{ViaNATS: layout.viaNATS})
+				if err != nil {
+					t.Fatal(err)
+				}
+				wg.Go(func() {
+					err := topology.Run(t.Context(), sys, 4, func(ctx context.Context, world *topology.Comm) error {
+						_, agreeing := world.Agree(ctx, true)
+						usable := collectives.Barrier(ctx, world)
+						_, shrinking := world.Shrink(ctx)
+						return errors.Join(usable,
+							wantFailure(agreeing, natsbus.ErrNoJetStream, "-js"), wantFailure(shrinking, natsbus.ErrNoJetStream, "-js"))
+					}, topology.Across("test", layout.nodes))
+					if err := errors.Join(err, sys.Shutdown(t.Context())); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func impatient(cfg *natsbus.Config) { cfg.DeadAfter = time.Second }
+
+// outlive makes collective calls until one fails, and shrinks.
+func outlive(ctx context.Context, c *topology.Comm) (*topology.Comm, error) {
+	for collectives.Barrier(ctx, c) == nil {
+		time.Sleep(time.Millisecond)
+	}
+	return c.Shrink(ctx)
+}
+
+func TestShrinkAfterACrash(t *testing.T) {
+	for _, nodes := range []int{2, 6} {
+		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t, nodes, impatient)
+			errs := s.run(t.Context(), 2*nodes, func(ctx context.Context, world *topology.Comm) error {
+				if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
+					s.Crash(0)
+				}
+				left, err := outlive(ctx, world)
+				if err != nil {
+					return err
+				}
+				return wantRanksOf(ctx, left, world, []int{2, 3, 4, 5, 6, 7, 8, 9, 10, 11}[:2*nodes-2]...)
+			}, topology.Survive())
+			if err := errors.Join(errs[1:]...); err != nil || errs[0] == nil {
+				t.Errorf("the crashed node returned %v, and the others %v", errs[0], err)
+			}
+		})
+	}
+}
+
+func TestNodeThatComesBackEvictsNobody(t *testing.T) {
+	for _, nodes := range []int{2, 6} {
+		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t, nodes, impatient)
+			var heal atomic.Value
+			cut, out := make(chan struct{}), make(chan struct{})
+			errs := s.run(t.Context(), nodes, func(ctx context.Context, world *topology.Comm) error {
+				if err := collectives.Barrier(ctx, world); world.Rank() == 0 {
+					defer close(out)
+					heal.Store(s.Cut(0))
+					close(cut)
+					if _, err = outlive(ctx, world); !errors.Is(err, natsbus.ErrEvicted) {
+						t.Errorf("Shrink on the node that came back: %v", err)
+					}
+					return err
+				}
+				// The others have not decided anything by the time that the node is back.
+				<-cut
+				if err := wantFailure(recvErr[int](ctx, world, 0, 0), nil); err != nil {
+					return err
+				}
+				heal.Load().(func())()
+				<-out
+				left, err := world.Shrink(ctx)
+				if err != nil {
+					return err
+				}
+				return wantRanksOf(ctx, left, world, []int{1, 2, 3, 4, 5}[:nodes-1]...)
+			}, topology.Survive())
+			if err := errors.Join(append(errs[1:], wantFailure(errs[0], natsbus.ErrEvicted))...); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+// The node comes back to find no trace of the others but the arbiter's, and at a communicator that
+// they never shrank.
+func TestEvictionOutlastsTheWinningSide(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3, impatient)
+	cut := make(chan func(), 1)
+	body := func(ctx context.Context, world *topology.Comm) error {
+		other := world.Dup()
+		if err := collectives.Barrier(ctx, world); world.Rank() == 2 {
+			cut <- s.Cut(2)
+			_, err = outlive(ctx, other)
+			return err
+		}
+		_, err := outlive(ctx, world)
+		return err
+	}
+	errs := make([]error, 3)
+	var winners, loser sync.WaitGroup
+	for node, wg := range []*sync.WaitGroup{&winners, &winners, &loser} {
+		wg.Go(func() {
+			errs[node] = topology.Run(t.Context(), s.System(node), 3, body, topology.Across("test", 3), topology.AsNode(node), topology.Survive())
+			if node < 2 {
+				errs[node] = errors.Join(errs[node], s.System(node).Shutdown(t.Context()))
+			}
+		})
+	}
+	winners.Wait()
+	(<-cut)()
+	loser.Wait()
+	if err := errors.Join(errs[0], errs[1], wantFailure(errs[2], natsbus.ErrEvicted)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestShrinkOfMergedJobs(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3, impatient)
+	errs := make([]error, 3)
+	var wg sync.WaitGroup
+	for node := range errs {
+		wg.Go(func() {
+			errs[node] = topology.Run(t.Context(), s.System(node), 2, func(ctx context.Context, world *topology.Comm) (err error) {
+				var all *topology.Comm
+				if node == 0 {
+					all, err = world.Admit(ctx, "door", 4)
+				} else {
+					all, err = world.Join(ctx, "door")
+				}
+				if err == nil {
+					err = wantAgreed(ctx, all, true, true)
+				}
+				if err != nil {
+					return err
+				}
+				if collectives.Barrier(ctx, all) == nil && node == 0 {
+					s.Crash(0)
+				}
+				left, err := outlive(ctx, all)
+				if err != nil {
+					return err
+				}
+				if job, _, _ := strings.Cut(all.Subject(), ".merge"); !strings.HasPrefix(left.Subject(), job+".shrink") {
+					return fmt.Errorf("%s came from %s", left.Subject(), all.Subject())
+				}
+				return wantRanksOf(ctx, left, all, 2, 3, 4, 5)
+			})
+		})
+	}
+	wg.Wait()
+	if err := errors.Join(errs[1:]...); err != nil {
+		t.Error(err)
+	}
+}
