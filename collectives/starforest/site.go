@@ -1,0 +1,177 @@
+package starforest
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/comm"
+)
+
+// A site is the plan of the ranks that meet in memory. Whichever leads an exchange carries it out.
+type site struct {
+	neighbours []*neighbour
+	links      [2]int // by role
+	scattered  [2]int // by the role that receives: indices that it reads one by one, at either end
+	batch      int    // the longest scattered piece
+
+	round *comm.Round
+	items []comm.Item
+}
+
+// A neighbour is another site that shares links with this one. Each exchange sends it one message,
+// even if no values go that way, and takes one from it.
+type neighbour struct {
+	site int
+	ends [2][]crossing // by the role here; in order of root rank, then leaf rank, on both sites
+}
+
+// A crossing is an end whose twin is at another site.
+type crossing struct {
+	*end
+	holder int // the rank here
+}
+
+// found gives the forests of a site their communicator, and joins their ends.
+func found(r *comm.Round) error {
+	handles, err := r.OpenForest()
+	if err != nil {
+		return err
+	}
+	s, neighbours := new(site), map[int]*neighbour{}
+	for seat, rank := range r.Ranks() {
+		f := r.Value(seat).(*Forest)
+		f.comm, f.site = handles[seat], s
+		for _, as := range []role{asRoot, asLeaf} {
+			s.links[as] += f.sides[as].links
+			s.batch = max(s.batch, f.sides[as].batch)
+			for i := range f.sides[as].ends {
+				e := &f.sides[as].ends[i]
+				s.scattered[as] += e.scattered()
+				if otherSeat, here := r.Seat(e.rank); here {
+					e.twin = r.Value(otherSeat).(*Forest).sides[as.other()].endFor(rank)
+					s.scattered[as] += e.twin.scattered()
+					continue
+				}
+				at := r.SiteOf(e.rank)
+				if neighbours[at] == nil {
+					neighbours[at] = &neighbour{site: at}
+				}
+				neighbours[at].ends[as] = append(neighbours[at].ends[as], crossing{e, rank})
+			}
+		}
+	}
+	for _, at := range slices.Sorted(maps.Keys(neighbours)) {
+		slices.SortStableFunc(neighbours[at].ends[asLeaf], func(a, b crossing) int { return a.rank - b.rank })
+		s.neighbours = append(s.neighbours, neighbours[at])
+	}
+	return nil
+}
+
+func (s *side) endFor(rank int) *end {
+	i, _ := slices.BinarySearchFunc(s.ends, rank, func(e end, rank int) int { return cmp.Compare(e.rank, rank) })
+	return &s.ends[i]
+}
+
+func (e *end) scattered() (count int) {
+	for _, p := range e.pieces {
+		count += len(p.list)
+	}
+	return count
+}
+
+// A receiver is one rank's transfer, whatever its type.
+type receiver interface {
+	decode() error
+	fold()
+}
+
+// What one value costs, beyond its own size, in bytes that could be copied in that time.
+const (
+	scatteredCost = 8
+	packedCost    = 512
+)
+
+// exchange moves the values that the ends in one role offer. size is that of a plain value, or 0.
+// Nothing is written until all has come and been checked.
+func (s *site) exchange(r *comm.Round, from role, size int) error {
+	if err := s.tell(r, from); err != nil {
+		return err
+	}
+	to, seats := from.other(), len(r.Ranks())
+	if err := s.hear(r, to, size); err != nil {
+		return err
+	}
+	if s.round != r {
+		s.round = r
+	}
+	if size == 0 {
+		size = packedCost
+		if err := r.Share((*decoding)(s), seats, s.links[to]*size); err != nil {
+			return err
+		}
+	}
+	return r.Share((*folding)(s), seats, s.links[to]*size+s.scattered[to]*scatteredCost)
+}
+
+func (s *site) tell(r *comm.Round, from role) error {
+	for _, n := range s.neighbours {
+		s.items = s.items[:0]
+		for _, e := range n.ends[from] {
+			s.items = append(s.items, comm.Item{From: e.holder, To: e.rank, Data: e.parcel.data})
+		}
+		err := r.Tell(n.site, s.items)
+		if clear(s.items); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *site) hear(r *comm.Round, to role, size int) (err error) {
+	for _, n := range s.neighbours {
+		if s.items, err = r.Hear(n.site, s.items[:0]); err != nil {
+			return err
+		}
+		if len(s.items) != len(n.ends[to]) {
+			return comm.ErrGarbled
+		}
+		for i, e := range n.ends[to] {
+			item := s.items[i]
+			if item.From != e.rank || item.To != e.holder || size > 0 && len(item.Data) != e.links*size {
+				return comm.ErrGarbled
+			}
+			e.parcel = parcel{data: item.Data}
+		}
+		clear(s.items)
+	}
+	return nil
+}
+
+// greet is an exchange without values.
+func (s *site) greet(r *comm.Round) error {
+	for _, n := range s.neighbours {
+		if err := r.Tell(n.site, nil); err != nil {
+			return err
+		}
+	}
+	for _, n := range s.neighbours {
+		if _, err := r.Hear(n.site, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// The two tasks of an exchange. Each has a part for every seat, so one core writes a rank's values.
+type (
+	decoding site
+	folding  site
+)
+
+func (s *decoding) Do(seat int) error { return s.round.Value(seat).(receiver).decode() }
+
+func (s *folding) Do(seat int) error {
+	s.round.Value(seat).(receiver).fold()
+	return nil
+}
