@@ -1,40 +1,165 @@
-// Package actor runs plain Go values as actors.
 package actor
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/seat"
 	"github.com/troupe/troupe/internal/system"
 	"github.com/troupe/troupe/natsbus"
 )
 
-// A System holds one process's actors.
+// A System holds the actors and jobs of one process. It is safe for concurrent use.
 type System system.System
 
-// Start attaches a new System to nc.
+// A node is the actors' side of a System.
+type node struct {
+	ctx     context.Context // belongs to the system, and never ends
+	seat    *seat.Seat      // under which replies are decoded, so that their Refs find this node
+	bus     *natsbus.Bus
+	host    *comm.Host
+	log     *slog.Logger
+	viaNATS bool
+
+	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
+	roots family
+	ranks seat.Dense
+
+	lastID      atomic.Uint64
+	lastPool    atomic.Uint64
+	exports     exports
+	peers       peers
+	deadLetters deadLetters
+	chores      chores
+
+	closing atomic.Bool
+	closed  chan struct{}
+}
+
+// Start attaches a new System to NATS. The connection stays the caller's, to close after
+// [System.Shutdown]. ctx bounds the start only.
 func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, error) {
 	bus, err := natsbus.Open(ctx, nc, cfg)
 	if err != nil {
 		return nil, err
 	}
-	host, err := comm.NewHost(bus)
-	if err != nil {
+	cfg = bus.Config()
+	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, closed: make(chan struct{})}
+	if n.host, err = comm.NewHost(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
 	}
-	return (*System)(system.New(bus, host, nil)), nil
+	sys := system.New(bus, n.host, n)
+	n.ctx = system.With(context.Background(), sys)
+	if _, err := bus.Listen(inbox, n); err != nil {
+		return nil, errors.Join(err, n.host.Close(ctx), bus.Close(ctx))
+	}
+	n.seat = seat.New("", 0, 0)
+	n.seat.SetHome(&n.ctx)
+	running.update(func(all []*node) []*node { return append(all, n) })
+	return (*System)(sys), nil
 }
 
-// Shutdown ends the system's jobs and closes its bus.
-func (s *System) Shutdown(ctx context.Context) error {
-	return errors.Join((*system.System)(s).Host().Close(ctx), s.Bus().Close(ctx))
-}
+// SystemOf returns the system of the actor or job rank that ctx belongs to, or nil.
+func SystemOf(ctx context.Context) *System { return (*System)(system.From(ctx)) }
 
 // Bus returns the system's attachment to NATS.
 func (s *System) Bus() *natsbus.Bus { return (*system.System)(s).Bus() }
 
-// SystemOf returns the system of the job rank that ctx belongs to, or nil.
-func SystemOf(ctx context.Context) *System { return (*System)(system.From(ctx)) }
+// node returns nil for a System that did not come from Start.
+func (s *System) node() *node {
+	if s == nil {
+		return nil
+	}
+	n, _ := (*system.System)(s).Actors().(*node)
+	return n
+}
+
+// Shutdown cancels the system's jobs, stops its actors, and detaches from NATS.
+//
+// Each actor handles what is in its mailbox, and is closed after its children. Siblings stop in the
+// reverse of the order in which they were spawned, so an actor can use older ones to the end.
+//
+// When ctx ends, Shutdown stops waiting: the actors' contexts are cancelled, told messages that are
+// left become dead letters, and asks fail with [ErrStopped]. Each actor is still closed, once its
+// running method has returned. A further call waits for the first and does nothing more.
+func (s *System) Shutdown(ctx context.Context) error {
+	n := s.node()
+	if n.closing.Swap(true) {
+		if err := await(ctx, n.closed); err != nil {
+			return fmt.Errorf("shut down: %w", err)
+		}
+		return nil
+	}
+	defer close(n.closed)
+	err := errors.Join(n.host.Close(ctx), n.stopActors(ctx), n.bus.Close(ctx))
+	running.update(func(all []*node) []*node {
+		return slices.DeleteFunc(all, func(other *node) bool { return other == n })
+	})
+	n.seat.Close()
+	if err != nil {
+		return fmt.Errorf("shut down: %w", err)
+	}
+	return nil
+}
+
+func (n *node) stopActors(ctx context.Context) error {
+	flushed := n.flush(ctx)
+	roots := n.members(&n.roots, true)
+	err := stopInTurn(ctx, roots)
+	if err != nil {
+		for _, c := range roots {
+			c.kill(errShutdown)
+		}
+	}
+	return errors.Join(flushed, err, await(ctx, n.chores.done()))
+}
+
+// await waits for done, and prefers it to the end of ctx.
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	default:
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+var alreadyDone = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// running lists the systems of this process, for a Ref that is decoded and must find one.
+var running nodeList
+
+type nodeList struct {
+	mu  sync.Mutex
+	all atomic.Pointer[[]*node]
+}
+
+func (l *nodeList) load() []*node {
+	if all := l.all.Load(); all != nil {
+		return *all
+	}
+	return nil
+}
+
+func (l *nodeList) update(change func([]*node) []*node) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all.Store(new(change(slices.Clone(l.load()))))
+}

@@ -20,6 +20,7 @@ type Seat struct {
 	rank, size int32
 	labels     unsafe.Pointer           // what a goroutine in this seat has as its profiler labels
 	locals     atomic.Pointer[sync.Map] // made on first use
+	home       atomic.Pointer[context.Context]
 	closed     atomic.Bool
 	digits     [12]byte // the text of the rank label, whose address identifies the seat
 }
@@ -89,7 +90,24 @@ func (c *attached) Value(key any) any {
 func (s *Seat) Run(ctx context.Context, f func()) {
 	defer setLabels(goroutineLabels())
 	pprof.SetGoroutineLabels(ctx)
+	if s.home.CompareAndSwap(nil, &ctx) {
+		defer s.home.Store(nil)
+	}
 	f()
+}
+
+// SetHome records the context of whoever holds the seat for good. Run does so for its duration.
+func (s *Seat) SetHome(ctx *context.Context) { s.home.Store(ctx) }
+
+// Home returns the context of the calling goroutine's seat, or an empty one. It is a hint for code
+// that is given no context.
+func Home() context.Context {
+	if s := Current(); s != nil {
+		if ctx := s.home.Load(); ctx != nil {
+			return *ctx
+		}
+	}
+	return context.Background()
 }
 
 // Take puts the calling goroutine in the seat until it takes another or leaves.

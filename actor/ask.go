@@ -1,0 +1,160 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/method"
+)
+
+// Ask calls a method and returns what it returns. The method's context has ctx's deadline and
+// cancellation.
+//
+// Ask returns when ctx ends, whatever the method does; a call that has not started is taken out of
+// the mailbox. If the method panics, the error is a [*PanicError]. See [ErrOutcomeUnknown] for when
+// a failed call is safe to repeat.
+//
+// An error from another process keeps its text, and [errors.Is] matches it by the text of each error
+// in its chain. There [errors.As] finds only troupe's own types.
+func Ask[A, M, R any](ctx context.Context, to Ref[A], method func(A, context.Context, M) (R, error), msg M) (reply R, err error) {
+	m, err := askable(method)
+	if err != nil {
+		return reply, outcome{notRun, err}.explain("ask", "", to.address())
+	}
+	reply, o := ask(ctx, to.address(), m, msg).wait()
+	return reply, o.explain("ask", m.Name, to.address())
+}
+
+// Do is [Ask] for a method that returns only an error.
+func Do[A, M any](ctx context.Context, to Ref[A], method func(A, context.Context, M) error, msg M) error {
+	m, err := told(method)
+	if err != nil {
+		return outcome{notRun, err}.explain("ask", "", to.address())
+	}
+	_, o := ask(ctx, to.address(), m, msg).wait()
+	return o.explain("ask", m.Name, to.address())
+}
+
+// A pending is an ask at the asker's end. Its wait must be called, once; it ends with the ask's context.
+type pending[R any] interface{ wait() (R, outcome) }
+
+// ask sends a call, and does not wait for the actor or for room in its mailbox.
+func ask[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M, R], msg M) pending[R] {
+	if err := ctx.Err(); err != nil {
+		return refused[R]{err}
+	}
+	if err := checkCycle(ctx, to); err != nil {
+		return refused[R]{err}
+	}
+	c, local := to.(*cell)
+	if !local || c.node.viaNATS {
+		body, err := encode(nil, m.Homebound, msg)
+		if err == nil {
+			return &remoteAsk[R]{send(ctx, to, request{kind: kindAsk, method: m.Name, body: body}), to}
+		}
+		if local {
+			err = c.node.flush(ctx)
+		}
+		if err != nil {
+			return refused[R]{err}
+		}
+	}
+	return askCell(ctx, c, m, msg, nil)
+}
+
+type refused[R any] struct{ err error }
+
+func (r refused[R]) wait() (reply R, o outcome) { return reply, outcome{notRun, r.err} }
+
+// blame marks the error of a method that returned after its caller's context had ended. The caller
+// might as well have left first, and gets the same answer about repeating the call either way.
+func blame(ctx context.Context, o outcome) outcome {
+	if o.fate == ran && o.err != nil && ctx.Err() != nil {
+		o.err = fault.Also(o.err, ctx.Err(), ErrOutcomeUnknown)
+	}
+	return o
+}
+
+// A localAsk is both ends of an ask within a process.
+type localAsk[A, M, R any] struct {
+	call
+	method  *method.Typed[A, M, R]
+	message M
+
+	done    chan struct{} // closed when the two below are set
+	reply   R
+	outcome outcome
+}
+
+func askCell[A, M, R any](ctx context.Context, c *cell, m *method.Typed[A, M, R], msg M, part *member) *localAsk[A, M, R] {
+	a := &localAsk[A, M, R]{method: m, message: msg, done: make(chan struct{})}
+	a.letter, a.cell, a.asker, a.member = a, c, ctx, part
+	if dropped := a.submit(); dropped != nil {
+		dropped()
+	}
+	return a
+}
+
+func (a *localAsk[A, M, R]) invoke(ctx context.Context, l *life) {
+	var reply R
+	fate := notRun
+	actor, err := valueOf[A](l)
+	if err == nil {
+		fate = ran
+		reply, err = a.method.Call(ctx, actor, a.message)
+	}
+	if a.returned(err) {
+		a.reply, a.outcome = reply, outcome{fate, err}
+		close(a.done)
+	}
+}
+
+func (a *localAsk[A, M, R]) respond(reply any, o outcome) {
+	if reply != nil && a.method.Ask != nil {
+		var ok bool
+		if a.reply, ok = reply.(R); !ok {
+			o = wrongReply(reply, typeName[R]())
+		}
+	}
+	a.outcome = o
+	close(a.done)
+}
+
+func (a *localAsk[A, M, R]) wait() (R, outcome) {
+	if ended := a.asker.Done(); ended != nil {
+		select {
+		case <-a.done:
+			return a.reply, blame(a.asker, a.outcome)
+		case <-ended:
+			a.cancel(a.asker.Err()) // answers it, unless that is being done
+		}
+	}
+	<-a.done
+	return a.reply, blame(a.asker, a.outcome)
+}
+
+// A remoteAsk is the asker's end of an ask through NATS.
+type remoteAsk[R any] struct {
+	exchange
+	to address
+}
+
+func (a *remoteAsk[R]) wait() (reply R, o outcome) {
+	response := a.await()
+	if _, discarded := any(&reply).(*none); len(response.body) > 0 && !discarded {
+		n := a.to.locate().via
+		var err error
+		decode := func() { err = codec.Unmarshal(response.body, &reply) }
+		if len(running.load()) > 1 { // see gateway
+			n.seat.Run(n.seat.Attach(n.ctx), decode)
+		} else {
+			decode()
+		}
+		if err != nil {
+			return reply, outcome{unknown, fmt.Errorf("the reply does not fit %s: %w", typeName[R](), err)}
+		}
+	}
+	return reply, blame(a.ctx, response.outcome)
+}

@@ -1,0 +1,155 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+// An asked is a letter that someone waits for: a call, with the types or the bytes of its message.
+type asked interface {
+	letter
+
+	// invoke runs the method. Unless that defers its reply, it then answers with it.
+	invoke(ctx context.Context, l *life)
+
+	// respond passes on the end of the call. It is called once, and reply is nil unless it was deferred.
+	respond(reply any, o outcome)
+}
+
+// A call is an ask at the actor's end, from the mailbox to the answer. It is the method's context.
+type call struct {
+	envelope
+	cell   *cell
+	life   *life // set when it starts
+	asker  context.Context
+	member *member // nil unless it is part of an AskTogether
+	ending lazyCancel
+
+	deferred atomic.Pointer[hook] // set by Defer
+	started  atomic.Bool
+	running  atomic.Bool
+	answered atomic.Bool
+}
+
+func (k *call) Deadline() (time.Time, bool) { return k.asker.Deadline() }
+func (k *call) Done() <-chan struct{}       { return k.ending.get(k.asker).Done() }
+func (k *call) Err() error                  { return k.ending.err(k.asker) }
+
+func (k *call) Value(key any) any {
+	switch key {
+	case frameKey{}:
+		return k
+	case cancelKey:
+		return k.ending.get(k.asker).Value(key)
+	}
+	return k.life.Value(key)
+}
+
+// submit puts the call in the mailbox, or answers it. In a full one it waits its turn by itself.
+func (k *call) submit() (dropped func()) {
+	dropped, err := k.cell.post(&k.envelope)
+	if err != nil {
+		k.fail(err)
+	}
+	return dropped
+}
+
+func (k *call) deliver(l *life, _ int) {
+	if err := k.asker.Err(); err != nil {
+		k.fail(err)
+		return
+	}
+	k.life = l
+	k.started.Store(true)
+	if k.answered.Load() { // by a kill that found it not started, and said so
+		k.member.leave(ErrStopped)
+		return
+	}
+	k.running.Store(true)
+	defer k.running.Store(false)
+	k.letter.(asked).invoke(k.member.context(k), l)
+}
+
+// returned is called by invoke with the method's error, and reports whether to answer with its results.
+func (k *call) returned(err error) bool {
+	k.running.Store(false)
+	if k.deferred.Load() != nil {
+		k.member.leave(nil)
+		return false
+	}
+	k.member.leave(err)
+	return k.claimAnswer()
+}
+
+// claimAnswer reports whether its caller is the one to answer.
+func (k *call) claimAnswer() bool {
+	if k.answered.Swap(true) {
+		return false
+	}
+	k.ending.end(k.asker)
+	if h := k.deferred.Load(); h != nil {
+		h.detach()
+	}
+	return true
+}
+
+// fail answers with an error of troupe's.
+func (k *call) fail(err error) {
+	first := k.claimAnswer()
+	fate := notRun
+	if k.started.Load() { // read after answered is set, as deliver does the reverse
+		fate = unknown
+	}
+	if !k.running.Load() {
+		k.member.leave(err)
+	}
+	if first {
+		k.letter.(asked).respond(nil, outcome{fate, err})
+	}
+}
+
+func (k *call) abort(_ *cell, _ int, err error) func() { return func() { k.fail(err) } }
+
+func (k *call) release() {}
+
+// cancel ends the call for an asker that has given up.
+func (k *call) cancel(err error) {
+	k.cell.withdraw(&k.envelope)
+	k.fail(err)
+}
+
+// Defer, called with the context of an asked method, lets the method return without answering. What
+// it returns is discarded, and the actor goes on to its next message. The first call of reply, from
+// any goroutine, answers instead. If the actor stops or restarts before that, the ask fails.
+//
+// R is the type of the method's reply; for [Do] any will serve. In a told method nobody waits, and
+// reply does no more than log an error.
+func Defer[R any](ctx context.Context) (reply func(R, error)) {
+	k, ok := ctx.Value(frameKey{}).(*call)
+	if !ok {
+		return func(_ R, err error) {
+			if c := cellOf(ctx); c != nil && err != nil {
+				c.node.log.Warn("nobody waits for a deferred reply", c.logAttrs(err)...)
+			}
+		}
+	}
+	h := &hook{cell: k.cell, when: lifeEnded, call: func(reason error) {
+		k.fail(fmt.Errorf("its life ended before it replied: %w", stoppedBy(reason)))
+	}}
+	if k.deferred.CompareAndSwap(nil, h) {
+		if h.attach(); k.answered.Load() {
+			h.detach()
+		}
+	}
+	return func(reply R, err error) {
+		if k.claimAnswer() {
+			k.letter.(asked).respond(reply, outcome{ran, err})
+		}
+	}
+}
+
+func wrongReply(reply any, want string) outcome {
+	return outcome{unknown, fmt.Errorf("the method's reply is of type %s, but the deferred one is of type %T", want, reply)}
+}

@@ -1,0 +1,166 @@
+package actor
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/troupe/troupe/internal/seat"
+)
+
+type (
+	cellKey  struct{} // the *cell that a context belongs to
+	frameKey struct{} // what the context stands for in a chain of calls: see waiting
+)
+
+func cellOf(ctx context.Context) *cell {
+	c, _ := ctx.Value(cellKey{}).(*cell)
+	return c
+}
+
+// A life lasts from one call of create to the next restart or the end. It is create's context.
+type life struct {
+	cell   *cell
+	seat   *seat.Seat
+	self   context.Context // the life itself, for the seat to point at
+	birth  atomic.Pointer[birth]
+	ending lazyCancel
+
+	// Only the worker uses these.
+	value  any
+	frames *frames
+}
+
+func newLife(c *cell, born *birth) *life {
+	size := 0
+	if c.pool != nil {
+		size = c.pool.size
+	}
+	l := &life{cell: c, seat: seat.New(c.group, int(c.rank), size)}
+	l.self = l
+	l.seat.SetHome(&l.self)
+	l.birth.Store(born)
+	return l
+}
+
+func (l *life) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (l *life) Done() <-chan struct{}       { return l.ending.get(context.Background()).Done() }
+func (l *life) Err() error                  { return l.ending.err(context.Background()) }
+
+func (l *life) Value(key any) any {
+	switch key {
+	case frameKey{}:
+		return l
+	case cellKey{}:
+		return l.cell
+	case cancelKey:
+		return l.ending.get(context.Background()).Value(key)
+	}
+	if v := l.seat.Value(key); v != nil {
+		return v
+	}
+	return l.cell.node.ctx.Value(key)
+}
+
+// A frame is the context of one told message: the life's, but it knows when the method has returned.
+// From then on a goroutine that kept it may ask the actor without that being a cycle.
+type frame struct {
+	*life
+	over atomic.Bool
+}
+
+func (f *frame) Value(key any) any {
+	if key == (frameKey{}) {
+		return f
+	}
+	return f.life.Value(key)
+}
+
+// frames are allocated in blocks. None can be used twice, since a method may keep its context.
+type frames struct{ unused []frame }
+
+const frameBlock = 128
+
+var spareFrames = sync.Pool{New: func() any { return new(frames) }}
+
+func (l *life) newFrame() *frame {
+	if l.frames == nil {
+		l.frames = spareFrames.Get().(*frames)
+	}
+	if len(l.frames.unused) == 0 {
+		l.frames.unused = make([]frame, frameBlock)
+	}
+	f := &l.frames.unused[0]
+	f.life, l.frames.unused = l, l.frames.unused[1:]
+	return f
+}
+
+// shelveFrames leaves the rest of the block to other actors, so that an idle one holds none.
+func (l *life) shelveFrames() {
+	if l.frames != nil {
+		spareFrames.Put(l.frames)
+		l.frames = nil
+	}
+}
+
+// A lazyCancel is context.WithCancel(parent), but made only if someone waits for it: most methods
+// never do. All calls must name the same parent.
+type lazyCancel struct{ made atomic.Pointer[cancelable] }
+
+type cancelable struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+func newCancelable(parent context.Context) *cancelable {
+	ctx, cancel := context.WithCancel(parent) //nolint:gosec // lazyCancel.end calls it
+	return &cancelable{ctx, cancel}
+}
+
+var cancelled = func() *cancelable {
+	c := newCancelable(context.Background())
+	c.cancel()
+	return c
+}()
+
+func (z *lazyCancel) get(parent context.Context) context.Context {
+	if z.made.Load() == nil {
+		if c := newCancelable(parent); !z.made.CompareAndSwap(nil, c) {
+			c.cancel()
+		}
+	}
+	return z.made.Load().Context
+}
+
+func (z *lazyCancel) err(parent context.Context) error {
+	if z.made.Load() == nil && parent.Err() == nil {
+		return nil
+	}
+	return z.get(parent).Err()
+}
+
+func (z *lazyCancel) end(parent context.Context) {
+	// A parent that has ended passes on its own error, which may be a deadline's.
+	if parent.Err() == nil && !z.made.CompareAndSwap(nil, cancelled) {
+		z.made.Load().cancel()
+	}
+}
+
+// cancelKey is the key by which package context looks for a context's canceller. Passing it on, alone
+// of all the asker's keys, gives a method the asker's cause, and spares derived contexts a goroutine.
+var cancelKey = func() any {
+	spy := &keySpy{Context: cancelled}
+	_ = context.Cause(spy)
+	return spy.key
+}()
+
+type keySpy struct {
+	context.Context
+	key any
+}
+
+func (s *keySpy) Value(key any) any {
+	s.key = key
+	return nil
+}

@@ -1,0 +1,125 @@
+package actor
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/seat"
+)
+
+// A DeadLetter is a told message that was dropped, or whose method failed. A message for which
+// [Tell] returned an error is not one.
+type DeadLetter struct {
+	Group, Method string
+	Rank          int
+
+	// Message is the method's argument. One from another process that cannot be decoded is a []byte.
+	// It is nil in a report of messages that were on their way to a lost node.
+	Message any
+	Err     error
+}
+
+type deadLetters struct {
+	mu       sync.Mutex
+	handlers []*func(DeadLetter) // replaced, never changed
+}
+
+// OnDeadLetter calls f for each of the system's dead letters, until stop is called. While there is
+// no such f they are logged. f may be called from several goroutines at once, and holds up the
+// actor or the sender while it runs.
+func (s *System) OnDeadLetter(f func(DeadLetter)) (stop func()) {
+	if f == nil {
+		return func() {}
+	}
+	d := &s.node().deadLetters
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.handlers = append(slices.Clone(d.handlers), &f)
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.handlers = slices.DeleteFunc(slices.Clone(d.handlers), func(h *func(DeadLetter)) bool { return h == &f })
+	}
+}
+
+// bury reports a dead letter to the system through which l is reached.
+func (l location) bury(method string, msg any, err error) {
+	letter := DeadLetter{Group: l.group, Rank: l.rank, Method: method, Message: msg, Err: err}
+	if l.via == nil { // a zero Ref has no system
+		logDeadLetter(slog.Default(), letter)
+		return
+	}
+	d := &l.via.deadLetters
+	d.mu.Lock()
+	handlers := d.handlers
+	d.mu.Unlock()
+	if len(handlers) == 0 {
+		logDeadLetter(l.via.log, letter)
+	}
+	for _, f := range handlers {
+		l.via.callHandler(*f, letter)
+	}
+}
+
+// callHandler keeps a handler's panic from passing for an actor's.
+func (n *node) callHandler(f func(DeadLetter), letter DeadLetter) {
+	defer func() {
+		if v := recover(); v != nil {
+			p := fault.Recovered(v)
+			n.log.Error("a dead letter handler panicked", "error", p, "stack", p.Stack)
+		}
+	}()
+	f(letter)
+}
+
+// logDeadLetter leaves the message out, since it may be large or secret.
+func logDeadLetter(log *slog.Logger, d DeadLetter) {
+	log.Warn("dead letter", "group", d.Group, "rank", d.Rank, "method", d.Method, "error", d.Err)
+}
+
+// chores runs, in order, the work that the bus's goroutine must not: whatever calls users' code.
+type chores struct {
+	mu    sync.Mutex
+	queue []func()
+	busy  bool
+}
+
+func (c *chores) add(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queue = append(c.queue, f)
+	if !c.busy {
+		c.busy = true
+		go c.run()
+	}
+}
+
+func (c *chores) run() {
+	seat.Leave()
+	for {
+		c.mu.Lock()
+		batch := c.queue
+		c.queue, c.busy = nil, len(batch) > 0
+		c.mu.Unlock()
+		if len(batch) == 0 {
+			return
+		}
+		for _, f := range batch {
+			f()
+		}
+	}
+}
+
+// done returns a channel that is closed once the chores added so far are done.
+func (c *chores) done() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.busy {
+		return alreadyDone
+	}
+	done := make(chan struct{})
+	c.queue = append(c.queue, func() { close(done) })
+	return done
+}

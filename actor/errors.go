@@ -1,0 +1,85 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/method"
+)
+
+// Errors are returned wrapped; test for them with [errors.Is].
+var (
+	// ErrOutcomeUnknown is in the chain of a failed call that may have run, in whole or in part, or
+	// may yet. A call that troupe fails without it did not run, and is safe to repeat.
+	ErrOutcomeUnknown = errors.New("the call may have run")
+
+	// ErrAskCycle means that a call would wait for an actor that waits for the call. Troupe sees a
+	// cycle within one chain of contexts; any other ends by its deadlines.
+	ErrAskCycle = errors.New("actors ask each other in a cycle")
+
+	// ErrStopped means that the actor takes no more messages. If it failed, the cause is in the chain.
+	ErrStopped = errors.New("actor stopped")
+
+	// ErrFull means that a full mailbox turned a message away, or dropped it for a newer one.
+	ErrFull = errors.New("mailbox full")
+
+	// ErrNoPool means that there is no such pool.
+	ErrNoPool = errors.New("no such pool")
+
+	// ErrNotMethod means that a func is not the method expression of an exported method of the actor.
+	ErrNotMethod = method.ErrNotMethod
+)
+
+// A PanicError reports that an actor's code panicked or called [runtime.Goexit]. Its field Value is
+// the panic's argument as text, and Stack is where it happened.
+type PanicError = fault.PanicError
+
+var errShutdown = fmt.Errorf("%w: its system is shutting down", ErrStopped)
+
+// stoppedBy returns the error for a message to an actor that ends for the reason, which may be nil.
+func stoppedBy(reason error) error {
+	switch {
+	case reason == nil:
+		return ErrStopped
+	case errors.Is(reason, ErrStopped):
+		return reason
+	}
+	return fmt.Errorf("%w: %w", ErrStopped, reason)
+}
+
+// A fate says what became of a call. Its errors cannot, since a method may return any of them.
+type fate uint8
+
+const (
+	ran     fate = iota // the reply and the error are the method's
+	notRun              // and so it may be sent again
+	unknown             // the actor failed, or the caller gave up
+	lost                // unknown too, because the link to the actor's node ended
+	fates
+)
+
+// An outcome is the end of a call, less its reply.
+type outcome struct {
+	fate fate
+	err  error
+}
+
+// explain returns the caller's error. A method's own is left as it is, so that it can be compared.
+func (o outcome) explain(verb, name string, to address) error {
+	if o.err == nil || o.fate == ran {
+		return o.err
+	}
+	call := to.locate().String()
+	if name != "" {
+		call = name + " of " + call
+	}
+	if o.fate == notRun {
+		return fmt.Errorf("%s %s: %w", verb, call, o.err)
+	}
+	return fmt.Errorf("%s %s: %w (%w)", verb, call, o.err, ErrOutcomeUnknown)
+}
+
+// fullUntil returns the error of a sender whose context ended while it waited for room.
+func fullUntil(ctx context.Context) error { return fmt.Errorf("%w: %w", ErrFull, ctx.Err()) }

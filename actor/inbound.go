@@ -1,0 +1,140 @@
+package actor
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// An encoded is a message as it came from NATS.
+type encoded struct {
+	method string
+	body   []byte
+}
+
+func (e encoded) decode(actor reflect.Type) (m *method.Named, msg reflect.Value, err error) {
+	if m, err = method.Lookup(actor, e.method); err != nil {
+		return nil, msg, err
+	}
+	msg = m.NewMessage()
+	return m, msg, m.Decode(e.body, msg)
+}
+
+func (e encoded) deliver(l *life) { new(dispatcher).deliver(l, e) }
+
+func (e encoded) bury(c *cell, err error) {
+	var value any = e.body
+	if _, msg, err := e.decode(c.typ); err == nil {
+		value = msg.Interface()
+	}
+	c.locate().bury(e.method, value, err)
+}
+
+// A dispatcher delivers told messages for one method to one life, and looks the method up once.
+type dispatcher struct {
+	life    *life
+	method  *method.Named
+	message reflect.Value // reused, as the method gets a copy
+	ctx     context.Context
+}
+
+func (d *dispatcher) deliver(l *life, e encoded) {
+	var err error
+	if d.life == l {
+		err = d.method.Decode(e.body, d.message)
+	} else if d.method, d.message, err = e.decode(reflect.TypeOf(l.value)); d.method != nil {
+		d.life = l
+	} else {
+		d.life = nil
+	}
+	if err != nil {
+		l.cell.locate().bury(e.method, e.body, err)
+		return
+	}
+	f := l.newFrame()
+	defer f.over.Store(true)
+	d.ctx = f
+	if _, err := d.method.Call(&d.ctx, l.value, d.message); err != nil {
+		l.cell.locate().bury(e.method, d.message.Interface(), err)
+	}
+}
+
+// An inboundRun is a letter of tells from one peer for one method.
+type inboundRun struct {
+	envelope
+	from       *peer
+	actor      uint64
+	method     string
+	bodies     [][]byte
+	owed       bool // the peer is yet to get its credit back
+	dispatcher dispatcher
+}
+
+// creditSteps is into how many runs a mailbox is cut at least. A run's credit goes back when it is
+// started, so a sender is ahead of its share by one part at most.
+const creditSteps = 16
+
+func (p *peer) serveTell(actor uint64, name, body []byte) {
+	c := p.node.exports.find(actor)
+	if c == nil {
+		method := string(name)
+		p.node.chores.add(func() {
+			location{via: p.node}.bury(method, body, ErrStopped)
+			p.credit(actor, 1, ErrStopped)
+		})
+		return
+	}
+
+	c.mu.Lock()
+	var dropped func()
+	var err error
+	if r, ok := c.box.open(c.size).(*inboundRun); ok && r.from == p && r.method == string(name) && !c.closed &&
+		len(r.bodies) < min(c.size/creditSteps, longestRun) && r.claimed.Load() == 0 {
+		r.bodies = append(r.bodies, body)
+		c.box.extend()
+	} else {
+		r := &inboundRun{from: p, actor: actor, method: string(name), bodies: [][]byte{body}, owed: c.whenFull == Block}
+		r.letter = r
+		if dropped, err = c.accept(&r.envelope); err != nil {
+			dropped = r.abort(c, 0, err)
+		}
+	}
+	c.unlockAndWake()
+
+	switch {
+	case dropped != nil: // the credit waits for the dead letter, which bounds the chores
+		p.node.chores.add(func() {
+			dropped()
+			p.credit(actor, 1, err)
+		})
+	case c.whenFull != Block:
+		p.credit(actor, 1, nil)
+	}
+}
+
+func (p *peer) credit(actor uint64, count int, refusal error) {
+	b := wire.AppendUint(append(make([]byte, 0, headerRoom), byte(kindCredit)), actor)
+	p.post(fault.Append(wire.AppendInt(b, count), refusal))
+}
+
+func (r *inboundRun) repay() {
+	if r.owed {
+		r.owed = false
+		r.from.credit(r.actor, len(r.bodies), nil)
+	}
+}
+
+func (r *inboundRun) deliver(l *life, i int) {
+	r.repay()
+	r.dispatcher.deliver(l, encoded{r.method, r.bodies[i]})
+}
+
+func (r *inboundRun) abort(c *cell, i int, err error) func() {
+	message := encoded{r.method, r.bodies[i]}
+	return func() { message.bury(c, err) }
+}
+
+func (r *inboundRun) release() { r.repay() }

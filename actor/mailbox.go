@@ -1,0 +1,273 @@
+package actor
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// A letter is an entry in a mailbox: an ask, or a run of told messages for one method. Runs are what
+// makes Tell fast: a sender appends a typed value, and the worker takes the lock once for them all.
+type letter interface {
+	// deliver runs message i as the actor.
+	deliver(l *life, i int)
+
+	// abort takes out message i, which was dropped or whose method panicked. It may be called under
+	// the cell's lock, and so leaves telling anyone to the function that it returns.
+	abort(c *cell, i int, err error) (announce func())
+
+	// release is called under the lock, when the mailbox is done with the letter.
+	release()
+}
+
+// An envelope is the part of a letter that the mailbox keeps. The cell's lock guards it, but for
+// the atomics, through which the worker goes from one message to the next.
+type envelope struct {
+	letter     letter
+	prev, next *envelope
+	sender     chan error // if not nil, a Tell waits here for the letter to be admitted
+
+	count   int32        // of its messages; fixed once the worker has picked it up
+	settled int32        // how many claims have been taken off mailbox.queued
+	claimed atomic.Int32 // messages before this one have been started or dropped; it may pass count
+	halt    atomic.Bool  // the worker is to take the lock before the next message
+	place   place
+	vital   bool // it is let into a full mailbox that would refuse it, and is never dropped for another
+}
+
+type place uint8
+
+const (
+	unlisted place = iota
+	parked         // waiting for room
+	admitted
+)
+
+// claim gives its caller the next message.
+func (e *envelope) claim() (i int, ok bool) {
+	n := e.claimed.Add(1)
+	return int(n - 1), n <= e.count
+}
+
+func (e *envelope) exhausted() bool { return e.claimed.Load() >= e.count }
+
+// A mailbox is a list of letters, oldest first: those admitted, then those parked.
+type mailbox struct {
+	head, tail *envelope
+	parked     *envelope // the first that is
+	hand       *envelope // the one that the worker is running
+	queued     int       // admitted messages that have not been claimed, or were since the last settle
+}
+
+func (m *mailbox) append(e *envelope) {
+	if e.prev = m.tail; e.prev != nil {
+		e.prev.next = e
+	} else {
+		m.head = e
+	}
+	m.tail = e
+}
+
+// remove takes e out with whatever it still holds, and releases it.
+func (m *mailbox) remove(e *envelope) {
+	if e.place == admitted {
+		m.queued -= int(e.count - e.settled)
+	}
+	if m.parked == e {
+		m.parked = e.next
+	}
+	if e.prev != nil {
+		e.prev.next = e.next
+	} else {
+		m.head = e.next
+	}
+	if e.next != nil {
+		e.next.prev = e.prev
+	} else {
+		m.tail = e.prev
+	}
+	e.prev, e.next, e.place = nil, nil, unlisted
+	e.letter.release()
+}
+
+func (m *mailbox) settle(e *envelope) {
+	claimed := min(e.claimed.Load(), e.count)
+	m.queued -= int(claimed - e.settled)
+	e.settled = claimed
+}
+
+// hasRoom looks at the worker's progress only if it must, as that memory is on the worker's core.
+func (m *mailbox) hasRoom(size int) bool {
+	if m.queued >= size && m.hand != nil {
+		m.settle(m.hand)
+	}
+	return m.queued < size
+}
+
+// open returns the last letter if one more message may be added to it, and otherwise nil.
+func (m *mailbox) open(size int) letter {
+	if m.tail == nil || m.tail == m.hand || m.parked != nil || !m.hasRoom(size) {
+		return nil
+	}
+	return m.tail.letter
+}
+
+// extend counts a message that was added to the letter that open returned.
+func (m *mailbox) extend() {
+	m.tail.count++
+	m.queued++
+}
+
+// admit lets parked letters in while there is room.
+func (m *mailbox) admit(size int) {
+	for m.parked != nil && m.hasRoom(size) {
+		e := m.parked
+		m.parked, e.place = e.next, admitted
+		m.queued += int(e.count)
+		if e.sender != nil {
+			e.sender <- nil
+			e.sender = nil
+		}
+	}
+}
+
+func (m *mailbox) interrupt() {
+	if m.hand != nil {
+		m.hand.halt.Store(true)
+	}
+}
+
+// pickUp gives the worker the oldest letter, and claims its next message.
+func (m *mailbox) pickUp(size int) (e *envelope, claimed int) {
+	m.admit(size)
+	e, m.hand = m.head, m.head
+	claimed, _ = e.claim()
+	m.admit(size)
+	if halt := m.parked != nil; halt != e.halt.Load() {
+		e.halt.Store(halt)
+	}
+	return e, claimed
+}
+
+func (m *mailbox) putDown() {
+	if e := m.hand; e != nil {
+		m.hand = nil
+		if m.settle(e); e.exhausted() {
+			m.remove(e)
+		}
+	}
+}
+
+// accept puts a letter of one message in the mailbox, by the overflow policy. Under Block it may be
+// left parked. The caller holds the lock, and after releasing it calls dropped, if that is not nil.
+func (c *cell) accept(e *envelope) (dropped func(), err error) {
+	m := &c.box
+	if c.closed {
+		return nil, stoppedBy(c.extra().reason)
+	}
+	e.count = 1
+	switch {
+	case m.parked == nil && m.hasRoom(c.size):
+	case c.whenFull == Block:
+		m.append(e)
+		if e.place = parked; m.parked == nil {
+			m.parked = e
+		}
+		// The worker checks halt after each claim, so either it sees this or admit sees the claim.
+		m.interrupt()
+		m.admit(c.size)
+		return nil, nil
+	case e.vital:
+	case c.whenFull == Reject:
+		return nil, fmt.Errorf("%w: it holds %d messages", ErrFull, c.size)
+	default:
+		dropped = c.dropOldest()
+	}
+	m.append(e)
+	e.place = admitted
+	m.queued++
+	return dropped, nil
+}
+
+var errDropped = fmt.Errorf("%w: dropped for a newer message", ErrFull)
+
+func (c *cell) dropOldest() (dropped func()) {
+	for e := c.box.head; e != nil; e = e.next {
+		if e.vital || e.exhausted() {
+			continue
+		}
+		if i, ok := e.claim(); ok {
+			dropped = e.letter.abort(c, i, errDropped)
+			if c.box.settle(e); e.exhausted() && e != c.box.hand {
+				c.box.remove(e)
+			}
+			return dropped
+		}
+	}
+	return nil
+}
+
+// post is accept for a letter whose sender does not wait for room.
+func (c *cell) post(e *envelope) (dropped func(), err error) {
+	c.mu.Lock()
+	if dropped, err = c.accept(e); err != nil {
+		c.mu.Unlock()
+		return nil, err
+	}
+	c.unlockAndWake()
+	return dropped, nil
+}
+
+// withdraw takes back a letter of one message, and reports whether that was before it started.
+func (c *cell) withdraw(e *envelope) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e.place == unlisted || e.exhausted() {
+		return false
+	}
+	c.box.remove(e)
+	c.box.admit(c.size)
+	return true
+}
+
+// closeMailbox refuses new messages, and those of senders that wait for room. The caller holds the lock.
+func (c *cell) closeMailbox() {
+	c.closed = true
+	for e := c.box.parked; e != nil; {
+		next := e.next
+		if e.sender != nil {
+			e.sender <- stoppedBy(c.extra().reason)
+			c.box.remove(e)
+		}
+		e = next
+	}
+	if c.rare != nil && c.rare.nudge != nil {
+		close(c.rare.nudge)
+		c.rare.nudge = nil
+	}
+}
+
+// empty drops every message that has not started. The caller holds the lock, and after releasing
+// it calls the functions.
+func (c *cell) empty(err error) (dropped []func()) {
+	for e := c.box.head; e != nil; {
+		for i, ok := e.claim(); ok; i, ok = e.claim() {
+			dropped = append(dropped, e.letter.abort(c, i, err))
+		}
+		next := e.next
+		if e != c.box.hand {
+			c.box.remove(e)
+		}
+		e = next
+	}
+	return dropped
+}
+
+// refusal says why the actor takes no messages, or is nil if it does.
+func (c *cell) refusal() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return stoppedBy(c.extra().reason)
+	}
+	return nil
+}

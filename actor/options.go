@@ -1,0 +1,89 @@
+package actor
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+// An Option changes how [Spawn] or [SpawnPool] runs its actors.
+type Option func(*settings)
+
+type settings struct {
+	size     int
+	whenFull Overflow
+	policy   Policy
+}
+
+var defaults = settings{size: 10_000, policy: Policy{Restarts: 5, Within: 10 * time.Second}}
+
+// An Overflow says what happens to a message for a full mailbox.
+type Overflow int
+
+const (
+	// Block makes the sender wait for room, within its context.
+	Block Overflow = iota
+	// Reject fails the send with [ErrFull].
+	Reject
+	// DropOldest makes room: the oldest message becomes a dead letter, or fails its asker with [ErrFull].
+	DropOldest
+)
+
+// Mailbox sets how many messages may wait, not counting the one being handled, and what happens to
+// one more. The default is 10,000 and [Block].
+func Mailbox(size int, whenFull Overflow) Option {
+	return func(s *settings) { s.size, s.whenFull = size, whenFull }
+}
+
+// A Policy says how often an actor that panics is restarted, and who restarts with it.
+type Policy struct {
+	Restarts int           // how many are allowed; 0 means none
+	Within   time.Duration // the period over which they are counted; 0 means since Spawn
+	Backoff  time.Duration // the pause before the first; it doubles with each one that is counted
+	Scope    Scope
+}
+
+// A Scope says which siblings restart along with an actor. The siblings of a pool's rank are the
+// pool's other ranks; those of any other actor are its parent's other children.
+type Scope int
+
+const (
+	// OneForOne restarts the actor alone.
+	OneForOne Scope = iota
+	// OneForAll restarts all its siblings too.
+	OneForAll
+	// RestForOne restarts the siblings that were spawned after it too.
+	RestForOne
+)
+
+// Supervise sets what a panic leads to. The default is up to 5 restarts within 10 s, of the actor
+// alone.
+//
+// A restart ends the actor's children, closes it, and calls create again. It keeps the rank and the
+// mailbox, less the message that panicked. A create that fails then counts as another panic. Past
+// the limit the actor ends, and its parent fails as if it had panicked; a [System] only logs.
+func Supervise(p Policy) Option { return func(s *settings) { s.policy = p } }
+
+func configure(opts []Option) (*settings, error) {
+	if len(opts) == 0 {
+		return &defaults, nil
+	}
+	s := new(defaults)
+	for _, opt := range opts {
+		if opt != nil {
+			opt(s)
+		}
+	}
+	switch p := s.policy; {
+	case s.size < 1:
+		return nil, fmt.Errorf("a mailbox of size %d holds nothing: give Mailbox 1 or more", s.size)
+	case s.whenFull < Block || s.whenFull > DropOldest:
+		return nil, fmt.Errorf("overflow %d is none of Block, Reject and DropOldest", s.whenFull)
+	case p.Restarts < 0 || p.Within < 0 || p.Backoff < 0:
+		return nil, fmt.Errorf("the policy %+v has a negative field", p)
+	case p.Scope < OneForOne || p.Scope > RestForOne:
+		return nil, fmt.Errorf("scope %d is none of OneForOne, OneForAll and RestForOne", p.Scope)
+	}
+	s.size = min(s.size, math.MaxInt32)
+	return s, nil
+}

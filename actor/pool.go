@@ -1,0 +1,234 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/seat"
+)
+
+const largestPool = 1 << 20
+
+// A Pool is a fixed number of actors of one type, addressed by rank. It is safe for concurrent use.
+// A Pool does not travel in messages, but the Refs of its ranks do.
+type Pool[A any] struct{ shared *pool }
+
+// A pool is what the typed views of a Pool share.
+type pool struct {
+	node  *node
+	name  string
+	size  int
+	ranks []address // the way to each rank
+	cells []*cell   // the ranks that this process runs
+	next  atomic.Uint64
+	alive atomic.Int64 // cells that have not ended, and one more while they are being spawned
+	turns turns
+}
+
+// SpawnPool starts size actors, with the ranks 0 to size-1, and returns once create has made them
+// all. They are created at the same time. If one fails, the others are ended. The options apply to
+// each rank, and ctx bounds the start only.
+func SpawnPool[A any](ctx context.Context, parent Parent, size int, create func(context.Context) (A, error), opts ...Option) (*Pool[A], error) {
+	k, err := newKind(ctx, parent, create, opts)
+	if err == nil && (size < 1 || size > largestPool) {
+		err = fmt.Errorf("its size is %d, and must be from 1 to %d", size, largestPool)
+	}
+	if err == nil {
+		err = k.spawnPool(ctx, size)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("spawn a pool of %v: %w", reflect.TypeFor[A](), err)
+	}
+	return &Pool[A]{k.pool}, nil
+}
+
+func (k *kind) spawnPool(ctx context.Context, size int) error {
+	number := k.node.lastPool.Add(1)
+	k.group = fmt.Sprintf("%s#%d", k.group, number)
+	p := &pool{node: k.node, name: k.group, size: size}
+	k.pool = p
+	p.turns.open(k.node, fmt.Sprintf("pool%d", number))
+	p.alive.Store(1)
+	defer p.rankEnded()
+
+	// The first failure stops the waiting for the others, whose create may be waiting for it.
+	starting, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	births := make([]*birth, 0, size)
+	for rank := 0; rank < size && starting.Err() == nil; rank++ {
+		p.alive.Add(1)
+		born := &birth{spawner: ctx, done: make(chan struct{}), failed: giveUp}
+		c, err := k.spawn(born, rank)
+		if err != nil {
+			p.rankEnded()
+			giveUp(err)
+			break
+		}
+		p.cells, p.ranks, births = append(p.cells, c), append(p.ranks, c), append(births, born)
+	}
+	complete := len(births) == size
+	for _, born := range births {
+		complete = complete && born.wait(starting) == nil
+	}
+	if complete {
+		return nil
+	}
+	err := context.Cause(starting)
+	for _, c := range p.cells {
+		c.kill(err)
+	}
+	_ = awaitAll(ctx, p.cells) // they end by themselves if ctx does first
+	return err
+}
+
+func (p *pool) rankEnded() {
+	if p.alive.Add(-1) == 0 {
+		p.turns.close()
+	}
+}
+
+// PoolAs views a pool through an interface that its actors' type satisfies.
+func PoolAs[I, A any](p *Pool[A]) (*Pool[I], error) {
+	if err := errors.Join(p.check(), satisfies[I, A]()); err != nil {
+		return nil, err
+	}
+	return &Pool[I]{p.shared}, nil
+}
+
+func (p *Pool[A]) check() error {
+	if p == nil || p.shared == nil {
+		return fmt.Errorf("%w: get one from SpawnPool", ErrNoPool)
+	}
+	return nil
+}
+
+// Size returns the number of ranks.
+func (p *Pool[A]) Size() int { return p.shared.size }
+
+// Rank returns the actor of a rank. If the pool has no such rank, calls on the Ref fail and say so.
+func (p *Pool[A]) Rank(rank int) Ref[A] {
+	if rank < 0 || rank >= p.Size() {
+		return Ref[A]{nowhere{rank, p.Size()}}
+	}
+	return Ref[A]{p.shared.ranks[rank]}
+}
+
+// ByKey returns the actor that a key belongs to. Its rank is the key's CRC-32 (IEEE) modulo Size,
+// which programs in other languages can compute too.
+func (p *Pool[A]) ByKey(key string) Ref[A] {
+	return p.Rank(int(crc32.ChecksumIEEE([]byte(key)) % uint32(p.Size())))
+}
+
+// Next returns the ranks in turn, starting with 0.
+func (p *Pool[A]) Next() Ref[A] { return p.Rank(int((p.shared.next.Add(1) - 1) % uint64(p.Size()))) }
+
+// Stop stops the ranks that this process runs, as [Ref.Stop] does, and waits until they have ended.
+// It does not wait when one of them, or a descendant, calls it.
+func (p *Pool[A]) Stop(ctx context.Context) error {
+	if err := p.check(); err != nil {
+		return err
+	}
+	if err := p.shared.stop(ctx); err != nil {
+		return fmt.Errorf("stop pool %s: %w", p.shared.name, err)
+	}
+	return nil
+}
+
+func (p *pool) stop(ctx context.Context) error {
+	if err := p.node.flush(ctx); err != nil {
+		return err
+	}
+	inside := p.contains(cellOf(ctx)) || p.contains(cellOf(seat.Home()))
+	for _, c := range p.cells {
+		c.stop()
+		inside = inside || isWaiting(ctx, c.identity())
+	}
+	if inside {
+		return nil
+	}
+	return awaitAll(ctx, p.cells)
+}
+
+// contains reports whether c is one of the pool's ranks or descends from one.
+func (p *pool) contains(c *cell) bool {
+	for c != nil && c.pool != p {
+		c = c.parent
+	}
+	return c != nil
+}
+
+// TellAll tells every rank, in rank order. If some fail it still tells the others, and the error
+// names the ranks. In one process they all get the same msg, and so must not change what it points to.
+func TellAll[A, M any](ctx context.Context, p *Pool[A], method func(A, context.Context, M) error, msg M) error {
+	m, err := told(method)
+	if err = errors.Join(p.check(), err); err != nil {
+		return err
+	}
+	var failed rankErrors
+	for rank, to := range p.shared.ranks {
+		failed.add(rank, to, tell(ctx, to, m, msg).explain("tell", m.Name, to))
+	}
+	return failed.err()
+}
+
+// AskAll asks every rank at once, and returns the replies in rank order. If some fail it returns the
+// others' replies too, with an error that names the ranks and wraps each one's as a topology.RankError.
+func AskAll[A, M, R any](ctx context.Context, p *Pool[A], method func(A, context.Context, M) (R, error), msg M) ([]R, error) {
+	m, err := askable(method)
+	if err = errors.Join(p.check(), err); err != nil {
+		return nil, err
+	}
+	calls := make([]pending[R], p.Size())
+	for rank, to := range p.shared.ranks {
+		calls[rank] = ask(ctx, to, m, msg)
+	}
+	replies, failed := collect(p.shared, m.Name, calls)
+	return replies, failed.err()
+}
+
+func collect[R any](p *pool, method string, calls []pending[R]) (replies []R, failed rankErrors) {
+	replies = make([]R, len(calls))
+	for rank, call := range calls {
+		var o outcome
+		replies[rank], o = call.wait()
+		failed.add(rank, p.ranks[rank], o.explain("ask", method, p.ranks[rank]))
+	}
+	return replies, failed
+}
+
+// rankErrors is the error of a call to all ranks of a pool.
+type rankErrors struct {
+	ranks []int
+	errs  []error // each a *fault.RankError; the text shows the first
+}
+
+func (e *rankErrors) add(rank int, at address, err error) {
+	if err != nil {
+		e.ranks = append(e.ranks, rank)
+		e.errs = append(e.errs, &fault.RankError{Rank: rank, Node: at.locate().node.Name, Err: err})
+	}
+}
+
+// blame puts the error of a rank first, as the cause of the others.
+func (e *rankErrors) blame(rank int) {
+	for i, failed := range e.ranks {
+		if failed == rank {
+			e.errs[0], e.errs[i] = e.errs[i], e.errs[0]
+		}
+	}
+}
+
+func (e *rankErrors) err() error {
+	switch len(e.errs) {
+	case 0:
+		return nil
+	case 1:
+		return e.errs[0]
+	}
+	return fault.Also(fmt.Errorf("%s failed: %w", fault.Ranks(e.ranks), e.errs[0]), e.errs[1:]...)
+}

@@ -1,0 +1,90 @@
+package actor
+
+import (
+	"math"
+	"time"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// inbox is the bus mailbox of all a node's actors. With one for all, messages to different actors
+// share NATS frames.
+const inbox = "@actor"
+
+// A frameKind is the first byte of a message between nodes.
+type frameKind uint8
+
+const (
+	// Requests. Each but a tell has a number, and gets one response unless it is cancelled.
+	kindTell   frameKind = iota + 1 // sent on credit
+	kindOffer                       // a tell that is answered once the mailbox has taken or refused it
+	kindNotice                      // an offer that a full mailbox takes too
+	kindAsk
+	kindAfter // answered when the timer is done
+	kindEvery
+	kindStop
+	kindWait // answered when the actor has ended
+	kindPing // for no actor
+
+	kindCancel   // a request's number, and whether its deadline has passed
+	kindResponse // a request's number, then a response
+	kindCredit   // an actor, how many tells to it are settled, and why it refused them, if it did
+)
+
+// A request is what one node asks of an actor on another.
+type request struct {
+	kind   frameKind
+	number uint64
+	actor  uint64
+	method string
+	period time.Duration // a timer's; or the time left to an ask, 0 if it has no deadline
+	chain  []hop         // the actors that wait for an ask
+	body   []byte
+}
+
+// appendHeader appends all but the body.
+func (r *request) appendHeader(b []byte) []byte {
+	b = wire.AppendString(wire.AppendUint(append(b, byte(r.kind)), r.actor), r.method)
+	if r.kind == kindTell {
+		return b
+	}
+	b = wire.AppendUint(wire.AppendUint(b, r.number), uint64(max(r.period, 0)))
+	b = wire.AppendInt(b, len(r.chain))
+	for _, h := range r.chain {
+		b = wire.AppendUint(wire.AppendID(b, h.node), h.id)
+		b = wire.AppendInt(wire.AppendString(b, h.group), h.rank)
+	}
+	return b
+}
+
+// readRequest reads any request but a tell.
+func readRequest(kind frameKind, in *wire.Reader) request {
+	r := request{kind: kind, actor: in.Uint(), method: in.Text(), number: in.Uint()}
+	r.period = time.Duration(min(in.Uint(), math.MaxInt64))
+	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
+		r.chain = append(r.chain, hop{identity{in.ID(), in.Uint()}, in.Text(), in.Int()})
+	}
+	r.body = in.Rest()
+	return r
+}
+
+// A response ends a request. One whose fate is notRun may be sent again, there or elsewhere.
+type response struct {
+	outcome
+	closed bool   // the actor takes no more messages
+	body   []byte // an ask's reply
+}
+
+func (r *response) appendHeader(b []byte, number uint64) []byte {
+	b = append(wire.AppendUint(append(b, byte(kindResponse)), number), byte(r.fate))
+	return fault.Append(wire.AppendBool(b, r.closed), r.err)
+}
+
+func readResponse(in *wire.Reader) response {
+	r := response{outcome: outcome{fate: fate(in.Below(int(fates)))}, closed: in.Bool()}
+	if r.err, r.body = fault.Read(in), in.Rest(); r.fate != ran && r.err == nil {
+		in.Reject()
+	}
+	return r
+}

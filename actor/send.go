@@ -1,0 +1,230 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/troupe/troupe/internal/wire"
+)
+
+// This file is the caller's side of the protocol between nodes.
+
+// rememberedClosed is how many of a peer's stopped actors a node refuses tells to by itself.
+const rememberedClosed = 1024
+
+// headerRoom fits most headers, which then stay on the stack.
+const headerRoom = 96
+
+func (l location) peer() *peer { return l.via.peerOn(l.via.bus.Link(l.node)) }
+
+type sentRequest struct {
+	actor uint64
+	done  func(response)
+}
+
+func (l location) begin(ctx context.Context, req request, done func(response)) (abandon func(expired bool), err error) {
+	p := l.peer()
+	p.mu.Lock()
+	if p.lost {
+		p.mu.Unlock()
+		return nil, p.link.Err()
+	}
+	p.lastNumber++
+	number := p.lastNumber
+	p.asked[number] = sentRequest{l.id, done}
+	p.unlock()
+
+	req.number, req.actor = number, l.id
+	if req.kind == kindAsk {
+		req.chain = chainOf(ctx)
+		if deadline, ok := ctx.Deadline(); ok {
+			req.period = max(time.Until(deadline), 1) // a duration, as clocks differ
+		}
+	}
+	header := req.appendHeader(make([]byte, 0, headerRoom))
+	if req.kind == kindAsk || req.kind == kindOffer {
+		err = p.link.Send(ctx, inbox, header, req.body)
+	} else if err = l.via.bus.CheckSize(int64(len(req.body))); err == nil {
+		err = p.link.Post(inbox, header, req.body)
+	}
+	if err != nil {
+		if _, ok := p.forget(number); ok {
+			return nil, err
+		} // otherwise the link was lost meanwhile, and done has heard of it
+	}
+	return func(expired bool) {
+		if _, ok := p.forget(number); ok {
+			p.post(wire.AppendBool(wire.AppendUint([]byte{byte(kindCancel)}, number), expired))
+		}
+	}, nil
+}
+
+func (p *peer) forget(number uint64) (sentRequest, bool) {
+	p.mu.Lock()
+	defer p.unlock()
+	sent, ok := p.asked[number]
+	delete(p.asked, number)
+	return sent, ok
+}
+
+func (p *peer) responded(number uint64, r response) {
+	sent, ok := p.forget(number)
+	if !ok {
+		return
+	}
+	if r.closed {
+		p.mu.Lock()
+		p.noteClosed(sent.actor, stoppedBy(r.err))
+		p.mu.Unlock()
+	}
+	sent.done(r)
+}
+
+// noteClosed is called with the lock held.
+func (p *peer) noteClosed(actor uint64, err error) {
+	if len(p.closed) == rememberedClosed {
+		clear(p.closed)
+	}
+	p.closed[actor] = err
+	if a := p.accounts[actor]; a != nil {
+		a.wakeSenders()
+	}
+}
+
+// An exchange is a request whose sender will wait for the response.
+type exchange struct {
+	ctx      context.Context
+	response chan response
+	abandon  func(expired bool)
+}
+
+func send(ctx context.Context, to address, req request) exchange {
+	responses := make(chan response, 1)
+	abandon, err := to.begin(ctx, req, func(r response) { responses <- r })
+	if err != nil {
+		responses <- response{outcome: outcome{notRun, err}}
+	}
+	return exchange{ctx, responses, abandon}
+}
+
+func (x exchange) await() response {
+	select {
+	case r := <-x.response:
+		return r
+	case <-x.ctx.Done():
+	}
+	if len(x.response) > 0 {
+		return <-x.response
+	}
+	x.abandon(errors.Is(x.ctx.Err(), context.DeadlineExceeded))
+	return response{outcome: outcome{unknown, x.ctx.Err()}}
+}
+
+func roundTrip(ctx context.Context, to address, req request) response {
+	return send(ctx, to, req).await()
+}
+
+// flush waits until what a ViaNATS system has sent to its own actors is in their mailboxes, so that
+// something that does not go through NATS cannot overtake it.
+func (n *node) flush(ctx context.Context) error {
+	if !n.viaNATS {
+		return nil
+	}
+	r := roundTrip(ctx, location{via: n, node: n.bus.Self()}, request{kind: kindPing})
+	if r.fate == unknown {
+		return r.err
+	}
+	return nil // with the link lost, there is nothing left to overtake
+}
+
+// An account counts this node's tells to one actor that its host has not settled. They are settled
+// in the order sent: when the actor gets to them, or when they are dropped or refused.
+type account struct {
+	to     location
+	method string // the latest
+	owed   int
+	room   chan struct{} // if not nil, closed when senders should look again
+}
+
+func (a *account) wakeSenders() {
+	if a.room != nil {
+		close(a.room)
+		a.room = nil
+	}
+}
+
+// droppingShare is the credit for a mailbox that drops, which settles tells as they arrive.
+const droppingShare = 4096
+
+func (l location) tell(ctx context.Context, method string, body []byte) outcome {
+	req := request{kind: kindTell, actor: l.id, method: method, body: body}
+	if l.whenFull == Reject { // only the mailbox can say whether it is full
+		req.kind = kindOffer
+		return roundTrip(ctx, l, req).outcome
+	}
+	p := l.peer()
+	err := p.borrow(ctx, l, method)
+	if err == nil {
+		if err = p.link.Send(ctx, inbox, req.appendHeader(make([]byte, 0, headerRoom)), body); err != nil {
+			p.credited(l.id, 1, nil)
+		}
+	}
+	return outcome{notRun, err}
+}
+
+// borrow takes the credit for one tell. A node's share of a mailbox is as large as the mailbox, so
+// that a single sender finds it as roomy as a local one would.
+func (p *peer) borrow(ctx context.Context, to location, method string) error {
+	share := to.size
+	if to.whenFull == DropOldest {
+		share = droppingShare
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	for {
+		if p.lost {
+			return p.link.Err()
+		}
+		if err := p.closed[to.id]; err != nil {
+			return err
+		}
+		a := p.accounts[to.id]
+		if a == nil {
+			a = &account{to: to}
+			p.accounts[to.id] = a
+		}
+		if a.owed < share || holdsUp(ctx, to.identity()) {
+			a.owed, a.method = a.owed+1, method
+			return nil
+		}
+		if ctx.Err() != nil {
+			return fullUntil(ctx)
+		}
+		if a.room == nil {
+			a.room = make(chan struct{})
+		}
+		room := a.room
+		p.mu.Unlock()
+		select {
+		case <-room:
+		case <-ctx.Done():
+		}
+		p.mu.Lock()
+	}
+}
+
+// credited settles tells. With a refusal they did not run, and nor will any that were sent later.
+func (p *peer) credited(actor uint64, count int, refusal error) {
+	p.mu.Lock()
+	defer p.unlock()
+	if refusal != nil {
+		p.noteClosed(actor, refusal)
+	}
+	if a := p.accounts[actor]; a != nil {
+		a.wakeSenders()
+		if a.owed -= count; a.owed <= 0 {
+			delete(p.accounts, actor)
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/method"
+)
+
+// This file is the host's side of the protocol between nodes. The bus's goroutine only
+// queues requests; they are decoded by the actors that they are for.
+
+func (p *peer) serve(req request) {
+	c := p.node.exports.find(req.actor)
+	switch {
+	case req.kind == kindPing:
+		p.respond(req.number, response{})
+	case c == nil && (req.kind == kindAsk || req.kind == kindOffer):
+		p.respond(req.number, response{outcome: outcome{notRun, ErrStopped}, closed: true})
+	case c == nil: // it has ended, and all the rest ask for no more
+		p.respond(req.number, response{closed: true})
+	case req.kind == kindStop:
+		c.stop()
+		p.respond(req.number, response{closed: true})
+	case req.kind == kindAsk:
+		p.serveAsk(c, req)
+	case req.kind == kindWait:
+		h := &hook{cell: c, when: actorEnded, call: func(reason error) {
+			p.conclude(req.number, response{outcome: outcome{ran, reason}, closed: true})
+		}}
+		p.track(req.number, func(bool) { h.detach() })
+		h.attach()
+	case req.kind == kindAfter || req.kind == kindEvery:
+		t := &timer{cell: c, message: encoded{req.method, req.body}, ended: func() { p.conclude(req.number, response{}) }}
+		p.track(req.number, func(bool) { t.stop() })
+		t.start(req.period, req.kind == kindEvery)
+	default:
+		p.serveOffer(c, req)
+	}
+}
+
+func (p *peer) serveOffer(c *cell, req request) {
+	n := &notice{message: encoded{req.method, req.body}}
+	n.letter, n.vital = n, req.kind == kindNotice
+	dropped, err := c.post(&n.envelope)
+	if dropped != nil {
+		p.node.chores.add(dropped)
+	}
+	r := response{closed: errors.Is(err, ErrStopped)}
+	if err != nil {
+		r.outcome = outcome{notRun, err}
+	}
+	p.respond(req.number, r)
+}
+
+// track records how to cancel a request that takes a while. Like Lost it runs on the bus's
+// goroutine, so a request is either cancelled by that or came over a link that had already ended.
+func (p *peer) track(number uint64, cancel func(expired bool)) {
+	p.mu.Lock()
+	defer p.unlock()
+	if !p.lost {
+		p.serving[number] = cancel
+	}
+}
+
+func (p *peer) untrack(number uint64) (cancel func(bool)) {
+	p.mu.Lock()
+	defer p.unlock()
+	cancel = p.serving[number]
+	delete(p.serving, number)
+	return cancel
+}
+
+func (p *peer) cancelled(number uint64, expired bool) {
+	if cancel := p.untrack(number); cancel != nil {
+		cancel(expired)
+	}
+}
+
+// conclude responds to a tracked request, unless it was cancelled.
+func (p *peer) conclude(number uint64, r response) {
+	if p.untrack(number) != nil {
+		p.respond(number, r)
+	}
+}
+
+func (p *peer) respond(number uint64, r response) {
+	p.post(r.appendHeader(make([]byte, 0, headerRoom), number), r.body)
+}
+
+// A servedAsk is the actor's end of an ask through NATS.
+type servedAsk struct {
+	call
+	from    *peer
+	number  uint64
+	message encoded
+	method  *method.Named      // once it has started
+	expiry  context.CancelFunc // frees the deadline's timer, if there is one
+}
+
+func (p *peer) serveAsk(c *cell, req request) {
+	a := &servedAsk{from: p, number: req.number, message: encoded{req.method, req.body}}
+	a.letter, a.cell, a.asker = a, c, context.Background()
+	if len(req.chain) > 0 {
+		a.asker = context.WithValue(a.asker, frameKey{}, req.chain)
+	}
+	if req.period > 0 {
+		a.asker, a.expiry = context.WithTimeout(a.asker, req.period)
+	}
+	p.track(req.number, a.abandon)
+	if dropped := a.submit(); dropped != nil {
+		p.node.chores.add(dropped)
+	}
+}
+
+// abandon ends the call for an asker that has left. If that was at its deadline, a running method
+// is left to meet its own, a moment later, so that it sees the same error.
+func (a *servedAsk) abandon(expired bool) {
+	if expired && a.expiry != nil && a.started.Load() {
+		context.AfterFunc(a.asker, func() { a.cancel(context.DeadlineExceeded) })
+		return
+	}
+	a.cancel(context.Canceled)
+}
+
+func (a *servedAsk) invoke(ctx context.Context, l *life) {
+	m, msg, err := a.message.decode(reflect.TypeOf(l.value))
+	if err != nil {
+		if a.returned(err) {
+			a.answer(reflect.Value{}, outcome{notRun, err})
+		}
+		return
+	}
+	a.method = m
+	if reply, err := m.Call(&ctx, l.value, msg); a.returned(err) {
+		a.answer(reply, outcome{ran, err})
+	}
+}
+
+func (a *servedAsk) respond(reply any, o outcome) {
+	var value reflect.Value
+	if reply != nil && a.method.Reply != nil {
+		if value = reflect.New(a.method.Reply).Elem(); reflect.TypeOf(reply).AssignableTo(value.Type()) {
+			value.Set(reflect.ValueOf(reply))
+		} else {
+			value, o = reflect.Value{}, wrongReply(reply, value.Type().String())
+		}
+	}
+	a.answer(value, o)
+}
+
+func (a *servedAsk) answer(reply reflect.Value, o outcome) {
+	r := response{outcome: blame(a.asker, o), closed: o.fate == notRun && errors.Is(o.err, ErrStopped)}
+	if a.expiry != nil {
+		defer a.expiry()
+	}
+	if reply.IsValid() {
+		buffer := buffers.Get().(*[]byte)
+		defer recycle(buffer)
+		var err error
+		if *buffer, err = codec.AppendValue(*buffer, reply); err == nil {
+			err = a.cell.node.bus.CheckSize(int64(len(*buffer)))
+		}
+		if r.body = *buffer; err != nil {
+			r = response{outcome: outcome{unknown, fmt.Errorf("its reply cannot be sent: %w", err)}}
+		}
+	}
+	a.from.conclude(a.number, r)
+}

@@ -1,0 +1,166 @@
+package actor
+
+import (
+	"context"
+	"sync"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/method"
+)
+
+// Tell queues a message and does not wait for it to be handled. If the method fails, the message
+// becomes a [DeadLetter].
+//
+// Tell waits only while the mailbox is full, and then not where that could never end: an actor's
+// messages to itself, or to one that is waiting for it, queue beyond the limit.
+//
+// To another process, Tell returns once the message is on its way, and waits while this process has
+// a mailbox's worth on its way. Only a mailbox that rejects costs it a round trip. A message that
+// finds the actor stopped is a dead letter there, and later ones fail here.
+func Tell[A, M any](ctx context.Context, to Ref[A], method func(A, context.Context, M) error, msg M) error {
+	m, err := told(method)
+	if err != nil {
+		return outcome{notRun, err}.explain("tell", "", to.address())
+	}
+	if o := tell(ctx, to.address(), m, msg); o.err != nil {
+		return o.explain("tell", m.Name, to.address())
+	}
+	return nil
+}
+
+type none = method.None
+
+// told and askable stand in for package method where a parameter hides it.
+
+func told[A, M any](f func(A, context.Context, M) error) (*method.Typed[A, M, none], error) {
+	return method.OfDo(f)
+}
+
+func askable[A, M, R any](f func(A, context.Context, M) (R, error)) (*method.Typed[A, M, R], error) {
+	return method.OfAsk(f)
+}
+
+func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none], msg M) outcome {
+	if err := ctx.Err(); err != nil {
+		return outcome{notRun, err}
+	}
+	c, local := to.(*cell)
+	if !local || c.node.viaNATS {
+		buffer := buffers.Get().(*[]byte)
+		defer recycle(buffer)
+		var err error
+		if *buffer, err = encode(*buffer, m.Homebound, msg); err == nil {
+			return to.tell(ctx, m.Name, *buffer)
+		}
+		if local {
+			err = c.node.flush(ctx)
+		}
+		if err != nil {
+			return outcome{notRun, err}
+		}
+	}
+	return outcome{notRun, tellCell(ctx, c, m, msg)}
+}
+
+// encode fails for a call that cannot cross processes. To an actor of this process, such a call is
+// handed over even under ViaNATS, once earlier ones have come back from NATS.
+func encode[M any](b []byte, homebound error, msg M) ([]byte, error) {
+	if homebound != nil {
+		return b, homebound
+	}
+	return codec.Append(b, msg)
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func recycle(buffer *[]byte) {
+	const largestKept = 64 << 10
+	if cap(*buffer) <= largestKept {
+		*buffer = (*buffer)[:0]
+		buffers.Put(buffer)
+	}
+}
+
+// longestRun bounds a run, and so the memory that a spare one holds.
+const longestRun = 512
+
+// A run is a letter of told messages for one method.
+type run[A, M any] struct {
+	envelope
+	method   *method.Typed[A, M, none]
+	messages []M
+}
+
+func tellCell[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none], msg M) error {
+	c.mu.Lock()
+	if r, ok := c.box.open(c.size).(*run[A, M]); ok && r.method == m && len(r.messages) < longestRun && !c.closed {
+		r.messages = append(r.messages, msg)
+		c.box.extend()
+		c.mu.Unlock() // a mailbox that is not empty has a worker
+		return nil
+	}
+
+	r, ok := m.Spare.Get().(*run[A, M])
+	if !ok {
+		r = &run[A, M]{method: m}
+	}
+	r.letter, r.messages = r, append(r.messages, msg)
+	dropped, err := c.accept(&r.envelope)
+	if err != nil {
+		r.release()
+		c.mu.Unlock()
+		return err
+	}
+	if r.place == parked && !holdsUp(ctx, c.identity()) {
+		return c.awaitRoom(ctx, &r.envelope)
+	}
+	c.unlockAndWake()
+	if dropped != nil {
+		dropped()
+	}
+	return nil
+}
+
+// awaitRoom waits for a parked letter to be admitted. It releases the lock.
+func (c *cell) awaitRoom(ctx context.Context, e *envelope) error {
+	verdict := make(chan error, 1)
+	e.sender = verdict
+	c.unlockAndWake()
+	select {
+	case err := <-verdict:
+		return err
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(verdict) > 0 { // and e may be another's by now
+		return <-verdict
+	}
+	c.box.remove(e)
+	return fullUntil(ctx)
+}
+
+func (r *run[A, M]) deliver(l *life, i int) { deliverTold(l, r.method, r.messages[i]) }
+
+func deliverTold[A, M any](l *life, m *method.Typed[A, M, none], msg M) {
+	actor, err := valueOf[A](l)
+	if err == nil {
+		f := l.newFrame()
+		defer f.over.Store(true)
+		err = m.Do(actor, f, msg)
+	}
+	if err != nil {
+		l.cell.locate().bury(m.Name, msg, err)
+	}
+}
+
+func (r *run[A, M]) abort(c *cell, i int, err error) func() {
+	name, msg := r.method.Name, r.messages[i]
+	return func() { c.locate().bury(name, msg, err) }
+}
+
+func (r *run[A, M]) release() {
+	clear(r.messages)
+	*r = run[A, M]{method: r.method, messages: r.messages[:0]}
+	r.method.Spare.Put(r)
+}

@@ -1,0 +1,182 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/internal/method"
+)
+
+// After tells an actor msg once d has passed. Calling stop cancels that, even if the message is
+// already in the mailbox, and so does the actor's stop or restart. Whatever goes wrong, a func that
+// is not a method included, makes a [DeadLetter].
+func After[A, M any](d time.Duration, to Ref[A], method func(A, context.Context, M) error, msg M) (stop func()) {
+	return schedule(d, false, to.address(), method, msg)
+}
+
+// Every is [After] again and again; d must be positive. Like a [time.Ticker] it skips ticks for an
+// actor that falls behind, so that at most one waits in the mailbox.
+func Every[A, M any](d time.Duration, to Ref[A], method func(A, context.Context, M) error, msg M) (stop func()) {
+	return schedule(d, true, to.address(), method, msg)
+}
+
+// schedule runs the timer on the actor's node, which is where its restarts are known.
+func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, context.Context, M) error, msg M) (stop func()) {
+	m, err := method.OfDo(f)
+	if err != nil {
+		to.locate().bury("", msg, err)
+		return func() {}
+	}
+	bury := func(err error) { to.locate().bury(m.Name, msg, err) }
+	if repeat && d <= 0 {
+		bury(fmt.Errorf("the period is %v: give Every a positive one", d))
+		return func() {}
+	}
+	if c, ok := to.(*cell); ok {
+		t := &timer{cell: c, message: typed[A, M]{m, msg}}
+		t.start(d, repeat)
+		return t.stop
+	}
+
+	req := request{kind: kindAfter, method: m.Name, period: d}
+	if repeat {
+		req.kind = kindEvery
+	}
+	var abandon func(bool)
+	if req.body, err = encode(nil, m.Homebound, msg); err == nil {
+		abandon, err = to.begin(context.Background(), req, func(r response) {
+			if r.err != nil {
+				to.locate().via.chores.add(func() { bury(r.err) })
+			}
+		})
+	}
+	if err != nil {
+		bury(err)
+		return func() {}
+	}
+	return func() { abandon(false) }
+}
+
+// A message is one told message that is kept outside a run.
+type message interface {
+	deliver(l *life)
+	bury(c *cell, err error)
+}
+
+type typed[A, M any] struct {
+	method *method.Typed[A, M, none]
+	value  M
+}
+
+func (t typed[A, M]) deliver(l *life)         { deliverTold(l, t.method, t.value) }
+func (t typed[A, M]) bury(c *cell, err error) { c.locate().bury(t.method.Name, t.value, err) }
+
+// A notice is a letter of one message, which its source may take back.
+type notice struct {
+	envelope
+	message message
+	source  interface {
+		// leaves is told that the notice leaves the mailbox, and reports whether it still counts.
+		leaves() bool
+	}
+}
+
+// send posts the notice, and reports a failure as a dead letter.
+func (n *notice) send(c *cell) {
+	n.letter = n
+	dropped, err := c.post(&n.envelope)
+	if err != nil {
+		dropped = n.abort(c, 0, err)
+	}
+	if dropped != nil {
+		dropped()
+	}
+}
+
+func (n *notice) deliver(l *life, _ int) {
+	if n.source == nil || n.source.leaves() {
+		n.source = nil // if the method panics, that is a dead letter whatever the source says by then
+		n.message.deliver(l)
+	}
+}
+
+func (n *notice) abort(c *cell, _ int, err error) func() {
+	return func() {
+		if n.source == nil || n.source.leaves() {
+			n.message.bury(c, err)
+		}
+	}
+}
+
+func (n *notice) release() {}
+
+type timer struct {
+	cell    *cell
+	message message
+	hook    hook
+	ended   func() // if not nil, is called once the timer has nothing more to do
+
+	mu      sync.Mutex
+	clock   *time.Timer
+	period  time.Duration // 0 if it fires once
+	next    time.Time
+	queued  bool // a tick is in the mailbox
+	stopped bool
+}
+
+func (t *timer) start(d time.Duration, repeat bool) {
+	t.hook = hook{cell: t.cell, when: lifeEnding, call: func(error) { t.stop() }}
+	t.hook.attach()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if repeat {
+		t.period, t.next = d, time.Now().Add(d)
+	}
+	if !t.stopped {
+		t.clock = time.AfterFunc(d, t.fire)
+	}
+}
+
+func (t *timer) fire() {
+	t.mu.Lock()
+	skip := t.stopped || t.queued
+	t.queued = true
+	if t.period > 0 && !t.stopped {
+		late := time.Since(t.next)
+		t.next = t.next.Add(late - late%t.period + t.period)
+		t.clock.Reset(time.Until(t.next))
+	}
+	t.mu.Unlock()
+	if !skip && t.cell.refusal() == nil {
+		(&notice{message: t.message, source: t}).send(t.cell)
+	}
+}
+
+func (t *timer) leaves() bool {
+	t.mu.Lock()
+	t.queued = false
+	counts, once := !t.stopped, t.period == 0
+	t.mu.Unlock()
+	if once {
+		t.stop()
+	}
+	return counts
+}
+
+func (t *timer) stop() {
+	t.mu.Lock()
+	again := t.stopped
+	t.stopped = true
+	if t.clock != nil {
+		t.clock.Stop()
+	}
+	t.mu.Unlock()
+	if !again {
+		t.hook.detach()
+		if t.ended != nil {
+			t.ended()
+		}
+	}
+}
