@@ -114,7 +114,7 @@ type cancelable struct {
 }
 
 func newCancelable(parent context.Context) *cancelable {
-	ctx, cancel := context.WithCancel(parent) //nolint:gosec // lazyCancel.end calls it
+	ctx, cancel := context.WithCancel(parent)
 	return &cancelable{ctx, cancel}
 }
 

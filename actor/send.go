@@ -131,8 +131,15 @@ func (n *node) flush(ctx context.Context) error {
 	if !n.viaNATS {
 		return nil
 	}
-	r := roundTrip(ctx, location{via: n, node: n.bus.Self()}, request{kind: kindPing})
-	if r.fate == unknown {
+	self := location{via: n, node: n.bus.Self()}
+	p := self.peer()
+	p.mu.Lock()
+	idle := len(p.asked)+len(p.accounts) == 0
+	p.mu.Unlock()
+	if idle {
+		return nil
+	}
+	if r := roundTrip(ctx, self, request{kind: kindPing}); r.fate == unknown {
 		return r.err
 	}
 	return nil // with the link lost, there is nothing left to overtake

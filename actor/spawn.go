@@ -187,6 +187,9 @@ func stopInTurn(ctx context.Context, cells []*cell) error {
 		for n < len(cells) && cells[n].kind == cells[0].kind {
 			n++
 		}
+		if err := cells[0].node.flush(ctx); err != nil {
+			return err
+		}
 		for _, c := range cells[:n] {
 			c.stop()
 		}

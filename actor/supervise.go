@@ -17,6 +17,9 @@ func (c *cell) stop() {
 	c.mu.Lock()
 	c.closeMailbox()
 	c.unlockAndWake()
+	if c.node.viaNATS && c.exported.Load() { // senders wait for credit then, not in the mailbox
+		c.locate().peer().credited(c.id, 0, c.refusal())
+	}
 }
 
 // kill ends the actor and its descendants as soon as their running methods return, which it asks

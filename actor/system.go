@@ -111,7 +111,6 @@ func (s *System) Shutdown(ctx context.Context) error {
 }
 
 func (n *node) stopActors(ctx context.Context) error {
-	flushed := n.flush(ctx)
 	roots := n.members(&n.roots, true)
 	err := stopInTurn(ctx, roots)
 	if err != nil {
@@ -119,7 +118,7 @@ func (n *node) stopActors(ctx context.Context) error {
 			c.kill(errShutdown)
 		}
 	}
-	return errors.Join(flushed, err, await(ctx, n.chores.done()))
+	return errors.Join(err, await(ctx, n.chores.done()))
 }
 
 // await waits for done, and prefers it to the end of ctx.

@@ -47,7 +47,7 @@ type turns struct {
 }
 
 func (t *turns) open(n *node, name string) {
-	t.series, t.busy = n.host.OpenSeries(rand.Uint64(), name), make(chan struct{}, 1) //nolint:gosec // an id, not a secret
+	t.series, t.busy = n.host.OpenSeries(rand.Uint64(), name), make(chan struct{}, 1)
 }
 
 func (t *turns) close() { t.series.Close() }

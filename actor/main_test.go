@@ -1,0 +1,348 @@
+package actor_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/natsbus"
+	"github.com/troupe/troupe/ranks"
+	"github.com/troupe/troupe/topology"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var raceDetector = func() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}()
+
+// scaled is n, or a tenth of it under the race detector.
+func scaled(n int) int {
+	if raceDetector {
+		return n / 10
+	}
+	return n
+}
+
+// A stage is where a test runs: actors are spawned on host, and called from caller.
+type stage struct {
+	*testing.T
+	ctx          context.Context
+	host, caller *actor.System
+	cluster      *troupetest.Cluster // if the two differ, nodes 0 and 1 of this
+
+	mu   sync.Mutex
+	dead []actor.DeadLetter
+}
+
+func quiet(cfg *natsbus.Config) {
+	cfg.Logger, cfg.DeadAfter = slog.New(slog.DiscardHandler), 20*time.Second
+}
+
+func newStage(t *testing.T, host, caller *actor.System) *stage {
+	s := &stage{T: t, ctx: t.Context(), host: host, caller: caller}
+	for _, sys := range slices.Compact([]*actor.System{host, caller}) {
+		sys.OnDeadLetter(func(d actor.DeadLetter) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.dead = append(s.dead, d)
+		})
+	}
+	return s
+}
+
+func oneNode(t *testing.T, viaNATS bool) *stage {
+	cfg := natsbus.Config{ViaNATS: viaNATS}
+	quiet(&cfg)
+	node, err := embedded.Start(context.Background(), embedded.Config{Bus: cfg})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+		defer cancel()
+		if err := node.Close(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+	return newStage(t, node.System(), node.System())
+}
+
+func twoNodes(t *testing.T, configure ...func(*natsbus.Config)) *stage {
+	cluster := troupetest.NewCluster(t, 2, append([]func(*natsbus.Config){quiet}, configure...)...)
+	s := newStage(t, cluster.System(0), cluster.System(1))
+	s.cluster = cluster
+	return s
+}
+
+func inOneNode(t *testing.T, test func(*stage)) {
+	t.Run("memory", func(t *testing.T) { test(oneNode(t, false)) })
+	t.Run("nats", func(t *testing.T) { test(oneNode(t, true)) })
+}
+
+func inLayouts(t *testing.T, test func(*stage)) {
+	inOneNode(t, test)
+	t.Run("nodes", func(t *testing.T) { test(twoNodes(t)) })
+}
+
+// inBubble runs a test on a fake clock.
+func inBubble(t *testing.T, test func(*stage)) {
+	for name, viaNATS := range map[string]bool{"memory": false, "nats": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(oneNode(t, viaNATS)) })
+		})
+	}
+}
+
+// pass lets d go by on the fake clock, and all that it sets off.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func (s *stage) deadLetters() []actor.DeadLetter {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.dead)
+}
+
+func (s *stage) ok(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}
+
+// fails checks that err matches each of want: an error in its chain, or a part of its text. It must
+// match ErrOutcomeUnknown only if that is wanted.
+func (s *stage) fails(err error, want ...any) {
+	s.Helper()
+	if err == nil {
+		s.Fatalf("no error, want %v", want)
+	}
+	for _, w := range want {
+		target, isError := w.(error)
+		if isError && !errors.Is(err, target) || !isError && !strings.Contains(err.Error(), w.(string)) {
+			s.Fatalf("got %q, want %q in it", err, w)
+		}
+	}
+	if errors.Is(err, actor.ErrOutcomeUnknown) && !slices.Contains(want, any(actor.ErrOutcomeUnknown)) {
+		s.Fatalf("got %q, of a call that surely did not run", err)
+	}
+}
+
+func equal[T comparable](s *stage, got []T, want ...T) {
+	s.Helper()
+	if !slices.Equal(got, want) {
+		s.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+// seenFrom returns the Ref that a system gets when it is sent r.
+func seenFrom[A any](s *stage, sys *actor.System, r actor.Ref[A]) (arrived actor.Ref[A]) {
+	s.Helper()
+	data, err := r.MarshalBinary()
+	s.ok(err)
+	s.ok(topology.Run(s.ctx, sys, 1, func(context.Context, *topology.Comm) error { return arrived.UnmarshalBinary(data) }))
+	return arrived
+}
+
+// A probe is the tests' actor. What its lives do is recorded in a journal that outlasts them.
+type probe struct {
+	*journal
+	count int
+}
+
+type journal struct {
+	mu      sync.Mutex
+	seen    []int
+	lives   int
+	closes  int
+	exits   chan actor.Exit[*probe]
+	entered chan struct{} // gets an element when a method starts to wait
+	gate    chan struct{} // lets one go on
+	ended   chan error    // why Linger's context ended
+	replies chan func(int, error)
+}
+
+func newJournal() *journal {
+	return &journal{
+		exits: make(chan actor.Exit[*probe], 8), entered: make(chan struct{}, 64), gate: make(chan struct{}),
+		ended: make(chan error, 64), replies: make(chan func(int, error), 8),
+	}
+}
+
+func (j *journal) create(context.Context) (*probe, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.lives++
+	return &probe{journal: j}, nil
+}
+
+func (j *journal) messages() []int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.seen)
+}
+
+func (j *journal) livesAndCloses() []int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return []int{j.lives, j.closes}
+}
+
+// spawn starts a probe on the host, and returns the caller's Ref of it.
+func (s *stage) spawn(opts ...actor.Option) (actor.Ref[*probe], *journal) {
+	s.Helper()
+	ref, j := s.spawnUnder(s.host, opts...)
+	return seenFrom(s, s.caller, ref), j
+}
+
+func (s *stage) spawnUnder(parent actor.Parent, opts ...actor.Option) (actor.Ref[*probe], *journal) {
+	s.Helper()
+	j := newJournal()
+	ref, err := actor.Spawn(s.ctx, parent, j.create, opts...)
+	s.ok(err)
+	return ref, j
+}
+
+// hold keeps the actor in a method until release is called.
+func (s *stage) hold(ref actor.Ref[*probe], j *journal) (release func()) {
+	s.Helper()
+	s.ok(actor.Tell(s.ctx, ref, (*probe).Hold, 0))
+	<-j.entered
+	release = sync.OnceFunc(func() { j.gate <- struct{}{} })
+	s.Cleanup(release)
+	return release
+}
+
+func (s *stage) tell(ref actor.Ref[*probe], messages ...int) {
+	s.Helper()
+	for _, n := range messages {
+		s.ok(actor.Tell(s.ctx, ref, (*probe).Note, n))
+	}
+}
+
+// count waits for the caller's earlier messages, and returns how many notes the present life has had.
+func (s *stage) count(ref actor.Ref[*probe]) int {
+	s.Helper()
+	n, err := actor.Ask(s.ctx, ref, (*probe).Add, 0)
+	s.ok(err)
+	return n
+}
+
+func (s *stage) crash(ref actor.Ref[*probe]) {
+	s.Helper()
+	s.fails(actor.Do(s.ctx, ref, (*probe).Note, -1), "panic: note -1", actor.ErrOutcomeUnknown)
+}
+
+func (s *stage) finish(ref actor.Ref[*probe]) {
+	s.Helper()
+	s.ok(ref.Stop(s.ctx))
+	s.ok(ref.Wait(s.ctx))
+}
+
+func (s *stage) briefly() context.Context {
+	ctx, cancel := context.WithTimeout(s.ctx, 20*time.Millisecond)
+	s.Cleanup(cancel)
+	return ctx
+}
+
+var errRefused = errors.New("refused")
+
+func (p *probe) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closes++
+	return nil
+}
+
+// Note records a number, or panics for a negative one.
+func (p *probe) Note(_ context.Context, n int) error {
+	if n < 0 {
+		panic(errors.New("note " + strconv.Itoa(n)))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.count++
+	p.seen = append(p.seen, n)
+	return nil
+}
+
+func (p *probe) Add(_ context.Context, n int) (int, error) {
+	p.count += n
+	return p.count, nil
+}
+
+// Hold ignores its context.
+func (p *probe) Hold(context.Context, int) error {
+	p.entered <- struct{}{}
+	<-p.gate
+	return nil
+}
+
+func (p *probe) Linger(ctx context.Context, _ int) error {
+	p.entered <- struct{}{}
+	<-ctx.Done()
+	p.ended <- ctx.Err()
+	return ctx.Err()
+}
+
+func (p *probe) Refuse(_ context.Context, why string) error {
+	return errors.Join(errors.New(why), errRefused)
+}
+
+func (p *probe) Goexit(context.Context, int) error {
+	runtime.Goexit()
+	return nil
+}
+
+func (p *probe) Later(ctx context.Context, _ int) (int, error) {
+	p.replies <- actor.Defer[int](ctx)
+	return -1, errRefused
+}
+
+func (p *probe) Exited(_ context.Context, exit actor.Exit[*probe]) error {
+	p.exits <- exit
+	return nil
+}
+
+// Run does what it is told, and so works in one process only.
+func (p *probe) Run(ctx context.Context, f func(context.Context) error) error { return f(ctx) }
+
+func (p *probe) Echo(_ context.Context, r actor.Ref[*probe]) (actor.Ref[*probe], error) {
+	return r, nil
+}
+
+// Relay asks the first actor of a route to relay along the rest.
+func (p *probe) Relay(ctx context.Context, route []actor.Ref[*probe]) error {
+	if len(route) == 0 {
+		return nil
+	}
+	return actor.Do(ctx, route[0], (*probe).Relay, route[1:])
+}
+
+var visits ranks.Local[int]
+
+// Ranks returns the rank by the goroutine, a child goroutine and the context, and counts the visit.
+func (p *probe) Ranks(ctx context.Context, _ int) ([]int, error) {
+	child := make(chan int)
+	go func() { *visits.Get()++; child <- ranks.Current() }()
+	seat, _ := ranks.Of(ctx)
+	return []int{ranks.Current(), <-child, seat.Rank, *visits.Of(ctx)}, nil
+}
