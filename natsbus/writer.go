@@ -1,6 +1,7 @@
 package natsbus
 
 import (
+	"context"
 	"errors"
 	"strconv"
 	"strings"
@@ -134,7 +135,10 @@ func (b *Bus) detach() {
 		b.unsubscribe(sub)
 	}
 	if b.nc.IsConnected() {
-		_ = b.nc.FlushTimeout(farewell) // a peer that misses its goodbye notices the silence
+		// FlushTimeout would take its timer from a global pool, which is fatal under testing/synctest.
+		ctx, cancel := context.WithTimeout(context.Background(), farewell)
+		_ = b.nc.FlushWithContext(ctx) // a peer that misses its goodbye notices the silence
+		cancel()
 	}
 }
 
