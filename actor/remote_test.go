@@ -237,12 +237,14 @@ func TestMessagesSurviveReconnects(t *testing.T) {
 }
 
 func TestMalformedFramesHarmNothing(t *testing.T) {
+	const stop = 7 // the kind of frame
 	s := twoNodes(t)
-	victim, _ := s.spawn(actor.Mailbox(4, actor.Block))
-	link := s.caller.Bus().Link(s.host.Bus().Self())
+	ref, _ := s.spawn(actor.Mailbox(4, actor.Block))
+	marker, _ := s.spawn()
+	link := s.host.Bus().Link(s.host.Bus().Self())
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 5000 {
-		// A kind, the victim's id, and small numbers get well into most kinds of frame.
+		// A kind, the first actor's id, and small numbers get well into most kinds of frame.
 		frame := []byte{byte(rng.IntN(14)), 1}
 		if rng.IntN(2) == 0 {
 			frame = append(frame, "\x03Add"...)
@@ -250,10 +252,11 @@ func TestMalformedFramesHarmNothing(t *testing.T) {
 		for range rng.IntN(12) {
 			frame = append(frame, byte(rng.IntN([]int{2, 4, 256}[rng.IntN(3)])))
 		}
-		s.ok(link.Post("@actor", frame[:len(frame)-rng.IntN(3)]))
+		if frame[0] != stop {
+			s.ok(link.Post("@actor", frame[:len(frame)-rng.IntN(3)]))
+		}
 	}
-	s.finish(victim)
-	ref, _ := s.spawn()
-	s.tell(ref, 1)
-	equal(s, []int{s.count(ref)}, 1)
+	s.ok(link.Post("@actor", []byte{stop, 2, 0, 0, 0, 0}))
+	s.ok(marker.Wait(s.ctx))
+	s.fails(actor.Do(s.ctx, ref, (*probe).Refuse, "still here"), "still here")
 }
