@@ -10,7 +10,7 @@ import (
 // A pass folds vectors along the reduction tree and copies the results to sinks. It goes through
 // plain data a chunk at a time, so that partial results stay in the cache and cores share the work.
 type pass struct {
-	op        folder
+	op        comm.Folder
 	ranks     int  // the size of the tree
 	unit      int  // bytes of an element, or 0 if the vectors are packed and cannot be cut
 	length    int  // bytes of a plain vector
@@ -124,7 +124,7 @@ func (p *pass) join(s *stack, left, right *piece) (err error) {
 		s.borrow(left)
 	}
 	left.Hi = right.Hi
-	left.data, err = p.op.fold(left.data, right.data)
+	left.data, err = p.op.Fold(left.data, right.data)
 	s.giveBack(right)
 	return err
 }

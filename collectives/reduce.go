@@ -23,6 +23,12 @@ const (
 
 // AllReduce folds every rank's v with op, and returns the result on every rank.
 func AllReduce[T any](ctx context.Context, c *topology.Comm, v T, op Op[T]) (T, error) {
+	if t := codec.Of[T](); fitsCard(t, 1, op) {
+		buf := []T{v}
+		if done, err := tally(ctx, c, t, comm.OneValue, buf, op); done {
+			return first(buf, err)
+		}
+	}
 	k := newCall[T](c, kindAllReduce, comm.OneValue)
 	return reduceValue(ctx, &k, v, op)
 }
@@ -53,6 +59,11 @@ func ExScan[T any](ctx context.Context, c *topology.Comm, v T, op Op[T]) (T, err
 
 // AllReduceSlice is [AllReduce] on each element of buf, in place.
 func AllReduceSlice[T any](ctx context.Context, c *topology.Comm, buf []T, op Op[T]) error {
+	if t := codec.Of[T](); fitsCard(t, len(buf), op) {
+		if done, err := tally(ctx, c, t, len(buf), buf, op); done {
+			return err
+		}
+	}
 	k := newCall[T](c, kindAllReduce, len(buf))
 	return reduce(ctx, &k, buf, op, buf, 0)
 }
@@ -113,6 +124,14 @@ func checkCounts(counts []int, ranks, length int) error {
 	return nil
 }
 
+func fitsCard[T any](t *codec.Type, elements int, op Op[T]) bool {
+	return t.Form == codec.Plain && elements*t.Size <= comm.CardBytes && op != nil
+}
+
+func tally[T any](ctx context.Context, c *topology.Comm, t *codec.Type, length int, buf []T, op Op[T]) (bool, error) {
+	return (*comm.Comm)(c).Tally(ctx, kindAllReduce, t.ID+uint64(length), codec.Bytes(buf), rawOp[T](op))
+}
+
 func reduceValue[T any](ctx context.Context, k *call, v T, op Op[T]) (T, error) {
 	var buf []T
 	if k.isPlain() {
@@ -164,7 +183,7 @@ func reducePacked[T any](ctx context.Context, k *call, buf []T, op Op[T], result
 	return nil
 }
 
-func (k *call) fold(ctx context.Context, data []byte, own any, op folder, unit int) error {
+func (k *call) fold(ctx context.Context, data []byte, own any, op comm.Folder, unit int) error {
 	k.object(k.c.CheckSize(len(data)))
 	return k.c.Collect(ctx, &k.Call, data, own, func(r *comm.Round) error {
 		l := leaderOf(r)
@@ -181,15 +200,10 @@ func (k *call) fold(ctx context.Context, data []byte, own any, op folder, unit i
 	})
 }
 
-// A folder is an Op on encoded vectors, which lets one engine serve all types.
-type folder interface {
-	fold(acc, in []byte) ([]byte, error)
-}
-
 // A rawOp folds plain data, and overwrites acc.
 type rawOp[T any] Op[T]
 
-func (op rawOp[T]) fold(acc, in []byte) ([]byte, error) {
+func (op rawOp[T]) Fold(acc, in []byte) ([]byte, error) {
 	values := codec.View[T](acc)
 	op(values, codec.View[T](in))
 	return codec.Bytes(values), nil
@@ -198,7 +212,7 @@ func (op rawOp[T]) fold(acc, in []byte) ([]byte, error) {
 // A packedOp folds decoded copies, so the Op may keep or change whatever they point to.
 type packedOp[T any] Op[T]
 
-func (op packedOp[T]) fold(acc, in []byte) ([]byte, error) {
+func (op packedOp[T]) Fold(acc, in []byte) ([]byte, error) {
 	t := codec.Of[[]T]()
 	var a, b []T
 	if err := errors.Join(codec.Decode(t, acc, &a), codec.Decode(t, in, &b)); err != nil {

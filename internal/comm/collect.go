@@ -22,7 +22,9 @@ type station struct {
 
 	state     atomic.Uint64 // generation, closed, arrivals
 	completed atomic.Uint64 // rounds that succeeded
-	outcome   error         // of the latest round; written before the generation advances
+	tallying  atomic.Int64  // ranks that wait in Tally
+	deck      atomic.Pointer[deck]
+	outcome   error // of the latest round; written before the generation advances
 
 	splits   int // the leader's, like forests and round
 	forests  int
@@ -86,8 +88,12 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	s.data, s.value = data, value
 	callsite.Capture(&s.stack)
 
+	state := st.state.Add(1)
+	if st.tallying.Load() > 0 {
+		st.fireOthers(c)
+	}
 	var err error
-	switch state := st.state.Add(1); {
+	switch {
 	case state&closedBit != 0:
 		if err = c.blocked(); err == nil {
 			err = ErrRevoked
@@ -195,6 +201,9 @@ func (j *Job) isCalm() bool { return j.faults.Load() == 0 && j.finishes.Load() =
 // doomedAt returns why waiting for a site in a collective is in vain. A rank leaves a round only
 // after its site has sent all its frames, so one that has finished will never come.
 func (c *Comm) doomedAt(site int) error {
+	if c.group.job.isCalm() {
+		return nil
+	}
 	if err := c.blocked(); err != nil {
 		return err
 	}
@@ -224,11 +233,7 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool
 			st.outcome = err
 		}
 		st.state.Store(next)
-		for i := range st.comms {
-			if other := &st.comms[i]; other != c {
-				other.slot.signal.Fire()
-			}
-		}
+		st.fireOthers(c)
 	}()
 	switch {
 	case r.verdict.sound():
@@ -238,6 +243,14 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool
 	default:
 		_, err = r.Open(nil, nil)
 		return err
+	}
+}
+
+func (st *station) fireOthers(c *Comm) {
+	for i := range st.comms {
+		if other := &st.comms[i]; other != c {
+			other.slot.signal.Fire()
+		}
 	}
 }
 

@@ -14,9 +14,13 @@ type Comm struct {
 	freed   atomic.Bool
 	dups    int         // guarded by group.mu
 	values  map[any]any // guarded by group.mu
+	lane    atomic.Pointer[lane]
 
+	// Other ranks read the fields above, and must not find them on a line that is often written.
+	_    [64]byte
 	slot slot
 	box  mailbox
+	_    [64]byte
 }
 
 // Special ranks, tags and colors. Package topology exports and documents them.

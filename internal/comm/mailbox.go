@@ -20,6 +20,7 @@ type mailbox struct {
 	letters   queue
 	spare     *letter // a list, by next[byArrival]
 	spares    int
+	smalls    int // small letters from this site, until there is a lane
 
 	firstTaken atomic.Bool
 	first      receiver // saves the usual, single receive an allocation

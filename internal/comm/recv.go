@@ -89,6 +89,7 @@ func (c *Comm) Peek(from, tag int) (Status, bool) {
 	}
 	c.box.mu.Lock()
 	defer c.box.mu.Unlock()
+	c.drain()
 	if l := c.box.find(c.member(from), tag); l != nil {
 		return c.show(Status{l.source, l.tag}), true
 	}
@@ -104,8 +105,20 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 		r = new(receiver)
 	}
 
+	r.from, r.tag, r.kind, r.room = from, tag, kind, room
+
 	box.mu.Lock()
-	if l := box.find(from, tag); l != nil {
+	if c.takeFromLane(r, c.isNear(from)) {
+		box.mu.Unlock()
+		return r, nil
+	}
+	l := box.find(from, tag)
+	if l == nil {
+		c.shutLane() // before the last look, so that a sender who comes later takes the lock
+		c.drain()
+		l = box.find(from, tag)
+	}
+	if l != nil {
 		r.got.source, r.got.tag, r.got.kind = l.source, l.tag, l.kind
 		if kind != nil && kind.ID == l.kind.ID {
 			if l.owned {
@@ -119,7 +132,6 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 		box.mu.Unlock()
 		return r, nil
 	}
-	r.from, r.tag, r.kind, r.room = from, tag, kind, room
 	box.receivers = append(box.receivers, r)
 	box.mu.Unlock()
 
@@ -148,14 +160,11 @@ func (b *mailbox) release(r *receiver) Status {
 }
 
 func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, probing bool) error {
-	g := c.group
-	near := len(g.sites) == 1
+	near := c.isNear(from)
 	switch {
 	case near:
 	case from == AnySource:
-		g.followAll()
-	case g.siteOf(from) == c.station.site:
-		near = true
+		c.group.followAll()
 	default:
 		c.Follow(from)
 	}
@@ -163,9 +172,14 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 		Near:   near,
 		Doomed: func() error { return c.doomed(from) },
 		Describe: func() Wait {
-			return Wait{Call: describeRecv(g.shown(from), tag, probing), Note: c.box.summary(g.roster)}
+			return Wait{Call: describeRecv(c.group.shown(from), tag, probing), Note: c.box.summary(c.group.roster)}
 		},
 	})
+}
+
+// isNear reports whether a letter from that rank, or from any, can come only from this site.
+func (c *Comm) isNear(from int) bool {
+	return len(c.group.sites) == 1 || from != AnySource && c.group.siteOf(from) == c.station.site
 }
 
 func (g *group) followAll() {

@@ -76,14 +76,18 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 
 // sendNear copies data once if the receiver is waiting with room for it, and twice if not.
 func (c *Comm) sendNear(ctx context.Context, to *Comm, e *envelope, data []byte) error {
+	if to.sendByLane(e, data) {
+		return nil
+	}
 	box, cost := &to.box, int64(len(data))+letterCost
 	box.mu.Lock()
+	to.drain()
 	f := box.flow(c.rank)
 	if err := c.awaitShare(ctx, box, f, to.rank, e.tag); err != nil {
 		return err
 	}
 	r := box.claim(e)
-	f.used += cost
+	to.charge(f, cost)
 	var private []byte
 	if r == nil && len(data) > smallLetter {
 		box.mu.Unlock()
@@ -96,6 +100,7 @@ func (c *Comm) sendNear(ctx context.Context, to *Comm, e *envelope, data []byte)
 	} else {
 		f.repay(cost, c.group.share)
 	}
+	to.bypassed(len(data), true)
 	box.mu.Unlock()
 	if r != nil {
 		r.hand(e, data, private)
@@ -165,6 +170,8 @@ func (g *group) receiveLetter(fr *frame) {
 	box := &c.box
 	box.mu.Lock()
 	defer box.mu.Unlock()
+	c.drain()
+	c.bypassed(len(e.data), false)
 	f := box.flow(source)
 	if f.kind == nil || f.kind.ID != id {
 		f.kind = &codec.Type{ID: id, Name: string(name)}
@@ -223,6 +230,8 @@ func (c *Comm) discardLetters() {
 	box := &c.box
 	box.mu.Lock()
 	defer box.mu.Unlock()
+	c.shutLane()
+	c.drain()
 	for l := box.letters.oldest; l != nil; l = box.letters.oldest {
 		c.consumed(l.flow, l.cost())
 		box.remove(l)

@@ -73,7 +73,7 @@ type Waiting struct {
 // Await returns nil when s fires, or else the error of ctx or of w.Doomed.
 func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 	r := c.self
-	if s.take() || w.Near && r.spin(s) {
+	if s.take() || w.Near && r.spin(s.take) {
 		return nil
 	}
 	p := r.park()
@@ -114,7 +114,7 @@ func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 
 // awaitSurely waits for a signal that another goroutine of this process is about to fire.
 func (c *Comm) awaitSurely(s *Signal) {
-	if s.take() || c.self.spin(s) {
+	if s.take() || c.self.spin(s.take) {
 		return
 	}
 	p := c.self.park()
@@ -140,11 +140,10 @@ const (
 	mostMisses = 12 // then one wait in 512 spins
 )
 
-// spin polls s, which saves the microseconds that waking a thread takes. It does so only while each
+// spin polls until ready, which saves the microseconds that waking a thread takes. It does so only while each
 // rank has a core, and ever less often while that is in vain, as it is on a busy machine.
-func (r *rank) spin(s *Signal) bool {
-	host := r.job.host
-	if cores := host.cores.Load(); cores < 2 || host.ranks.Load() > cores {
+func (r *rank) spin(ready func() bool) bool {
+	if !r.job.host.hasSpareCores() {
 		return false
 	}
 	misses := r.spinMisses.Load()
@@ -152,8 +151,8 @@ func (r *rank) spin(s *Signal) bool {
 		return false
 	}
 	for began := (time.Time{}); ; {
-		for range 2000 {
-			if s.take() {
+		for range 500 {
+			if ready() {
 				if misses > 0 {
 					r.spinMisses.Store(misses / 2)
 				}
@@ -168,6 +167,8 @@ func (r *rank) spin(s *Signal) bool {
 		}
 	}
 }
+
+func (h *Host) hasSpareCores() bool { return max(h.ranks.Load(), 2) <= h.cores.Load() }
 
 func (r *rank) park() *parker {
 	if n := r.parks.Load(); n%2 == 0 && r.parks.CompareAndSwap(n, n+1) {
