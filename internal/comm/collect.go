@@ -57,6 +57,8 @@ type slot struct {
 	call   Call
 	stack  callsite.Stack
 	spare  []byte
+
+	claimed atomic.Uint64 // the latest task whose part for this seat has been begun
 }
 
 // Scratch returns aligned memory in which the rank may keep the argument of a collective.
@@ -188,7 +190,7 @@ func (c *Comm) attend(ctx context.Context, generation uint64) error {
 				}
 			}
 		}
-		st.work.help()
+		st.work.help(c)
 	}
 	if failure != nil {
 		return failure

@@ -19,6 +19,10 @@ type work struct {
 	unfinished atomic.Int64
 	failure    atomic.Pointer[error]
 	finished   Signal
+
+	bySeat bool         // the parts are the seats
+	number uint64       // of the task
+	cursor atomic.Int64 // all seats before it have been claimed
 }
 
 // shareBytes is the least work that repays waking another thread.
@@ -39,6 +43,8 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	}
 
 	w.task, w.parts = task, int64(parts)
+	w.number++
+	w.cursor.Store(0)
 	w.unfinished.Store(w.parts)
 	w.left.Store(w.parts)
 	for i := 0; helpers > 0; i++ {
@@ -47,7 +53,7 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 			helpers--
 		}
 	}
-	w.help()
+	w.help(c)
 	c.awaitSurely(&w.finished)
 	w.task = nil
 	if err := w.failure.Load(); err != nil {
@@ -56,12 +62,34 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	return nil
 }
 
-func (w *work) help() {
+// ShareBySeat is Share with a part for each seat, which that seat's rank does if it is at hand. Its
+// core is where the part's memory is cached.
+func (r *Round) ShareBySeat(task Task, bytes int) error {
+	st := r.leader.station
+	st.work.bySeat = true
+	defer func() { st.work.bySeat = false }()
+	return r.Share(task, len(st.comms), bytes)
+}
+
+func (w *work) help(c *Comm) {
 	for w.left.Load() > 0 {
-		if left := w.left.Add(-1); left >= 0 {
+		switch left := w.left.Add(-1); {
+		case left < 0:
+		case w.bySeat:
+			w.do(w.claim(c))
+		default:
 			w.do(int(w.parts - 1 - left))
 		}
 	}
+}
+
+// claim returns a seat that nobody has begun, c's own if it can. The caller has counted one off left.
+func (w *work) claim(c *Comm) int {
+	seat := int(c.group.members[c.rank].seat)
+	for c.station.comms[seat].slot.claimed.Swap(w.number) == w.number {
+		seat = int(w.cursor.Add(1) - 1)
+	}
+	return seat
 }
 
 func (w *work) do(part int) {
