@@ -22,7 +22,7 @@ func (w *Window[T]) Get(dst []T, rank, offset int) {
 		}
 		w.bulk += len(dst)
 	}
-	w.gets = append(w.gets, get[T]{dst, rank, offset})
+	w.gets = append(w.gets, get[T]{&dst[0], span{rank, offset, len(dst)}})
 }
 
 // Put copies src now, and queues a write of it to rank's memory, from offset on.
@@ -35,7 +35,7 @@ func Accumulate[T collectives.Number](w *Window[T], src []T, rank, offset int, o
 
 func (w *Window[T]) write(verb string, src []T, rank, offset int, op Op) {
 	at := span{rank, offset, len(src)}
-	if !w.admit(verb, at, op) {
+	if quick := len(src) == 1 && w.exposes(rank, offset) && w.site.values.has(op); !quick && !w.admit(verb, at, op) {
 		return
 	}
 	writes, err := w.site.values.append(append(at.append(w.writes), byte(op)), src)

@@ -67,7 +67,7 @@ func (w *Window[T]) pack() {
 		g := &w.gets[i]
 		if site := int(w.places[g.rank].site); site != w.site.index {
 			p := w.parcelFor(site)
-			p.gets = g.span().append(p.gets)
+			p.gets = g.append(p.gets)
 		}
 	}
 	w.eachWrite(func(rank int, write []byte) {
@@ -214,8 +214,8 @@ func (s *site[T]) reply(r *comm.Round, gets []comm.Item) (err error) {
 	return nil
 }
 
-// getBytes is what a get costs, beside its elements, in bytes copied.
-const getBytes = 32
+// getBytes is what a get costs a core other than the one that queued it, in bytes copied.
+const getBytes = 256
 
 // settle fills the destinations of the site's gets, and then applies all writes to its memory.
 func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
@@ -225,7 +225,7 @@ func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
 	for _, w := range s.windows {
 		bytes += len(w.gets)*getBytes + w.bulk*s.values.size
 	}
-	if err := r.Share(s, len(s.windows), bytes); err != nil {
+	if err := r.ShareBySeat(s, bytes); err != nil {
 		return err
 	}
 	for _, w := range s.windows {
@@ -246,19 +246,31 @@ func (s *site[T]) Do(seat int) error { return s.windows[seat].fill() }
 // mutexes of the targets at this site are held.
 func (w *Window[T]) fill() (err error) {
 	s := w.site
-	gets, places, segments, here, plain := w.gets, s.places, s.segments, int32(s.index), s.values.plain
-	for i := 0; i < len(gets) && err == nil; i++ {
-		g := &gets[i]
-		switch at := &places[g.rank]; {
-		case at.site != here:
-			err = s.values.read(&w.parcels[at.site].reply, g.dst)
-		case plain && len(g.dst) == 1:
-			g.dst[0] = segments[at.seat].memory[g.offset]
+	for gets := w.gets; len(gets) > 0 && err == nil; {
+		g := &gets[0]
+		switch seg := s.segmentOf(g.rank); {
+		case seg == nil:
+			gets, err = gets[1:], s.values.read(&w.parcels[s.places[g.rank].site].reply, g.dst())
+		case s.values.plain && g.count == 1:
+			gets = fillSingles(gets, seg.memory)
 		default:
-			err = s.values.copy(g.dst, segments[at.seat].memory[g.offset:][:len(g.dst)])
+			gets, err = gets[1:], s.values.copy(g.dst(), seg.memory[g.offset:][:g.count])
 		}
 	}
 	return err
+}
+
+// fillSingles completes the leading gets of one element from one rank, and returns the others.
+func fillSingles[T any](gets []get[T], memory []T) []get[T] {
+	rank := gets[0].rank
+	for i := range gets {
+		g := &gets[i]
+		if g.rank != rank || g.count != 1 {
+			return gets[i:]
+		}
+		*g.first = memory[g.offset]
+	}
+	return nil
 }
 
 // hold keeps out atomics that are still under way: cancelled ones, and those of other goroutines.

@@ -154,11 +154,11 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 
 	var spans []byte
 	for i := range w.gets {
-		spans = w.gets[i].span().append(spans)
+		spans = w.gets[i].append(spans)
 	}
 	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: spans, writes: w.writes})
 	for i, in := 0, wire.Read(values); i < len(w.gets) && err == nil; i++ {
-		err = s.values.read(&in, w.gets[i].dst)
+		err = s.values.read(&in, w.gets[i].dst())
 	}
 	return err
 }

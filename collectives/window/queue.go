@@ -1,6 +1,7 @@
 package window
 
 import (
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"math"
@@ -28,15 +29,30 @@ func (s span) append(b []byte) []byte {
 	return wire.AppendInt(wire.AppendInt(wire.AppendInt(b, s.rank), s.offset), s.count)
 }
 
-func readSpan(r *wire.Reader) span { return span{r.Below(math.MaxInt32), r.Int(), r.Int()} }
-
-// A get is a queued read.
-type get[T any] struct {
-	dst          []T
-	rank, offset int
+// readSpan is three calls of r.Int, without their bookkeeping.
+func readSpan(r *wire.Reader) span {
+	var fields [3]int
+	b := r.Rest()
+	for i := range fields {
+		n, size := binary.Uvarint(b)
+		if size <= 0 || n > math.MaxInt {
+			r.Reject()
+			return span{}
+		}
+		fields[i], b = int(n), b[size:]
+	}
+	*r = wire.Read(b)
+	return span{fields[0], fields[1], fields[2]}
 }
 
-func (g *get[T]) span() span { return span{g.rank, g.offset, len(g.dst)} }
+// A get is a queued read. It has four words, the most that the compiler keeps in registers: with a
+// slice in it, Get would take twice as long.
+type get[T any] struct {
+	first *T // of count elements
+	span
+}
+
+func (g *get[T]) dst() []T { return unsafe.Slice(g.first, g.count) }
 
 // A queue holds accesses in the order of issue.
 type queue[T any] struct {
@@ -126,22 +142,22 @@ type landing[T any] struct{ dst, staged []T }
 
 // divert sends the gets that would overwrite exposed memory to the stage.
 func (w *Window[T]) divert() {
-	lo, hi := bounds(w.local)
+	lo, hi := bounds(unsafe.SliceData(w.local), len(w.local))
 	for i := range w.gets {
 		g := &w.gets[i]
-		if from, to := bounds(g.dst); from < hi && lo < to {
+		if from, to := bounds(g.first, g.count); from < hi && lo < to {
 			start := len(w.stage)
-			w.stage = append(w.stage, g.dst...)
-			w.landings = append(w.landings, landing[T]{g.dst, w.stage[start:]})
-			g.dst = w.stage[start:]
+			w.stage = append(w.stage, g.dst()...)
+			w.landings = append(w.landings, landing[T]{g.dst(), w.stage[start:]})
+			g.first = &w.stage[start]
 		}
 	}
 }
 
 // bounds returns addresses. They hold, since memory that a window refers to is not on a stack.
-func bounds[T any](s []T) (lo, hi uintptr) {
-	lo = uintptr(unsafe.Pointer(unsafe.SliceData(s)))
-	return lo, lo + uintptr(len(s))*unsafe.Sizeof(s[0])
+func bounds[T any](first *T, count int) (lo, hi uintptr) {
+	lo = uintptr(unsafe.Pointer(first))
+	return lo, lo + uintptr(count)*unsafe.Sizeof(*first)
 }
 
 func (w *Window[T]) land() {
