@@ -34,7 +34,7 @@ type crossing struct {
 
 // found gives the forests of a site their communicator, and joins their ends.
 func found(r *comm.Round) error {
-	handles, err := r.OpenForest()
+	handles, err := r.OpenPrivate("forest")
 	if err != nil {
 		return err
 	}

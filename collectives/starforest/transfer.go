@@ -69,7 +69,7 @@ func begin[T any](f *Forest, kind string) (*transfer[T], error) {
 
 func newTransfer[T any](f *Forest, typ *codec.Type) *transfer[T] {
 	t := &transfer[T]{forest: f, replace: collectives.Replace[T]}
-	t.call = comm.Call{Type: typ, Length: comm.OneValue, Planned: true}
+	t.call = comm.Call{Type: typ, Length: comm.AnyLength, Planned: true}
 	if typ.Form == codec.Plain {
 		t.size = typ.Size
 	} else {

@@ -14,14 +14,17 @@ type Call struct {
 	Kind    string      // such as "allreduce"
 	Root    int         // 0 if the kind has none
 	Type    *codec.Type // nil if it moves no values
-	Length  int         // of a slice, or OneValue
+	Length  int         // of a slice, or OneValue or AnyLength
 	Terms   string      // anything else, in words, such as "dims [2 3]"
 	Problem error       // what is wrong with this rank's arguments; it fails the call on every rank
 	Planned bool        // the round is not opened, and uses Tell and Hear
 }
 
-// OneValue is the Length of a call that is not a Slice form.
-const OneValue = -1
+// Lengths that are not those of a slice.
+const (
+	OneValue  = -1 // the call is not a Slice form
+	AnyLength = -2 // the ranks' slices may differ
+)
 
 func (a *Call) agrees(b *Call) bool {
 	return a.Kind == b.Kind && a.Root == b.Root && a.Length == b.Length && a.Terms == b.Terms &&
@@ -42,6 +45,8 @@ func (a *Call) values() string {
 		return "no values"
 	case a.Length == OneValue:
 		return "one " + a.Type.Name
+	case a.Length == AnyLength:
+		return a.Type.Name
 	default:
 		return strconv.Itoa(a.Length) + " " + a.Type.Name
 	}

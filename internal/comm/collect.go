@@ -26,8 +26,7 @@ type station struct {
 	deck      atomic.Pointer[deck]
 	outcome   error // of the latest round; written before the generation advances
 
-	splits   int // the leader's, like forests and round
-	forests  int
+	splits   int // the leader's, like privates and round
 	privates int
 	round    Round
 	work     work

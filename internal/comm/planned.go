@@ -29,24 +29,3 @@ func (r *Round) judge() error {
 	}
 	return r.leader.broke(r.verdict.err())
 }
-
-const kindForest = "forest"
-
-// OpenForest is Open for a call that makes a star forest. It returns, by seat, handles on a new
-// communicator of the same ranks. Unlike a Dup's, its number comes from the order of collectives,
-// which is the same on all ranks whatever their other goroutines do.
-func (r *Round) OpenForest() ([]*Comm, error) {
-	st, parent := r.leader.station, r.leader.group
-	defer parent.job.expect()()
-	if _, err := r.Open(nil, nil); err != nil {
-		return nil, err
-	}
-	st.forests++
-	l := parent.child(kindForest, st.forests, 0)
-	g := parent.job.assemble(l, len(st.comms), func() *roster { return parent.roster })
-	handles := make([]*Comm, len(st.comms))
-	for seat, rank := range r.Ranks() {
-		handles[seat] = g.handle(rank)
-	}
-	return handles, nil
-}

@@ -8,24 +8,34 @@ import "context"
 func (c *Comm) Private(ctx context.Context, call *Call, kind string) (*Comm, error) {
 	var own *Comm
 	err := c.Collect(ctx, call, nil, &own, func(r *Round) error {
-		st, parent := r.leader.station, r.leader.group
-		if r.Sites() > 1 {
-			defer parent.job.expect()()
+		handles, err := r.OpenPrivate(kind)
+		for seat, handle := range handles {
+			*r.Value(seat).(**Comm) = handle
 		}
-		if _, err := r.Open(nil, nil); err != nil {
-			return err
-		}
-		st.privates++
-		g := parent.job.assemble(parent.child(kind, st.privates, NoColor), len(st.comms), func() *roster { return parent.roster })
-		for seat, rank := range r.Ranks() {
-			*r.Value(seat).(**Comm) = g.handle(rank)
-		}
-		return nil
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return own, nil
+}
+
+// OpenPrivate is Open for a call that has more to do than Private. It returns the handles by seat.
+func (r *Round) OpenPrivate(kind string) ([]*Comm, error) {
+	st, parent := r.leader.station, r.leader.group
+	if r.Sites() > 1 {
+		defer parent.job.expect()()
+	}
+	if _, err := r.Open(nil, nil); err != nil {
+		return nil, err
+	}
+	st.privates++
+	g := parent.job.assemble(parent.child(kind, st.privates, NoColor), len(st.comms), func() *roster { return parent.roster })
+	handles := make([]*Comm, len(st.comms))
+	for seat, rank := range r.Ranks() {
+		handles[seat] = g.handle(rank)
+	}
+	return handles, nil
 }
 
 // Watch keeps the port served until Close, even if the site's ranks drop their handles. It has
