@@ -121,8 +121,7 @@ type timer struct {
 	mu      sync.Mutex
 	clock   *time.Timer
 	period  time.Duration // 0 if it fires once
-	next    time.Time
-	queued  bool // a tick is in the mailbox
+	began   time.Time
 	stopped bool
 }
 
@@ -132,7 +131,7 @@ func (t *timer) start(d time.Duration, repeat bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if repeat {
-		t.period, t.next = d, time.Now().Add(d)
+		t.period, t.began = d, time.Now()
 	}
 	if !t.stopped {
 		t.clock = time.AfterFunc(d, t.fire)
@@ -140,24 +139,19 @@ func (t *timer) start(d time.Duration, repeat bool) {
 }
 
 func (t *timer) fire() {
-	t.mu.Lock()
-	skip := t.stopped || t.queued
-	t.queued = true
-	if t.period > 0 && !t.stopped {
-		late := time.Since(t.next)
-		t.next = t.next.Add(late - late%t.period + t.period)
-		t.clock.Reset(time.Until(t.next))
-	}
-	t.mu.Unlock()
-	if !skip && t.cell.refusal() == nil {
+	if t.cell.refusal() == nil {
 		(&notice{message: t.message, source: t}).send(t.cell)
 	}
 }
 
+// leaves sets the clock for the next tick. Until then it stands still, so an actor that is behind
+// costs nothing, however short the period.
 func (t *timer) leaves() bool {
 	t.mu.Lock()
-	t.queued = false
 	counts, once := !t.stopped, t.period == 0
+	if counts && !once {
+		t.clock.Reset(t.period - time.Since(t.began)%t.period)
+	}
 	t.mu.Unlock()
 	if once {
 		t.stop()
