@@ -17,7 +17,9 @@ type call struct {
 
 func newCall[T any](c *topology.Comm, kind string, length int) call {
 	t := codec.Of[T]()
-	return call{comm.Call{Kind: kind, Type: t, Length: length, Problem: t.Err}, (*comm.Comm)(c)}
+	k := call{comm.Call{Kind: kind, Type: t, Length: length, Problem: t.Err}, (*comm.Comm)(c)}
+	k.object(k.c.Whole())
+	return k
 }
 
 // object records the first thing that is wrong with the arguments.

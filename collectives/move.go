@@ -57,7 +57,7 @@ func Scatter[T any](ctx context.Context, c *topology.Comm, root int, each []T) (
 func AllGather[T any](ctx context.Context, c *topology.Comm, v T) ([]T, error) {
 	k := newCall[T](c, "allgather", comm.OneValue)
 	got := make([]T, c.Size())
-	if k.isPlain() && c != nil {
+	if k.isPlain() && c != nil && k.Problem == nil {
 		got[c.Rank()] = v
 		return all(got, allGatherBytes(ctx, &k, codec.Bytes(got)))
 	}

@@ -55,7 +55,7 @@ func (st *station) newDeck() *deck {
 // If Tally reports false, data is unchanged, and the caller must make the call with Collect. It does
 // so whenever anything is amiss, and leaves the explaining to that.
 func (c *Comm) Tally(ctx context.Context, kind string, key uint64, data []byte, op Folder) (bool, error) {
-	if c == nil || len(c.group.sites) > 1 || c.whole() != nil || c.freed.Load() || c.blocked() != nil || ctx.Err() != nil {
+	if c == nil || len(c.group.sites) > 1 || c.Whole() != nil || c.freed.Load() || c.blocked() != nil || ctx.Err() != nil {
 		return false, nil
 	}
 	st, calls := c.station, c.slot.calls.Load()

@@ -116,7 +116,7 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 	if c == nil {
 		return errNil
 	}
-	if err := c.whole(); err != nil {
+	if err := c.Whole(); err != nil {
 		return err
 	}
 	if c.freed.Load() {

@@ -15,7 +15,7 @@ func (c *Comm) Create(ctx context.Context, members []int) (*Comm, error) {
 	if c == nil {
 		return nil, c.Fail(kindCreate, errNil)
 	}
-	if err := c.whole(); err != nil {
+	if err := c.Whole(); err != nil {
 		return nil, c.Fail(kindCreate, err)
 	}
 	if err := c.checkDisjoint(members); err != nil {

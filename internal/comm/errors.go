@@ -31,7 +31,7 @@ func (c *Comm) Fail(call string, err error) error {
 	if c == nil {
 		return fmt.Errorf("%s: %w", call, err)
 	}
-	if c.whole() != nil {
+	if c.Whole() != nil {
 		err = c.renumber(err)
 	}
 	return fmt.Errorf("%s on %s: %w", call, c.Name(), err)

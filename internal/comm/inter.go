@@ -104,9 +104,10 @@ func (c *Comm) member(rank int) int {
 	return rank
 }
 
-// whole returns an error if c is not for calls that involve all its ranks.
-func (c *Comm) whole() error {
-	if c.group.divide > 0 {
+// Whole returns an error if c is not for calls that involve all its ranks. Its Rank may then be past
+// its Size.
+func (c *Comm) Whole() error {
+	if c != nil && c.group.divide > 0 {
 		return errRemote
 	}
 	return nil

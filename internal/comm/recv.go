@@ -198,7 +198,7 @@ func (c *Comm) doomed(rank int) error {
 	if rank != AnySource {
 		return c.Lacks(rank)
 	}
-	if c.whole() != nil {
+	if c.Whole() != nil {
 		return c.doomedAcross()
 	}
 	if err := c.group.check().failed; err != nil {

@@ -107,7 +107,7 @@ func (c *Comm) undecidable() error {
 	if c.freed.Load() {
 		return ErrFreed
 	}
-	return c.whole()
+	return c.Whole()
 }
 
 func (c *Comm) vote(kind string, ok bool, signal *Signal) (*voter, error) {
