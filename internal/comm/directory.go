@@ -87,10 +87,10 @@ func (d *directory) offer(h heldFrame) error {
 	}
 	switch {
 	case f.body.Err() != nil:
+	case f.kind == frameGreet && h.from.disown(f.body.ID()):
 	case l == nil && len(d.births) > 0 && d.births[0] <= h.serial:
 		d.held = append(d.held, h)
 	case f.kind == frameGreet:
-		h.from.hearGreeting(f.body.ID())
 	case f.kind == frameRevoke && l != nil:
 		h.from.job.hearRevoke(l, &f.body)
 	case g != nil:

@@ -7,6 +7,9 @@
 // site: all those of one peer, or under ViaNATS each rank alone. A station is where the ranks of a
 // local site meet for a collective.
 //
+// Groups of any jobs merge in a meeting, to which each sends an envoy. The processes of another job
+// are foreign peers from then on: their failure is that of some ranks, never of this job.
+//
 // Every wait goes through one function, which asks the waiter whether it is doomed before it parks
 // and whenever the job has news. Failures therefore only record a fact and wake the job's waiters;
 // they never search for the calls that they affect.

@@ -188,15 +188,18 @@ func (j *Job) miss(ticket uint64, cause error) {
 	j.missed[ticket] = cause
 }
 
-// hearGreeting parts from a foreign peer that counts on a call that was missed.
-func (p *peer) hearGreeting(ticket uint64) {
+// disown parts from a foreign peer if the call that it counts on was missed, and reports whether so.
+func (p *peer) disown(ticket uint64) bool {
 	j := p.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if cause := j.missed[ticket]; cause != nil && p.index < 0 {
-		// Only the text: the ranks in the cause are numbered as in another communicator.
-		cause = fmt.Errorf("%v failed as the groups were merging: %s", j.self.node, cause.Error())
-		p.tell(frameDisown, fault.Append(nil, cause))
-		j.lose(p, cause, false)
+	cause := j.missed[ticket]
+	if cause == nil || p.index >= 0 {
+		return false
 	}
+	// Only the text: the ranks in the cause are numbered as in another communicator.
+	cause = fmt.Errorf("the call on %v failed as the groups were merging: %s", j.self.node, cause.Error())
+	p.tell(frameDisown, fault.Append(nil, cause))
+	j.lose(p, cause, false)
+	return true
 }

@@ -125,6 +125,7 @@ func (g *group) descend(source *lineage) {
 		o.peers, o.group = slices.Collect(g.peers), weak.Make(g)
 		j.merges = append(j.merges, weak.Make(g.lineage))
 		runtime.AddCleanup(g, tidyMerges, weak.Make(j))
+		runtime.AddCleanup(g.lineage, tidyMerges, weak.Make(j))
 	}
 	if !slices.Contains(o.sources, source) {
 		o.sources = append(o.sources, source)
