@@ -1,0 +1,125 @@
+//go:build linux
+
+package faults
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+)
+
+var (
+	rounds = flag.Int("rounds", 0, "run the suite, with `N` seeded rounds")
+	seed   = flag.Uint64("seed", 1, "the seed of the first round")
+	only   = flag.String("scenario", "", "run only the scenarios that match `REGEXP`")
+)
+
+// scenarios take turns in the rounds. One that is listed twice comes twice as often.
+var scenarios = []scenario{
+	{"kill", killNode},
+	{"pause", pauseNode},
+	{"cut", cutNode},
+	{"split", splitCluster},
+	{"server-killed", endure(killServer)},
+	{"kill-twice", killTwoNodes},
+	{"short-partition", endure(partitionBriefly)},
+	{"kill", killNode},
+	{"server-restarted", endure(restartServers)},
+	{"pause", pauseNode},
+	{"lame-duck", endure(retireServer)},
+	{"cut", cutNode},
+	{"lossy", endure(loseAndDelay)},
+	{"split", splitCluster},
+	{"small-payload", endure(shrinkPayload)},
+}
+
+// programs are what the test binary runs in place of the tests when [host.run] starts it. Each is given
+// its arguments as JSON.
+var programs = map[string]func(args []byte) error{
+	"server":   program(serve),
+	"steady":   program(steady),
+	"survivor": program(survivor),
+	"load":     program(load),
+}
+
+// The main thread must stay in its namespace, since it stands for the process.
+func init() { runtime.LockOSThread() }
+
+func TestMain(m *testing.M) {
+	if name := os.Getenv(programVariable); name != "" {
+		runProgram(name)
+	}
+	os.Exit(m.Run())
+}
+
+type scenario struct {
+	name string
+	run  func(*round)
+}
+
+// A round is a network with a cluster on it, and the source of a scenario's choices.
+type round struct {
+	*testing.T
+	*rand.Rand
+	*network
+	servers []*natsServer
+}
+
+func newRound(t *testing.T, seed uint64) *round {
+	t.Helper()
+	return &round{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(t)}
+}
+
+// between returns a random time from lo up to hi.
+func (r *round) between(lo, hi time.Duration) time.Duration {
+	return lo + time.Duration(r.Int64N(int64(hi-lo)))
+}
+
+func TestRounds(t *testing.T) {
+	needSuite(t)
+	pattern, err := regexp.Compile(*only)
+	if err != nil {
+		t.Fatalf("-scenario: %v", err)
+	}
+	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !pattern.MatchString(s.name) })
+	if len(chosen) == 0 {
+		t.Fatalf("-scenario: %q matches none", *only)
+	}
+	for i := range uint64(*rounds) {
+		seed := *seed + i
+		s := chosen[seed%uint64(len(chosen))]
+		t.Run(fmt.Sprintf("%d-%s", seed, s.name), func(t *testing.T) {
+			t.Parallel()
+			defer func() {
+				if t.Failed() {
+					t.Logf("to repeat: go test ./faults -v -run Rounds -rounds 1 -seed %d -scenario '^%s$'", seed, s.name)
+				}
+			}()
+			s.run(newRound(t, seed))
+		})
+	}
+}
+
+func needSuite(t *testing.T) {
+	t.Helper()
+	if *rounds <= 0 {
+		t.Skip("the fault suite runs only with -rounds")
+	}
+	if os.Geteuid() != 0 {
+		t.Skip("network namespaces need root")
+	}
+	needTools(t, "ip", "nft")
+}
+
+func needTime(t *testing.T) {
+	t.Helper()
+	if needSuite(t); testing.Short() {
+		t.Skip("too heavy for -short")
+	}
+}
