@@ -22,7 +22,7 @@ const (
 // solve decides every vertex, and returns how many rounds that took. In a round each rank visits
 // its undecided vertices in ascending order, and then the ghosts are refreshed.
 func solve(ctx context.Context, world *topology.Comm, b *block.Block, state []status, ghosts refresher) (int, error) {
-	var waiting []int32
+	waiting := make([]int32, 0, b.Boundary)
 	for v, s := range state[:b.Owned] {
 		if s == undecided && visit(b, state, v) == undecided {
 			waiting = append(waiting, int32(v))
