@@ -133,6 +133,7 @@ func (t *tally) amongFew(ctx context.Context, length int, op Folder) (*card, err
 func (t *tally) amongMany(ctx context.Context, length int, op Folder) (*card, error) {
 	st, result := t.c.station, t.deck.result
 	if int(st.tallying.Add(1)) < len(st.comms) {
+		t.c.giveWay()
 		if done, err := t.await(ctx, true, func() bool { return result.stamp.Load() == t.stamp }); !done {
 			return nil, err
 		}

@@ -177,6 +177,9 @@ func (c *Comm) attend(ctx context.Context, generation uint64) error {
 		},
 		Describe: func() Wait { return Wait{Call: s.call.Kind, Collective: true} },
 	}
+	if waiting.Near {
+		c.giveWay()
+	}
 	var failure error
 	for st.state.Load()>>generationShift == generation {
 		if failure != nil {

@@ -3,6 +3,7 @@ package comm
 import (
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -165,6 +166,14 @@ func (r *rank) spin(ready func() bool) bool {
 			r.spinMisses.Store(min(misses+1, mostMisses))
 			return false
 		}
+	}
+}
+
+// giveWay lets the ranks that share this one's core run once. In a tight loop of collectives they
+// all arrive meanwhile, and a yield costs half as much as parking and being woken.
+func (c *Comm) giveWay() {
+	if !c.group.job.host.hasSpareCores() {
+		runtime.Gosched()
 	}
 }
 
