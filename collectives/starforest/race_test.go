@@ -1,0 +1,5 @@
+//go:build race
+
+package starforest_test
+
+const underRace = true
