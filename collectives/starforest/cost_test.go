@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
+	"github.com/troupe/troupe/internal/frame"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -46,9 +47,17 @@ func TestOneMessageEachWayBetweenNodesThatShareLinks(t *testing.T) {
 	if err := conn.Flush(); err != nil {
 		t.Fatal(err)
 	}
-	got := map[string]int{}
+	got, counted := map[string]int{}, map[[3]uint64]bool{}
 	for len(seen) > 0 {
-		if _, rank, ok := strings.Cut((<-seen).Subject, ".forest1."); ok {
+		var f frame.Frame
+		m := <-seen
+		_, rank, ours := strings.Cut(m.Subject, ".forest1.")
+		if !ours || f.Decode(m.Data) != nil {
+			continue
+		}
+		// A link sends a frame again if its acknowledgement is late.
+		if id := [3]uint64{f.Node, f.From, f.Seq}; !counted[id] {
+			counted[id] = true
 			got[rank]++
 		}
 	}

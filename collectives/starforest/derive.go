@@ -11,6 +11,7 @@ import (
 
 // Each call here starts with a planned exchange, and only then involves all ranks. So a rank that
 // makes another call on the forest is caught by its neighbours, who would otherwise wait for it.
+// A bad argument waits for the second step, so that every rank fails.
 
 // SelectRoots returns a forest with only the links of the listed roots, which each rank lists among
 // its own. Nothing is renumbered.
