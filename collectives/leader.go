@@ -27,6 +27,9 @@ func leaderOf(r *comm.Round) *leader {
 
 // forget lets go of the ranks' buffers.
 func (l *leader) forget() {
+	if l.op == nil || l.unit > 0 { // a packed result is read after the round
+		l.r.Recycle()
+	}
 	l.reset()
 	clear(l.items)
 	l.items, l.op = l.items[:0], nil

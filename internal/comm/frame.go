@@ -53,7 +53,10 @@ type frame struct {
 	to, from runID
 	size     int // of the whole message, from whose start data is aligned
 	body     wire.Reader
+	large    *natsbus.Message // set if the memory is worth recycling
 }
+
+const largeFrame = 32 << 10
 
 // headerRoom is a stack buffer that holds most headers.
 type headerRoom [96]byte
@@ -68,6 +71,9 @@ func appendHeader(b []byte, kind frameKind, to, from runID) []byte {
 
 func parse(m natsbus.Message) (frame, error) {
 	f := frame{link: m.Link, size: len(m.Data), body: wire.Read(m.Data)}
+	if len(m.Data) >= largeFrame {
+		f.large = new(m)
+	}
 	f.kind = frameKind(f.body.Byte())
 	f.to = readRun(&f.body)
 	if f.from = f.to; f.body.Bool() {

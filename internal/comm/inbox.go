@@ -100,11 +100,23 @@ func (r *Round) receive(site int, v *verdict, items []Item) ([]Item, error) {
 			return nil, err
 		}
 	}
+	if f.large != nil {
+		r.large = append(r.large, f.large)
+	}
 	if v != nil {
 		v.merge(readVerdict(&f.body, &v.first))
 	}
 	items = readItems(&f, c.Size(), items)
 	return items, f.body.Err()
+}
+
+// Recycle says that nothing refers to the data of the items received so far. It is optional, and
+// speeds up a run of large rounds.
+func (r *Round) Recycle() {
+	for _, m := range r.large {
+		m.Recycle()
+	}
+	r.large = nil
 }
 
 // readItems reads the list of items, and then their data, which follows it.

@@ -170,7 +170,7 @@ func (c *Comm) takeFromLane(r *receiver, poll bool) bool {
 	if e.kind.ID != r.kind.ID || !e.matches(r.from, r.tag) {
 		return false
 	}
-	r.got.source, r.got.tag, r.got.kind = e.source, e.tag, e.kind
+	r.got.address(&e)
 	r.got.fill(data, nil)
 	l.head.Store(at + 1)
 	return true

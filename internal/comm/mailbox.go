@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/credit"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // A mailbox matches the letters to one rank of a communicator with that rank's receives.
@@ -61,11 +62,17 @@ type envelope struct {
 	source, tag int
 	kind        *codec.Type
 	data        []byte
-	owned       bool // data may be kept: it is neither small nor the receiver's own room
+	owned       bool             // data may be kept: it is neither small nor the receiver's own room
+	large       *natsbus.Message // that data is part of, if that is worth recycling
 	small       [3]uint64
 }
 
 const smallLetter = 24
+
+// address copies all but the data from another envelope.
+func (e *envelope) address(like *envelope) {
+	e.source, e.tag, e.kind, e.large = like.source, like.tag, like.kind, like.large
+}
 
 // fill gives the envelope its own data. private, if not nil, is a copy of data that it may keep.
 func (e *envelope) fill(data, private []byte) {
@@ -129,7 +136,7 @@ type receiver struct {
 
 // hand gives a letter to a receiver that has been claimed.
 func (r *receiver) hand(e *envelope, data, private []byte) {
-	r.got.source, r.got.tag, r.got.kind = e.source, e.tag, e.kind
+	r.got.address(e)
 	if private == nil && len(data) > smallLetter && len(data) <= len(r.room) {
 		r.got.data, r.got.owned = r.room[:copy(r.room, data)], false
 	} else {
@@ -187,7 +194,8 @@ func (b *mailbox) keep(f *flow, e *envelope, data, private []byte) {
 	} else {
 		l = new(letter)
 	}
-	l.flow, l.source, l.tag, l.kind = f, e.source, e.tag, e.kind
+	l.flow = f
+	l.address(e)
 	l.fill(data, private)
 	b.letters.push(l, byArrival)
 	f.letters.push(l, bySource)
@@ -197,7 +205,7 @@ func (b *mailbox) keep(f *flow, e *envelope, data, private []byte) {
 			if !l.matches(r.from, r.tag) {
 				return false
 			}
-			r.got.source, r.got.tag, r.got.kind = l.source, l.tag, l.kind
+			r.got.address(&l.envelope)
 			r.signal.Fire()
 			return true
 		})
@@ -210,7 +218,7 @@ func (b *mailbox) remove(l *letter) {
 	b.letters.remove(l, byArrival)
 	l.flow.letters.remove(l, bySource)
 	if b.spares < mostSpares {
-		l.data, l.prev, l.next = nil, [2]*letter{}, [2]*letter{byArrival: b.spare}
+		l.data, l.large, l.prev, l.next = nil, nil, [2]*letter{}, [2]*letter{byArrival: b.spare}
 		b.spare = l
 		b.spares++
 	}

@@ -62,7 +62,9 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	case got.owned && len(got.data) > len(room):
 		err = codec.Adopt(kind, got.data, dst)
 	default:
-		err = codec.Decode(kind, got.data, dst)
+		if err = codec.Decode(kind, got.data, dst); got.large != nil {
+			got.large.Recycle()
+		}
 	}
 	return c.show(c.box.release(r)), err
 }
@@ -119,7 +121,7 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 		l = box.find(from, tag)
 	}
 	if l != nil {
-		r.got.source, r.got.tag, r.got.kind = l.source, l.tag, l.kind
+		r.got.address(&l.envelope)
 		if kind != nil && kind.ID == l.kind.ID {
 			if l.owned {
 				r.got.fill(l.data, l.data)
@@ -152,7 +154,7 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 
 func (b *mailbox) release(r *receiver) Status {
 	status := Status{r.got.source, r.got.tag}
-	r.got.data, r.room = nil, nil
+	r.got.data, r.got.large, r.room = nil, nil, nil
 	if r == &b.first {
 		b.firstTaken.Store(false)
 	}

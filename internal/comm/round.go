@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/schedule"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // A Round is one collective call, as the leader of one site sees it. The site's ranks are numbered
@@ -19,6 +20,7 @@ type Round struct {
 	ctx     context.Context
 	leader  *Comm
 	verdict verdict
+	large   []*natsbus.Message
 	judged  bool // the verdict is that of all sites, and all know it
 }
 
@@ -54,7 +56,7 @@ func (c *Comm) verdict() verdict {
 	return verdict{first: witness{s.call, c.rank, s.stack.String()}, blamed: c.rank, problem: s.call.Problem}
 }
 
-func (r *Round) end() { r.ctx = nil }
+func (r *Round) end() { r.ctx, r.large = nil, nil }
 
 // fail revokes the communicator, and returns the error of the site's ranks.
 func (r *Round) fail(err error) error {

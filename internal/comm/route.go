@@ -60,6 +60,7 @@ func route(r *Round) error {
 			bytes += itemBytes + len(item.Data)
 		}
 	}
+	defer r.Recycle()
 	return r.Share(d, len(d.couriers), bytes)
 }
 

@@ -156,7 +156,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 func (g *group) receiveLetter(fr *frame) {
 	r := &fr.body
 	c, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()
-	e := envelope{source: source, tag: r.Signed()}
+	e := envelope{source: source, tag: r.Signed(), large: fr.large}
 	share, id, name := int64(r.Uint()), r.ID(), r.Take(r.Int())
 	fr.skipPadding()
 	if length > 0 {
