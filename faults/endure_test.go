@@ -183,6 +183,7 @@ func loseAndDelay(j *trial) {
 	j.deadAfter, j.args.Light, j.args.Batch = 10*time.Second, true, 5*j.args.Batch
 	j.begin()
 	j.lose(5, j.places...)
+	time.Sleep(5 * time.Second)
 }
 
 func shrinkPayload(j *trial) {

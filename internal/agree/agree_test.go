@@ -1,0 +1,158 @@
+package agree
+
+import (
+	"bytes"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+type fault int
+
+const (
+	crash     fault = iota
+	pause           // some give the victim up, and it finds that out
+	partition       // two sides may each take the other for lost
+	outage
+	faults
+)
+
+// inflict returns the processes that may be evicted for it.
+func (w *world) inflict(f fault) []*node {
+	victim := w.nodes[w.IntN(len(w.nodes))]
+	switch f {
+	case crash:
+		w.crash(victim)
+	case pause:
+		for _, n := range w.nodes {
+			if n != victim && n.state == running && !slices.ContainsFunc(w.nodes, func(o *node) bool { return o.lost[n.index] }) && w.IntN(2) == 0 {
+				w.lose(n, victim.index)
+				w.settle(n)
+			}
+		}
+	case partition:
+		side := slices.DeleteFunc(slices.Clone(w.nodes), func(*node) bool { return w.IntN(2) == 0 })
+		parts := w.IntN(2) == 0 && !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.machines[w.calls-1] != nil })
+		for _, a := range side {
+			if parts { // this side's last call is on another communicator
+				a.lastKey += "'"
+			}
+			for _, b := range w.nodes {
+				if !slices.Contains(side, b) {
+					w.sever(a, b)
+					w.sever(b, a)
+				}
+			}
+		}
+		return w.nodes
+	default:
+		w.outages += 1 + w.IntN(3)
+		return nil
+	}
+	return []*node{victim}
+}
+
+func TestTenThousandFaultSchedules(t *testing.T) {
+	var evictions, withdrawals, clean int
+	schedules := 10_000
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		schedules /= 10 // one goroutine has no races to find
+	}
+	for seed := range uint64(schedules) {
+		w := newWorld(t, seed)
+		var blamed []*node
+		count, parted := w.IntN(4), false
+		for range count {
+			for range w.IntN(12 * len(w.nodes)) {
+				w.step()
+			}
+			if f := fault(w.IntN(int(faults))); f != partition || !parted {
+				blamed, parted = append(blamed, w.inflict(f)...), parted || f == partition
+			}
+		}
+		for steps := 0; w.step(); steps++ {
+			if steps > 10_000 {
+				t.Fatalf("seed %d: the calls never end", seed)
+			}
+		}
+		if err := w.check(blamed); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		if count == 0 && len(w.store) > 0 {
+			t.Fatalf("seed %d: keys stay without a fault: %q", seed, w.store)
+		}
+		if slices.ContainsFunc(w.acted, func(a action) bool { return len(a.Evicted) > 0 }) {
+			evictions++
+		}
+		if slices.ContainsFunc(w.nodes, func(n *node) bool { return n.state == withdrawn }) {
+			withdrawals++
+		}
+		if count == 0 {
+			clean++
+		}
+	}
+	if t.Logf("%d schedules with an eviction, %d with a withdrawal, %d without a fault", evictions, withdrawals, clean); min(evictions, withdrawals, clean) < schedules/10 {
+		t.Error("the schedules are too alike")
+	}
+}
+
+func (w *world) check(blamed []*node) error {
+	for _, n := range w.nodes {
+		switch {
+		case n.state == running:
+			return fmt.Errorf("process %d waits for ever in call %d", n.index, n.at)
+		case n.state == withdrawn && !slices.Contains(blamed, n):
+			return fmt.Errorf("process %d is out, and nothing was wrong with it", n.index)
+		}
+	}
+	for _, a := range w.acted {
+		for _, p := range a.Evicted {
+			if !slices.Contains(blamed, w.nodes[p]) {
+				return fmt.Errorf("%s evicts process %d, and nothing was wrong with it", a.key, p)
+			}
+		}
+		if err := w.checkVotes(a); err != nil {
+			return err
+		}
+		for _, b := range w.acted {
+			if a.key == b.key && !bytes.Equal(a.append(nil), b.append(nil)) {
+				return fmt.Errorf("%s is decided as %+v and as %+v", a.key, a.Decision, b.Decision)
+			}
+			if !slices.ContainsFunc(w.nodes, func(n *node) bool { return !b.Excludes(n.index) && !slices.Contains(a.Evicted, n.index) }) {
+				return fmt.Errorf("two sides go on: %s with %+v, and %s with %+v", a.key, a.Decision, b.key, b.Decision)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *world) checkVotes(a action) error {
+	call := w.calls - 1
+	_, _ = fmt.Sscanf(a.key, "call%d", &call) // the last call has another name
+	if no := slices.ContainsFunc(w.nodes, func(n *node) bool { return !a.Excludes(n.index) && n.no[call] }); no != a.No {
+		return fmt.Errorf("%s has %+v, which is not what was voted", a.key, a.Decision)
+	}
+	return nil
+}
+
+func FuzzBytesFromOthers(f *testing.F) {
+	d := Decision{Ballot{[]int{1}, true, []int{0}, nil}, []int{2}, []int{3}}
+	f.Add(d.append([]byte{byte(kindDecision), 1, 3}))
+	f.Add(d.Ballot.append([]byte{byte(kindBallot), 0}))
+	f.Add(d.append(nil))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		a := New(Config{Key: "key", Registers: []string{"run"}, IDs: []uint64{1, 2, 3, 4}, Ranks: 4})
+		a.Vote(Ballot{})
+		_ = a.Receive(1, data) // most are malformed
+		a.Lose(1)
+		a.Lose(2)
+		a.Retire(3)
+		for i := 0; i < 3 && a.Advance().Query != nil; i++ {
+			a.Answer(data)
+		}
+		if d := a.Decision(); d != nil && d.Excludes(a.Self) {
+			t.Errorf("the process goes on with %+v", d)
+		}
+	})
+}

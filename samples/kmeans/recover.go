@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/troupe/troupe/topology"
+)
+
+// solve takes the steps that are left, whoever fails meanwhile, and prints the result.
+func (j *job) solve(ctx context.Context, c *topology.Comm, m model) error {
+	for mended := false; ; mended = true {
+		err := j.iterate(ctx, c, &m, mended)
+		if err != nil && !errors.Is(err, topology.ErrRevoked) {
+			return err
+		}
+		// A collective can succeed on some ranks and fail on others. None may return until it knows
+		// that no other needs it.
+		done, err := c.Agree(ctx, err == nil)
+		switch {
+		case err != nil:
+			return err
+		case done && c.Rank() == 0:
+			return j.print(m)
+		case done:
+			return nil
+		}
+		if c, err = j.mend(ctx, c, m); err != nil {
+			return err
+		}
+	}
+}
+
+func (j *job) iterate(ctx context.Context, c *topology.Comm, m *model, mended bool) (err error) {
+	if mended {
+		err = m.share(ctx, c)
+	}
+	for err == nil && m.Step < m.Steps {
+		if m.Step == j.crashAt && j.crash != nil {
+			j.crash()
+		}
+		err = m.advance(ctx, c)
+	}
+	return err
+}
+
+// mend returns the ranks that are left, and as many new ones as were lost if they come in time.
+func (j *job) mend(ctx context.Context, broken *topology.Comm, m model) (*topology.Comm, error) {
+	c, err := broken.Shrink(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lost := broken.Size() - c.Size()
+	if c.Rank() == 0 {
+		log.Printf("step %d: %d of %d ranks are left", m.Step, c.Size(), broken.Size())
+		if j.respawn != nil && lost > 0 {
+			j.respawn(lost)
+		}
+	}
+
+	waiting, cancel := context.WithTimeout(ctx, j.wait)
+	defer cancel()
+	grown, refusal := c.Admit(waiting, j.name, lost)
+	// If another rank fails meanwhile, only some may have the grown communicator.
+	everywhere, err := c.Agree(ctx, refusal == nil)
+	if !everywhere {
+		if c.Rank() == 0 && refusal != nil {
+			log.Printf("step %d: going on without a replacement: %v", m.Step, refusal)
+		}
+		grown.Revoke() // which sends the newcomers away
+		return c, err
+	}
+	if c.Rank() == 0 {
+		log.Printf("step %d: %d ranks have joined", m.Step, grown.Size()-c.Size())
+	}
+	return grown, nil
+}
+
+// replace joins a run. Until it has the model it cannot know that all the others have taken it in, so
+// a failure before that is its end, and they do without it.
+func (j *job) replace(ctx context.Context, world *topology.Comm) error {
+	waiting, cancel := context.WithTimeout(ctx, j.wait)
+	defer cancel()
+	c, err := world.Join(waiting, j.name)
+	if err != nil {
+		return fmt.Errorf("no run named %q has taken this node: %w", j.name, err)
+	}
+	var m model
+	if err := m.share(ctx, c); err != nil {
+		return err
+	}
+	return j.solve(ctx, c, m)
+}
