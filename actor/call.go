@@ -120,8 +120,8 @@ func (k *call) cancel(err error) {
 	k.fail(err)
 }
 
-// Defer, called with the context of an asked method, lets the method return without answering. What
-// it returns is discarded, and the actor goes on to its next message. The first call of reply, from
+// Defer lets an asked method, whose context it takes, return without answering. What the method
+// returns is discarded, and the actor goes on to its next message. The first call of reply, from
 // any goroutine, answers instead. If the actor stops or restarts before that, the ask fails.
 //
 // R is the type of the method's reply; for [Do] any will serve. In a told method nobody waits, and

@@ -178,7 +178,6 @@ func (w *worker) handle(l *life, e *envelope, claimed int) {
 		}
 	}
 	w.letter, w.inside = nil, false
-	l.shelveFrames()
 }
 
 // crashed deals with the failure of create or of a method, and reports whether the actor lives on.

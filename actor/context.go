@@ -2,7 +2,6 @@ package actor
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +28,7 @@ type life struct {
 
 	// Only the worker uses these.
 	value  any
-	frames *frames
+	frames *frames // nil until it is told something
 }
 
 func newLife(c *cell, born *birth) *life {
@@ -61,47 +60,6 @@ func (l *life) Value(key any) any {
 		return v
 	}
 	return l.cell.node.ctx.Value(key)
-}
-
-// A frame is the context of one told message: the life's, but it knows when the method has returned.
-// From then on a goroutine that kept it may ask the actor without that being a cycle.
-type frame struct {
-	*life
-	over atomic.Bool
-}
-
-func (f *frame) Value(key any) any {
-	if key == (frameKey{}) {
-		return f
-	}
-	return f.life.Value(key)
-}
-
-// frames are allocated in blocks. None can be used twice, since a method may keep its context.
-type frames struct{ unused []frame }
-
-const frameBlock = 128
-
-var spareFrames = sync.Pool{New: func() any { return new(frames) }}
-
-func (l *life) newFrame() *frame {
-	if l.frames == nil {
-		l.frames = spareFrames.Get().(*frames)
-	}
-	if len(l.frames.unused) == 0 {
-		l.frames.unused = make([]frame, frameBlock)
-	}
-	f := &l.frames.unused[0]
-	f.life, l.frames.unused = l, l.frames.unused[1:]
-	return f
-}
-
-// shelveFrames leaves the rest of the block to other actors, so that an idle one holds none.
-func (l *life) shelveFrames() {
-	if l.frames != nil {
-		spareFrames.Put(l.frames)
-		l.frames = nil
-	}
 }
 
 // A lazyCancel is context.WithCancel(parent), but made only if someone waits for it: most methods

@@ -38,8 +38,8 @@ func waiting(ctx context.Context, yield func(hop) bool) {
 			}
 			ctx = born.spawner
 		case *frame:
-			if !f.over.Load() {
-				yield(f.cell.hop())
+			if f.running() {
+				yield(f.block().life.cell.hop())
 			}
 			return
 		case []hop:

@@ -54,9 +54,8 @@ func (d *dispatcher) deliver(l *life, e encoded) {
 		l.cell.locate().bury(e.method, e.body, err)
 		return
 	}
-	f := l.newFrame()
-	defer f.over.Store(true)
-	d.ctx = f
+	d.ctx = l.enter()
+	defer l.leave()
 	if _, err := d.method.Call(&d.ctx, l.value, d.message); err != nil {
 		l.cell.locate().bury(e.method, d.message.Interface(), err)
 	}

@@ -145,8 +145,8 @@ func (r *run[A, M]) deliver(l *life, i int) { deliverTold(l, r.method, r.message
 func deliverTold[A, M any](l *life, m *method.Typed[A, M, none], msg M) {
 	actor, err := valueOf[A](l)
 	if err == nil {
-		f := l.newFrame()
-		defer f.over.Store(true)
+		f := l.enter()
+		defer l.leave()
 		err = m.Do(actor, f, msg)
 	}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/troupe/troupe/internal/codec"
 )
@@ -48,7 +49,7 @@ func (m *Typed[A, M, R]) Call(ctx context.Context, actor A, msg M) (reply R, err
 
 // OfAsk returns the method of which f is the method expression.
 func OfAsk[A, M, R any](f func(A, context.Context, M) (R, error)) (*Typed[A, M, R], error) {
-	code := reflect.ValueOf(f).Pointer()
+	code := codeOf(unsafe.Pointer(&f))
 	if m, ok := cached(code).(*Typed[A, M, R]); ok && m.code == code {
 		return m, nil
 	}
@@ -57,11 +58,20 @@ func OfAsk[A, M, R any](f func(A, context.Context, M) (R, error)) (*Typed[A, M, 
 
 // OfDo is OfAsk for a method that returns only an error.
 func OfDo[A, M any](f func(A, context.Context, M) error) (*Typed[A, M, None], error) {
-	code := reflect.ValueOf(f).Pointer()
+	code := codeOf(unsafe.Pointer(&f))
 	if m, ok := cached(code).(*Typed[A, M, None]); ok && m.code == code {
 		return m, nil
 	}
 	return find(code, func(m *Typed[A, M, None]) { m.Do = f })
+}
+
+// codeOf is reflect.ValueOf(*f).Pointer() for a func, at a fraction of the cost. A func is nil, or
+// points to a record that starts with the address of its code.
+func codeOf(f unsafe.Pointer) uintptr {
+	if record := *(**uintptr)(f); record != nil {
+		return *record
+	}
+	return 0
 }
 
 const recentBits = 12

@@ -56,8 +56,11 @@ func get(ctx context.Context, server, query string) (hits []Hit, err error) {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	if err != nil || resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: %s%v", resp.Status, body, err)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", resp.Status, body)
 	}
 	return hits, json.Unmarshal(body, &hits)
 }
