@@ -21,6 +21,7 @@ var errNotInstalled = errors.New("not installed")
 var folders = map[string]string{
 	"ranks":  "ranks",
 	"floors": "floors",
+	"actors": "actors",
 	"troupe": "../cmd/troupe",
 	"mis":    "../samples/mis",
 }
