@@ -323,7 +323,7 @@ func TestRevokingEitherSourceRevokesTheMergeEverywhere(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				// Nobody finishes before all have seen it, so it cannot be the others' end that they see.
+				// The others wait for themselves, which nothing but the revocation can end.
 				if _, err = collectives.Gather(ctx, again, revoker, 0); err == nil && all.Rank() == revoker {
 					world.Revoke()
 					return wantFailure(topology.Send(ctx, again, 0, 0, 0), topology.ErrRevoked)

@@ -82,11 +82,18 @@ func (c *Comm) meet(ctx context.Context, m *meeting) (admission, error) {
 func (a *attendee) patience() (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(a.ctx))
 	unwatch := context.AfterFunc(a.ctx, func() {
-		time.AfterFunc(grace, func() {
-			if !a.opened.Load() {
-				cancel()
+		// In steps, so that a pause of this process does not use up the grace.
+		const steps = 10
+		for range steps {
+			select {
+			case <-time.After(grace / steps):
+			case <-ctx.Done():
+				return
 			}
-		})
+		}
+		if !a.opened.Load() {
+			cancel()
+		}
 	})
 	return delayed{ctx, a.ctx}, func() { unwatch(); cancel() }
 }
