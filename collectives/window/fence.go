@@ -50,7 +50,7 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 
 // A parcel is what one rank has for one site in a fence.
 type parcel struct {
-	gets   []byte // spans; none for the rank's own site
+	gets   []byte // volleys; none for the rank's own site
 	writes []byte
 	reply  wire.Reader
 }
@@ -63,11 +63,10 @@ func (w *Window[T]) pack() {
 	if w.parcels == nil {
 		w.parcels = make([]parcel, w.site.sites)
 	}
-	for i := range w.gets {
-		g := &w.gets[i]
-		if site := int(w.places[g.rank].site); site != w.site.index {
+	for volley := range volleys(w.gets) {
+		if site := int(w.places[volley[0].rank].site); site != w.site.index {
 			p := w.parcelFor(site)
-			p.gets = g.append(p.gets)
+			p.gets = appendVolley(p.gets, volley)
 		}
 	}
 	w.eachWrite(func(rank int, write []byte) {
@@ -241,37 +240,6 @@ func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
 
 // Do fills the gets of one seat, as a part of a [comm.Task].
 func (s *site[T]) Do(seat int) error { return s.windows[seat].fill() }
-
-// fill completes the queue's gets in the order of issue, from this site's memory or from replies. The
-// mutexes of the targets at this site are held.
-func (w *Window[T]) fill() (err error) {
-	s := w.site
-	for gets := w.gets; len(gets) > 0 && err == nil; {
-		g := &gets[0]
-		switch seg := s.segmentOf(g.rank); {
-		case seg == nil:
-			gets, err = gets[1:], s.values.read(&w.parcels[s.places[g.rank].site].reply, g.dst())
-		case s.values.plain && g.count == 1:
-			gets = fillSingles(gets, seg.memory)
-		default:
-			gets, err = gets[1:], s.values.copy(g.dst(), seg.memory[g.offset:][:g.count])
-		}
-	}
-	return err
-}
-
-// fillSingles completes the leading gets of one element from one rank, and returns the others.
-func fillSingles[T any](gets []get[T], memory []T) []get[T] {
-	rank := gets[0].rank
-	for i := range gets {
-		g := &gets[i]
-		if g.rank != rank || g.count != 1 {
-			return gets[i:]
-		}
-		*g.first = memory[g.offset]
-	}
-	return nil
-}
 
 // hold keeps out atomics that are still under way: cancelled ones, and those of other goroutines.
 func (s *site[T]) hold() {

@@ -31,11 +31,12 @@ func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Com
 	for i := 0; world.Rank() == 1 && i < 3000; i++ {
 		kind, at := requestKind(i%6), span{1, 2, 2}
 		writes, _ := w.site.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
+		reads := appendVolley(nil, []get[T]{{span: at}, {span: at}})
 		if kind == askFetch || kind == askSwap {
-			at.count = 1
+			reads = span{1, 2, 1}.append(nil)
 			writes, _ = w.site.values.append(nil, make([]T, 2))
 		}
-		message := append(wire.AppendBytes([]byte{byte(kind), 0, 1, 0, 0, byte(Replace)}, at.append(nil)), writes...)
+		message := append(wire.AppendBytes([]byte{byte(kind), 0, 1, 0, 0, byte(Replace)}, reads), writes...)
 		for range random.IntN(3) {
 			message[random.IntN(len(message))] = byte(random.IntN(256) >> random.IntN(8))
 		}

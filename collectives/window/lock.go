@@ -152,15 +152,21 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 		return err
 	}
 
-	var spans []byte
-	for i := range w.gets {
-		spans = w.gets[i].append(spans)
+	var reads []byte
+	for volley := range volleys(w.gets) {
+		reads = appendVolley(reads, volley)
 	}
-	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: spans, writes: w.writes})
-	for i, in := 0, wire.Read(values); i < len(w.gets) && err == nil; i++ {
-		err = s.values.read(&in, w.gets[i].dst())
+	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: reads, writes: w.writes})
+	if err != nil {
+		return err
 	}
-	return err
+	reply := wire.Read(values)
+	for volley := range volleys(w.gets) {
+		if err := s.values.fillFromReply(volley, &reply); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // The rest is the owner's side. The caller holds the segment's mutex.

@@ -45,15 +45,6 @@ func readSpan(r *wire.Reader) span {
 	return span{fields[0], fields[1], fields[2]}
 }
 
-// A get is a queued read. It has four words, the most that the compiler keeps in registers: with a
-// slice in it, Get would take twice as long.
-type get[T any] struct {
-	first *T // of count elements
-	span
-}
-
-func (g *get[T]) dst() []T { return unsafe.Slice(g.first, g.count) }
-
 // A queue holds accesses in the order of issue.
 type queue[T any] struct {
 	gets   []get[T]

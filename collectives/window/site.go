@@ -103,26 +103,22 @@ func (seg *segment[T]) room(n int) []T {
 // everyRank is the target of a batch for which all the site's segments are held.
 const everyRank = -1
 
+// segmentFor returns a rank's memory, or nil if a batch for target may not touch it.
+func (s *site[T]) segmentFor(target, rank int) *segment[T] {
+	if target != everyRank && target != rank {
+		return nil
+	}
+	return s.segmentOf(rank)
+}
+
 // locate reads a span of a batch for target, and returns its elements, or nil if there are none such.
 func (s *site[T]) locate(r *wire.Reader, target int) (*segment[T], []T) {
 	at := readSpan(r)
-	seg := s.segmentOf(at.rank)
-	if seg == nil || target != everyRank && target != at.rank || at.count == 0 || !at.within(len(seg.memory)) {
+	seg := s.segmentFor(target, at.rank)
+	if seg == nil || at.count == 0 || !at.within(len(seg.memory)) {
 		return nil, nil
 	}
 	return seg, seg.memory[at.offset:][:at.count]
-}
-
-// read appends the values of a list of spans. The caller holds the target's mutex.
-func (s *site[T]) read(b, spans []byte, target int) (_ []byte, err error) {
-	for r := wire.Read(spans); r.Len() > 0 && err == nil; {
-		_, run := s.locate(&r, target)
-		if run == nil {
-			return b, comm.ErrGarbled
-		}
-		b, err = s.values.append(b, run)
-	}
-	return b, err
 }
 
 // apply carries out a list of writes. The caller holds the target's mutex.

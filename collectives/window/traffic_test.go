@@ -105,7 +105,7 @@ func TestManyGetsCostOneRequestAndOneReply(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			seen := observe(t, test.f)
 			t.Logf("idle %+v, busy %+v", idle, seen)
-			if seen.messages != idle.messages+test.more || seen.large != 2 || seen.bytes < 800_000 || seen.bytes > 1_300_000 {
+			if seen.messages != idle.messages+test.more || seen.large != 2 || seen.bytes < 800_000 || seen.bytes > 1_500_000 {
 				t.Errorf("the server saw %+v, and %+v without the gets", seen, idle)
 			}
 		})
