@@ -42,6 +42,7 @@ type Bus struct {
 	chores   []func()  // for the writer
 	work     sync.Cond // wakes the writer
 	timer    *time.Timer
+	sent     Traffic
 	closing  bool  // no more messages are accepted
 	ended    error // why the Bus no longer works
 

@@ -24,6 +24,7 @@ type Link struct {
 
 	// Under Bus.mu.
 	state   *link.Link
+	sent    Traffic
 	copying int64         // bytes that are about to be queued
 	room    chan struct{} // if not nil, closed when Send should look again
 
@@ -150,6 +151,8 @@ func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
 	if err := l.usable(); err != nil {
 		return err
 	}
+	l.sent.count(size)
+	b.sent.count(size)
 	if size <= link.Small {
 		b.endpoint.Post(l.state, r, size, parts)
 		return nil

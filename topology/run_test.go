@@ -249,7 +249,8 @@ func TestStallSaysWhoWaitsForWhom(t *testing.T) {
 		for _, err := range errs {
 			if wrong := wantFailure(err, topology.ErrStalled,
 				"ranks 0-2, 4", "have waited 50ms in barrier on world (run_test.go:", ") for rank 3",
-				"rank 3 has waited 50ms in recv from rank 0, tag 7", "holds 1 message from rank 0, with tag 8"); wrong != nil {
+				"rank 3 waits in recv from rank 0, tag 7 (", "; its mailbox holds 1 message from rank 0, with tag 8",
+				"cycle: rank 0 waits for rank 3, which waits for rank 0"); wrong != nil {
 				t.Error(wrong)
 			}
 		}

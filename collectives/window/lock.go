@@ -181,7 +181,7 @@ func (s *site[T]) serveLock(seg *segment[T], w waiter) {
 		return
 	}
 	seg.locks.waiters = append(seg.locks.waiters, w)
-	s.answer(w.rank, w.call, answerWait, []byte(seg.locks.describe()))
+	s.answer(w.rank, w.call, answerWait, seg.locks.describe())
 }
 
 func (s *site[T]) unlock(seg *segment[T], rank int) {
@@ -211,7 +211,7 @@ func (s *site[T]) grant(seg *segment[T]) {
 func (s *site[T]) remind(seg *segment[T]) {
 	seg.mu.Lock()
 	defer seg.mu.Unlock()
-	note := []byte(seg.locks.describe())
+	note := seg.locks.describe()
 	for _, w := range seg.locks.waiters {
 		s.answer(w.rank, w.call, answerWait, note)
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/wire"
 )
 
 // A lockTable is the lock on one rank's memory. It is granted strictly in order of arrival, so a
@@ -63,13 +63,9 @@ func (t *lockTable) next() (w waiter, ok bool) {
 	return w, ok
 }
 
-// describe says who holds the lock, such as "ranks 1-2 hold it".
-func (t *lockTable) describe() string {
-	holders := fault.Ranks(slices.Sorted(maps.Keys(t.holders)))
-	if len(t.holders) == 1 {
-		return holders + " holds it"
-	}
-	return holders + " hold it"
+// describe encodes who holds the lock.
+func (t *lockTable) describe() []byte {
+	return wire.AppendInts(nil, slices.Sorted(maps.Keys(t.holders)))
 }
 
 func (t *lockTable) close() {

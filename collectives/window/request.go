@@ -53,7 +53,7 @@ type call struct {
 	answered comm.Signal
 	kind     answerKind
 	data     []byte
-	note     atomic.Pointer[string] // why the answer takes long
+	holders  atomic.Pointer[[]int] // of the lock that it waits for
 }
 
 // ready returns why no request should be made.
@@ -77,7 +77,12 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 		Near:   s.segmentOf(q.target) != nil,
 		Doomed: func() error { return cmp.Or(w.c.Err(), w.c.Lacks(q.target)) },
 		Describe: func() comm.Wait {
-			return comm.Wait{Call: fmt.Sprintf("%v of rank %d", q.kind, q.target), Note: k.why()}
+			wait := comm.Wait{Call: fmt.Sprintf("%v of rank %d", q.kind, q.target), Note: k.why()}
+			// An owner answers whatever it is doing, so only holders keep a rank waiting.
+			if holders := k.holders.Load(); holders != nil {
+				wait.For = *holders
+			}
+			return wait
 		},
 	})
 	switch {
@@ -95,11 +100,16 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 	}
 }
 
+// why says who holds the lock, such as "ranks 1-2 hold it".
 func (k *call) why() string {
-	if note := k.note.Load(); note != nil {
-		return *note
+	switch holders := k.holders.Load(); {
+	case holders == nil:
+		return ""
+	case len(*holders) == 1:
+		return fault.Ranks(*holders) + " holds it"
+	default:
+		return fault.Ranks(*holders) + " hold it"
 	}
-	return ""
 }
 
 func (s *site[T]) expect(k *call) uint64 {
@@ -224,7 +234,8 @@ func (s *site[T]) hear(number uint64, kind answerKind, data []byte) {
 	switch k := s.calls[number]; {
 	case k == nil:
 	case kind == answerWait:
-		k.note.Store(new(string(data)))
+		in := wire.Read(data)
+		k.holders.Store(new(in.Ints(len(s.places))))
 	default:
 		delete(s.calls, number)
 		k.kind, k.data = kind, data

@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // A Folder is a reduction's Op on encoded vectors. It may overwrite and return acc.
@@ -61,6 +63,9 @@ func (c *Comm) Tally(ctx context.Context, kind string, key uint64, data []byte, 
 	st, calls := c.station, c.slot.calls.Load()
 	if calls%2 == 1 || !c.slot.calls.CompareAndSwap(calls, calls+1) {
 		return false, nil
+	}
+	if c.heard(tap.Collective) {
+		defer c.recordCollective(kind, tap.Now(), len(data))
 	}
 	d := st.deck.Load()
 	if d == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/callsite"
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // A station is where the ranks of one site meet for each collective. The last to arrive leads the
@@ -80,6 +81,9 @@ func (c *Comm) Scratch(size int) []byte {
 func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, lead func(*Round) error) error {
 	if err := c.enter(ctx, call); err != nil {
 		return c.Fail(call.Kind, err)
+	}
+	if c.heard(tap.Collective) {
+		defer c.recordCollective(call.Kind, tap.Now(), len(data))
 	}
 	s, st := &c.slot, c.station
 	// Writing only what has changed leaves these cache lines with the leader.
@@ -175,7 +179,7 @@ func (c *Comm) attend(ctx context.Context, generation uint64) error {
 			}
 			return c.doomedAt(st.site)
 		},
-		Describe: func() Wait { return Wait{Call: s.call.Kind, Collective: true} },
+		Describe: func() Wait { return c.awaiting(st.site) },
 	}
 	if waiting.Near {
 		c.giveWay()

@@ -1,81 +1,177 @@
 package comm
 
 import (
-	"fmt"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/callsite"
+	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/waitfor"
 )
 
-// A Wait says what one goroutine of a rank is blocked in. The waiter gives the first three fields.
+// A Wait says what one goroutine of a rank is blocked in.
 type Wait struct {
 	Call       string // such as "allreduce" or "recv from rank 0, tag 7"
 	Note       string // such as what the mailbox holds instead
-	Collective bool   // it waits for the ranks of the communicator that are not in the same call
-
-	World      int    // the rank in its job
-	Rank, Size int    // in the communicator
-	Group      uint64 // identifies the communicator
-	Comm       string // names it
-	Line       string // of the user's program
-	Body       bool   // it is the rank's own goroutine
+	For        []int  // the members that it waits for; AnySource stands alone
+	Collective bool   // it waits for those of For, or else of all members, that are not in a collective
 }
 
-// explain describes a stall in a few clauses, however many ranks there are.
-func explain(waits []Wait, waited time.Duration) string {
-	const most = 8
-	slices.SortStableFunc(waits, func(a, b Wait) int { return a.World - b.World })
-	var (
-		kinds   []Wait
-		worlds  = map[Wait][]int{}
-		arrived = map[uint64]map[int]bool{}
-	)
-	for _, w := range waits {
-		if w.Collective {
-			if arrived[w.Group] == nil {
-				arrived[w.Group] = map[int]bool{}
-			}
-			arrived[w.Group][w.Rank] = true
-		}
-		world := w.World
-		w.World, w.Rank, w.Body = 0, 0, false
-		if worlds[w] == nil {
-			kinds = append(kinds, w)
-		}
-		worlds[w] = append(worlds[w], world)
-	}
+// A survey collects descriptions from parked goroutines. Each writes its own, so a wait records
+// nothing while nobody asks.
+type survey struct {
+	listener tap.Listener // if not nil, hears of the waits instead
 
-	var clauses []string
-	for _, w := range kinds[:min(len(kinds), most)] {
-		clauses = append(clauses, w.clause(slices.Compact(worlds[w]), arrived[w.Group], waited))
-	}
-	if len(kinds) > most {
-		clauses = append(clauses, fmt.Sprintf("and %d more", len(kinds)-most))
-	}
-	return strings.Join(clauses, "; ")
+	mu     sync.Mutex
+	owed   map[*rank]debt
+	share  waitfor.Share
+	alike  map[waitKey]int // indices in share.Waits
+	groups map[*group]bool
 }
 
-func (w Wait) clause(worlds []int, arrived map[int]bool, waited time.Duration) string {
-	verb := "have"
-	if len(worlds) == 1 {
-		verb = "has"
-	}
-	text := fmt.Sprintf("%s %s waited %v in %s on %s%s", fault.Ranks(worlds), verb, waited, w.Call, w.Comm, bracketed(w.Line))
-	if w.Collective && len(arrived) < w.Size {
-		var absent []int
-		for rank := range w.Size {
-			if !arrived[rank] {
-				absent = append(absent, rank)
-			}
+// A debt is how many goroutines of a rank have yet to answer. It lapses when the rank moves.
+type debt struct {
+	goroutines int
+	moves      uint64
+}
+
+type waitKey struct {
+	call, note, line  string
+	group             *group
+	firstFor, lastFor int
+	aside, brief      bool
+}
+
+// survey asks the job's parked goroutines in this process what they wait for.
+func (j *Job) survey(listener tap.Listener) *survey {
+	j.surveying.Lock()
+	defer j.surveying.Unlock()
+	s := &survey{listener: listener, owed: map[*rank]debt{}, alike: map[waitKey]int{}, groups: map[*group]bool{}}
+	for i := range j.ranks {
+		if goroutines, moves := j.ranks[i].parked(); goroutines > 0 {
+			s.owed[&j.ranks[i]] = debt{goroutines, moves}
 		}
-		text += " for " + fault.Ranks(absent)
 	}
-	if w.Note != "" {
-		text += ", and " + w.Note
+	// The deadline is for those in awaitSurely, who do not answer.
+	deadline := time.Now().Add(grace/2 + time.Duration(len(s.owed))*100*time.Microsecond)
+	j.asking.Store(s)
+	defer j.asking.Store(nil)
+	j.wakeAll()
+	for pause := 50 * time.Microsecond; !s.settled(time.Now().After(deadline)); pause = min(2*pause, 20*time.Millisecond) {
+		time.Sleep(pause)
 	}
-	return text
+	s.share.InFlight = j.inFlight()
+	return s
+}
+
+// settled reports whether no more answers are due. From then on none is taken.
+func (s *survey) settled(overdue bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r, d := range s.owed {
+		if _, moves := r.parked(); d.goroutines > 0 && moves == d.moves && !overdue {
+			return false
+		}
+		delete(s.owed, r)
+	}
+	return true
+}
+
+func (j *Job) inFlight() (frames int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, p := range j.peers {
+		if !p.silenced.Load() {
+			frames += p.sent.Load() - p.received.Load()
+		}
+	}
+	return frames
+}
+
+// answer runs on the goroutine that waits in p.
+func (s *survey) answer(c *Comm, p *parker, began tap.Time, w Wait) {
+	g, waited := c.group, c.self.waited(p)
+	line, body := callsite.Here(bodyFrame)
+	// In a turn the actor's worker stands for the rank, and has no frame of this package to show it.
+	key := waitKey{call: w.Call, note: w.Note, line: line, group: g, aside: !body && !g.job.isTurn(), brief: waited < waitfor.Steady}
+	if n := len(w.For); n > 0 {
+		key.firstFor, key.lastFor = w.For[0], w.For[n-1]
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d := s.owed[c.self]
+	if d.goroutines == 0 {
+		return
+	}
+	s.owed[c.self] = debt{d.goroutines - 1, d.moves}
+	if s.listener != nil {
+		e := c.waitEvent(began, w)
+		e.End = tap.Now()
+		s.listener.Hear(e)
+		return
+	}
+	i, known := s.alike[key]
+	if !known {
+		i, s.alike[key], s.groups[g] = len(s.share.Waits), len(s.share.Waits), true
+		s.share.Waits = append(s.share.Waits, waitfor.Wait{
+			Call: w.Call, Note: w.Note, Line: line, Comm: g.name(), Group: g.id,
+			Aside: key.aside, Brief: key.brief, Waited: waited,
+		})
+		s.addNeed(&s.share.Waits[i], g, w)
+	}
+	all := &s.share.Waits[i]
+	all.Ranks, all.Waited = append(all.Ranks, c.self.world), min(all.Waited, waited)
+}
+
+func (s *survey) addNeed(all *waitfor.Wait, g *group, w Wait) {
+	switch {
+	case w.Collective:
+		all.Need = waitfor.Collective
+	case slices.Equal(w.For, []int{AnySource}):
+		all.Need, w.For = waitfor.Any, nil
+	}
+	all.For = g.parties(w.For)
+	if all.Need == waitfor.Each || w.For != nil || s.share.Members[g.id] != nil {
+		return
+	}
+	everyone := make([]int, len(g.members))
+	for member := range everyone {
+		everyone[member] = member
+	}
+	if s.share.Members == nil {
+		s.share.Members = map[uint64][]waitfor.Party{}
+	}
+	s.share.Members[g.id] = g.parties(everyone)
+}
+
+// parties names members as their own jobs do.
+func (r *roster) parties(members []int) (parties []waitfor.Party) {
+	index := map[runID]int{}
+	for _, member := range members {
+		who := r.identity(member).global()
+		i, known := index[who.run]
+		if !known {
+			i, index[who.run] = len(parties), len(parties)
+			parties = append(parties, waitfor.Party{Job: who.run.key()})
+		}
+		parties[i].Ranks = append(parties[i].Ranks, who.world)
+	}
+	return parties
+}
+
+// key identifies a run outside this package.
+func (run runID) key() uint64 { return mix(run.id, run.turn) }
+
+// awaiting describes a wait in a round for the ranks of a site. If the round is opened, they in turn
+// wait for all others.
+func (c *Comm) awaiting(site int) Wait {
+	w := Wait{Call: c.slot.call.Kind, Collective: true}
+	if c.slot.call.Planned {
+		w.For = c.group.sites[site].ranks
+	}
+	return w
 }
 
 func bracketed(line string) string {

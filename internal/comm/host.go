@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/tap"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -22,6 +23,8 @@ type Host struct {
 	ranks    atomic.Int64 // running in all jobs
 	cores    atomic.Int64
 	arbiter  arbiterCheck
+	clock    waitClock
+	tap      tap.Tap
 
 	closing  context.Context
 	shutdown context.CancelCauseFunc

@@ -94,7 +94,7 @@ func (r *Round) receive(site int, v *verdict, items []Item) ([]Item, error) {
 	for !ok {
 		err := c.Await(r.ctx, &c.station.arrival, Waiting{
 			Doomed:   func() error { return c.doomedAt(site) },
-			Describe: func() Wait { return Wait{Call: c.slot.call.Kind, Collective: true} },
+			Describe: func() Wait { return c.awaiting(site) },
 		})
 		if f, ok = c.station.next(site); !ok && err != nil {
 			return nil, err

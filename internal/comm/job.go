@@ -49,6 +49,8 @@ type Job struct {
 	groups directory
 
 	agreements sync.Map // the open ones, as keys
+	census     census
+	surveying  sync.Mutex // held for the whole of a survey, and taken first
 
 	// done is the Done channel of the ranks' contexts. Waiters need not select on it, as the job
 	// wakes them when it closes.
@@ -58,7 +60,7 @@ type Job struct {
 	failure  atomic.Pointer[failure]
 	faults   atomic.Uint64 // counts revocations, failed ranks and lost nodes
 	finishes atomic.Uint64 // counts sweeps, one of which follows every finish
-	survey   atomic.Pointer[survey]
+	asking   atomic.Pointer[survey]
 	changed  chan struct{} // prompts Run to look at the job's state
 
 	mu        sync.Mutex
@@ -111,6 +113,7 @@ func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, err
 		r.job, r.world, r.parker.wake = j, j.world.comms[i].rank, make(chan struct{}, 1)
 	}
 	j.groups.enter(j.world)
+	h.startClock()
 	return j, nil
 }
 

@@ -107,10 +107,11 @@ func (c *Comm) drain() {
 			runtime.Gosched() // its sender is between two stores
 		}
 		e, data := l.cells[at%laneCells].open()
+		f := box.flow(e.source)
+		f.count(len(data))
 		if r := box.claim(&e); r != nil {
 			r.hand(&e, data, nil)
 		} else if !c.freed.Load() {
-			f := box.flow(e.source)
 			c.charge(f, int64(len(data))+letterCost)
 			box.keep(f, &e, data, nil)
 		}
@@ -172,6 +173,7 @@ func (c *Comm) takeFromLane(r *receiver, poll bool) bool {
 	}
 	r.got.address(&e)
 	r.got.fill(data, nil)
+	box.flow(e.source).count(len(data))
 	l.head.Store(at + 1)
 	return true
 }

@@ -32,6 +32,8 @@ type flow struct {
 	rank    int
 	letters queue // from it
 
+	arrived, arrivedBytes uint64 // from it, ever
+
 	// Of a rank of the same site, what it has in this mailbox. Of any other, what this rank has in
 	// that one's mailbox, or has had and not been repaid for.
 	used    int64

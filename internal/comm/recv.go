@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // A Status says where a letter came from.
@@ -101,6 +102,9 @@ func (c *Comm) Peek(from, tag int) (Status, bool) {
 // match waits for the oldest matching letter, and takes it if it is of that kind. The caller
 // releases the receiver.
 func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room []byte) (*receiver, error) {
+	if c.heard(tap.Recv) {
+		defer c.recordRecv(tap.Now(), from, tag, kind == nil)
+	}
 	box := &c.box
 	r := &box.first
 	if box.firstTaken.Swap(true) {
@@ -174,7 +178,7 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 		Near:   near,
 		Doomed: func() error { return c.doomed(from) },
 		Describe: func() Wait {
-			return Wait{Call: describeRecv(c.group.shown(from), tag, probing), Note: c.box.summary(c.group.roster)}
+			return Wait{Call: describeRecv(c.group.shown(from), tag, probing), Note: c.box.summary(c.group.roster), For: []int{from}}
 		},
 	})
 }
@@ -215,7 +219,7 @@ func (c *Comm) doomed(rank int) error {
 func describeRecv(from, tag int, probing bool) string {
 	switch tag {
 	case tagCreate, tagCreated:
-		return "create, for rank " + strconv.Itoa(from)
+		return kindCreate
 	}
 	call, source, label := "recv", "any rank", "any tag"
 	if probing {

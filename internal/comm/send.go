@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/tap"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -67,6 +68,9 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 			return err
 		}
 	}
+	if c.heard(tap.Send) {
+		defer c.recordSend(tap.Now(), to, tag, len(data))
+	}
 	e := envelope{source: c.rank, tag: tag, kind: kind}
 	if g.siteOf(to) != c.station.site {
 		return c.sendFar(ctx, to, &e, data)
@@ -88,6 +92,7 @@ func (c *Comm) sendNear(ctx context.Context, to *Comm, e *envelope, data []byte)
 	}
 	r := box.claim(e)
 	to.charge(f, cost)
+	f.count(len(data))
 	var private []byte
 	if r == nil && len(data) > smallLetter {
 		box.mu.Unlock()
@@ -119,7 +124,7 @@ func (c *Comm) awaitShare(ctx context.Context, box *mailbox, f *flow, to, tag in
 		err := c.Await(ctx, room, Waiting{
 			Doomed: func() error { return c.doomed(to) },
 			Describe: func() Wait {
-				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full"}
+				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full", For: []int{to}}
 			},
 		})
 		box.mu.Lock()
@@ -177,6 +182,7 @@ func (g *group) receiveLetter(fr *frame) {
 		f.kind = &codec.Type{ID: id, Name: string(name)}
 	}
 	e.kind, f.share = f.kind, share
+	f.count(len(e.data))
 	c.repayFar(f, f.ledger.Arrive(e.cost(), share))
 	if waiting := box.claim(&e); waiting != nil {
 		waiting.hand(&e, e.data, e.data)

@@ -2,11 +2,10 @@ package comm
 
 import (
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/callsite"
 	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/waitfor"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -37,8 +36,7 @@ type poll struct {
 type stallReport struct {
 	Question uint64
 	Stuck    bool
-	InFlight int64 // frames sent less frames received; the reports add up to 0 if none is on its way
-	Waits    []Wait
+	Share    waitfor.Share
 }
 
 func newStallWatch(j *Job) *stallWatch {
@@ -91,17 +89,16 @@ func (w *stallWatch) report(question uint64, stuck bool) stallReport {
 	if !stuck {
 		return report
 	}
-	for _, p := range j.peers {
-		if !p.silenced.Load() {
-			report.InFlight += p.sent.Load() - p.received.Load()
-		}
-	}
-	report.Waits = j.Waits()
+	report.Share = j.survey(nil).share
 	// A rank whose own goroutine computes while another listens must not be failed. But it may as
 	// well be waiting for that one, so it does not keep a stall out of the log.
 	blocked := map[int]bool{}
-	for _, wait := range report.Waits {
-		blocked[wait.World] = blocked[wait.World] || wait.Body || j.spec.FailOnStall <= 0
+	for i := range report.Share.Waits {
+		wait := &report.Share.Waits[i]
+		wait.Waited, wait.Brief = w.limit, false
+		for _, rank := range wait.Ranks {
+			blocked[rank] = blocked[rank] || !wait.Aside || j.spec.FailOnStall <= 0
+		}
 	}
 	for i := range j.ranks {
 		if r := &j.ranks[i]; !blocked[r.world] && !r.returned.Load() {
@@ -121,24 +118,43 @@ func (w *stallWatch) coordinate(stuck bool) {
 		return
 	}
 	var (
-		waits    []Wait
+		shares   []waitfor.Share
+		waits    int
 		inFlight int64
 	)
 	for _, report := range append(reports, w.report(0, stuck)) {
 		if !report.Stuck {
 			return
 		}
-		waits = append(waits, report.Waits...)
-		inFlight += report.InFlight
+		shares = append(shares, report.Share)
+		waits += len(report.Share.Waits)
+		inFlight += report.Share.InFlight
 	}
 	switch {
-	case inFlight != 0 || waits == nil:
+	case inFlight != 0 || waits == 0:
 	case j.spec.FailOnStall > 0:
-		j.abort(fmt.Errorf("%w: %s", ErrStalled, explain(waits, w.limit)))
+		j.abort(fmt.Errorf("%w: %s", ErrStalled, j.explain(shares)))
 	default:
 		w.logged = true
-		j.host.log.Warn("troupe: "+ErrStalled.Error(), "job", j.spec.Name, "waits", explain(waits, w.limit))
+		j.host.log.Warn("troupe: "+ErrStalled.Error(), "job", j.spec.Name, "waits", j.explain(shares))
 	}
+}
+
+// explain words a stall. Every rank that does not wait in one has ended.
+func (j *Job) explain(shares []waitfor.Share) string {
+	job := waitfor.Job{ID: j.run.key(), Name: j.spec.Name, Ranks: make([]waitfor.Rank, len(j.roster.members)), Shares: shares}
+	waiting := map[int]bool{}
+	for _, share := range shares {
+		for _, w := range share.Waits {
+			for _, rank := range w.Ranks {
+				waiting[rank] = true
+			}
+		}
+	}
+	for rank := range job.Ranks {
+		job.Ranks[rank] = waitfor.Rank{Node: j.roster.identity(rank).peer.node.Name, Ended: !waiting[rank]}
+	}
+	return waitfor.Sentence(waitfor.Explain([]waitfor.Job{job})[0])
 }
 
 // collect returns the other nodes' reports if all have come since the coordinator got stuck, and
@@ -174,46 +190,5 @@ func (p *poll) answered(from *peer, r *wire.Reader) {
 	} else if report.Question == p.number && p.awaited[from] {
 		delete(p.awaited, from)
 		p.reports = append(p.reports, report)
-	}
-}
-
-// A survey collects descriptions from parked goroutines. Each writes its own, so a wait records
-// nothing while nobody asks.
-type survey struct {
-	mu       sync.Mutex
-	waits    []Wait
-	expected int
-	complete chan struct{}
-}
-
-// Waits returns what the job's parked goroutines in this process wait for.
-func (j *Job) Waits() []Wait {
-	s := &survey{complete: make(chan struct{})}
-	for i := range j.ranks {
-		goroutines, _ := j.ranks[i].parked()
-		s.expected += goroutines
-	}
-	if s.expected == 0 {
-		return nil
-	}
-	j.survey.Store(s)
-	defer j.survey.CompareAndSwap(s, nil)
-	j.wakeAll()
-	select {
-	case <-s.complete:
-	case <-time.After(grace + time.Duration(s.expected)*100*time.Microsecond): // some have moved on
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.waits[:len(s.waits):len(s.waits)]
-}
-
-func (s *survey) answer(c *Comm, w Wait) {
-	w.World, w.Rank, w.Size, w.Group, w.Comm = c.self.world, c.rank, c.Size(), c.group.id, c.Name()
-	w.Line, w.Body = callsite.Here(bodyFrame)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waits = append(s.waits, w); len(s.waits) == s.expected {
-		close(s.complete)
 	}
 }

@@ -33,7 +33,10 @@ type rank struct {
 }
 
 // A parker is where one goroutine sleeps. It may be woken for no reason.
-type parker struct{ wake chan struct{} }
+type parker struct {
+	wake  chan struct{}
+	stamp stamp
+}
 
 func (p *parker) poke() {
 	select {
@@ -79,6 +82,8 @@ func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 	}
 	p := r.park()
 	defer r.unpark(p)
+	began := c.waitBegins()
+	defer c.waitEnds(began, w.Describe)
 	s.state.CompareAndSwap(nil, p)
 
 	done := ctx.Done()
@@ -97,8 +102,8 @@ func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 			}
 			continue
 		}
-		if asking := r.job.survey.Load(); asking != nil && asking != answered {
-			asking.answer(c, w.Describe())
+		if asking := r.job.asking.Load(); asking != nil && asking != answered {
+			asking.answer(c, p, began, w.Describe())
 			answered = asking
 		}
 		if done == nil {

@@ -14,6 +14,8 @@
 package link
 
 import (
+	"iter"
+	"maps"
 	"time"
 
 	"github.com/troupe/troupe/internal/frame"
@@ -81,6 +83,7 @@ type Endpoint struct {
 	links    map[uint64]*Link // by the peer's ID; none is lost
 	lastLink uint64
 	lost     []*Link
+	resends  uint64
 
 	notices []notice // frames that belong to no live link
 	ready   lineup   // links that may have a frame to send
@@ -94,6 +97,12 @@ type Endpoint struct {
 func New(self Peer, deadAfter time.Duration) *Endpoint {
 	return &Endpoint{self: self, links: map[uint64]*Link{}, clock: newClock(deadAfter)}
 }
+
+// Links yields the live links.
+func (e *Endpoint) Links() iter.Seq[*Link] { return maps.Values(e.links) }
+
+// Resends returns how often a link has gone back to fill a gap.
+func (e *Endpoint) Resends() uint64 { return e.resends }
 
 // Find returns the live link to the node with that ID, or nil.
 func (e *Endpoint) Find(id uint64) *Link { return e.links[id] }

@@ -97,6 +97,7 @@ func (e *Endpoint) acknowledged(l *Link, f *frame.Frame) {
 	if f.Flags&frame.Gap != 0 && f.Missed == l.round && q.sent > q.acked {
 		q.rewind()
 		l.round++
+		e.resends++
 	}
 	if q.sent == q.acked {
 		l.unasked = 0
