@@ -121,6 +121,7 @@ func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		"x,y\nAnn,Bo\nBo,Cy\n":  "",
 		"x,y\nAnn,Bo\nBO.,Cy\n": `f: "Bo" and "BO." are nearly the same, and are read as two vertices`,
+		"x,y\nO'Neil,O’Neil\n":  `f: "O'Neil" and "O’Neil" are nearly the same, and are read as two vertices`,
 		"w,x,y\n1,2,3\n":        `f: no columns are called Source and Target, so "w" and "x" are read as the vertices`,
 	} {
 		g, err := Read(t.Context(), strings.NewReader(text), "f", Auto)

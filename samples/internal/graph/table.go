@@ -142,6 +142,9 @@ func (t *table) graph() (*Graph, error) {
 	return g, nil
 }
 
+// typewriter undoes a word processor's punctuation.
+var typewriter = strings.NewReplacer("‘", "'", "’", "'", "“", `"`, "”", `"`, "–", "-", "—", "-")
+
 // warnOfLookalikes names the first two labels that may be one, typed in two ways.
 func (t *table) warnOfLookalikes() {
 	seen := make(map[string]string, len(t.words))
@@ -149,7 +152,7 @@ func (t *table) warnOfLookalikes() {
 		if isNumber(label) {
 			continue
 		}
-		key := strings.ToLower(strings.TrimSuffix(norm.NFKC.String(label), "."))
+		key := strings.ToLower(strings.TrimSuffix(typewriter.Replace(norm.NFKC.String(label)), "."))
 		if other, alike := seen[key]; alike {
 			t.warnings = append(t.warnings, fmt.Sprintf("%s and %s are nearly the same, and are read as two vertices", show(other), show(label)))
 			return
