@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // Ask calls a method and returns what it returns. The method's context has ctx's deadline and
@@ -42,6 +43,15 @@ type pending[R any] interface{ wait() (R, outcome) }
 
 // ask sends a call, and does not wait for the actor or for room in its mailbox.
 func ask[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M, R], msg M) pending[R] {
+	if tracer := tracerFor(to); tracer != nil {
+		at := to.locate()
+		ctx, end := beginSpan(ctx, tracer, tap.Call{Group: at.group, Method: m.Name, Rank: at.rank})
+		return tracedAsk[R]{dispatch(ctx, to, m, msg), end}
+	}
+	return dispatch(ctx, to, m, msg)
+}
+
+func dispatch[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M, R], msg M) pending[R] {
 	if err := ctx.Err(); err != nil {
 		return refused[R]{err}
 	}

@@ -27,7 +27,8 @@ type call struct {
 	member *member // nil unless it is part of an AskTogether
 	ending lazyCancel
 
-	deferred atomic.Pointer[hook] // set by Defer
+	deferred atomic.Pointer[hook]        // set by Defer
+	span     atomic.Pointer[func(error)] // ends it, if the call is traced
 	started  atomic.Bool
 	running  atomic.Bool
 	answered atomic.Bool
@@ -69,7 +70,11 @@ func (k *call) deliver(l *life, _ int) {
 	}
 	k.running.Store(true)
 	defer k.running.Store(false)
-	k.letter.(asked).invoke(k.member.context(k), l)
+	ctx := k.member.context(k)
+	if tracer := k.cell.node.tracer(); tracer != nil {
+		ctx = k.trace(ctx, tracer)
+	}
+	k.letter.(asked).invoke(ctx, l)
 }
 
 // returned is called by invoke with the method's error, and reports whether to answer with its results.
@@ -80,14 +85,15 @@ func (k *call) returned(err error) bool {
 		return false
 	}
 	k.member.leave(err)
-	return k.claimAnswer()
+	return k.claimAnswer(err)
 }
 
-// claimAnswer reports whether its caller is the one to answer.
-func (k *call) claimAnswer() bool {
+// claimAnswer reports whether its caller is the one to answer, which it will do with err.
+func (k *call) claimAnswer(err error) bool {
 	if k.answered.Swap(true) {
 		return false
 	}
+	k.endSpan(err)
 	k.ending.end(k.asker)
 	if h := k.deferred.Load(); h != nil {
 		h.detach()
@@ -97,7 +103,7 @@ func (k *call) claimAnswer() bool {
 
 // fail answers with an error of troupe's.
 func (k *call) fail(err error) {
-	first := k.claimAnswer()
+	first := k.claimAnswer(err)
 	fate := notRun
 	if k.started.Load() { // read after answered is set, as deliver does the reverse
 		fate = unknown
@@ -144,7 +150,7 @@ func Defer[R any](ctx context.Context) (reply func(R, error)) {
 		}
 	}
 	return func(reply R, err error) {
-		if k.claimAnswer() {
+		if k.claimAnswer(err) {
 			k.letter.(asked).respond(reply, outcome{ran, err})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // A cell is an actor through all its lives: its place in the tree, and its mailbox.
@@ -43,6 +44,7 @@ type rare struct {
 	reason   error         // why the actor ends or has ended
 	nudge    chan struct{} // closed to cut a back-off short
 	restarts []time.Time   // those that count against the limit
+	revivals int           // all restarts, ever
 	hooks    [moments]map[*hook]struct{}
 	finished bool          // its last hooks have been taken
 	done     chan struct{} // closed once they have run
@@ -163,10 +165,15 @@ func (w *worker) create(l *life) bool {
 // handle runs the messages of a letter, from the one that it has claimed, without the lock.
 func (w *worker) handle(l *life, e *envelope, claimed int) {
 	w.letter, w.inside = e.letter, true
+	heard := w.node.host.Tap().On(tap.Method)
 	for ok := true; ok; {
 		l.seat.Take() // the last method may have changed the goroutine's labels
 		w.message = claimed
-		w.letter.deliver(l, claimed)
+		if heard {
+			w.deliverHeard(l, claimed)
+		} else {
+			w.letter.deliver(l, claimed)
+		}
 		if e.halt.Load() {
 			break
 		}

@@ -40,6 +40,7 @@ type request struct {
 	method string
 	period time.Duration // a timer's; or the time left to an ask, 0 if it has no deadline
 	chain  []hop         // the actors that wait for an ask
+	trace  string        // links the spans of an ask
 	body   []byte
 }
 
@@ -55,7 +56,7 @@ func (r *request) appendHeader(b []byte) []byte {
 		b = wire.AppendUint(wire.AppendID(b, h.node), h.id)
 		b = wire.AppendInt(wire.AppendString(b, h.group), h.rank)
 	}
-	return b
+	return wire.AppendString(b, r.trace)
 }
 
 // readRequest reads any request but a tell.
@@ -65,7 +66,7 @@ func readRequest(kind frameKind, in *wire.Reader) request {
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		r.chain = append(r.chain, hop{identity{in.ID(), in.Uint()}, in.Text(), in.Int()})
 	}
-	r.body = in.Rest()
+	r.trace, r.body = in.Text(), in.Rest()
 	return r
 }
 

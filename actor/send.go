@@ -38,6 +38,9 @@ func (l location) begin(ctx context.Context, req request, done func(response)) (
 	req.number, req.actor = number, l.id
 	if req.kind == kindAsk {
 		req.chain = chainOf(ctx)
+		if l.via.tracer() != nil {
+			req.trace = carrierOf(ctx)
+		}
 		if deadline, ok := ctx.Deadline(); ok {
 			req.period = max(time.Until(deadline), 1) // a duration, as clocks differ
 		}

@@ -107,6 +107,9 @@ func (p *peer) serveAsk(c *cell, req request) {
 	if len(req.chain) > 0 {
 		a.asker = context.WithValue(a.asker, frameKey{}, req.chain)
 	}
+	if req.trace != "" {
+		a.asker = context.WithValue(a.asker, carrierKey{}, req.trace)
+	}
 	if req.period > 0 {
 		a.asker, a.expiry = context.WithTimeout(a.asker, req.period)
 	}

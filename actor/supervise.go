@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // stop lets the actor empty its mailbox and end.
@@ -175,7 +176,9 @@ func (c *cell) revive(cause error, delay time.Duration, announce func()) bool {
 	if r := c.extra(); r.order != die && (!c.closed || c.box.head != nil) {
 		r.order, r.why = carryOn, nil // what was ordered until now concerned the old life
 		c.life = newLife(c, &birth{})
+		r.revivals++
 		c.mu.Unlock()
+		c.record(tap.Restart, "restart", tap.Now())
 		return true
 	}
 	c.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/inspect"
 	"github.com/troupe/troupe/internal/seat"
 	"github.com/troupe/troupe/internal/system"
 	"github.com/troupe/troupe/natsbus"
@@ -22,12 +23,13 @@ type System system.System
 
 // A node is the actors' side of a System.
 type node struct {
-	ctx     context.Context // belongs to the system, and never ends
-	seat    *seat.Seat      // under which replies are decoded, so that their Refs find this node
-	bus     *natsbus.Bus
-	host    *comm.Host
-	log     *slog.Logger
-	viaNATS bool
+	ctx       context.Context // belongs to the system, and never ends
+	seat      *seat.Seat      // under which replies are decoded, so that their Refs find this node
+	bus       *natsbus.Bus
+	host      *comm.Host
+	responder *inspect.Responder
+	log       *slog.Logger
+	viaNATS   bool
 
 	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
 	roots family
@@ -59,6 +61,9 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	sys := system.New(bus, n.host, n)
 	n.ctx = system.With(context.Background(), sys)
 	if _, err := bus.Listen(inbox, n); err != nil {
+		return nil, errors.Join(err, n.host.Close(ctx), bus.Close(ctx))
+	}
+	if n.responder, err = inspect.Respond(bus, n.host, n); err != nil {
 		return nil, errors.Join(err, n.host.Close(ctx), bus.Close(ctx))
 	}
 	n.seat = seat.New("", 0, 0)
@@ -99,7 +104,9 @@ func (s *System) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	defer close(n.closed)
-	err := errors.Join(n.host.Close(ctx), n.stopActors(ctx), n.bus.Close(ctx))
+	err := errors.Join(n.host.Close(ctx), n.stopActors(ctx))
+	n.responder.Close(ctx) // late, so that a shutdown that hangs can be looked at
+	err = errors.Join(err, n.bus.Close(ctx))
 	running.update(func(all []*node) []*node {
 		return slices.DeleteFunc(all, func(other *node) bool { return other == n })
 	})

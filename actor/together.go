@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // AskTogether is [AskAll] for a method in which the ranks cooperate: there topology.World returns a
@@ -16,10 +17,15 @@ import (
 //
 // A pool runs such calls one at a time. The end of ctx, or one rank's error, revokes the
 // communicator, and some ranks may then not have run the method. The error shows the first cause.
-func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, context.Context, M) (R, error), msg M) ([]R, error) {
+func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, context.Context, M) (R, error), msg M) (_ []R, err error) {
 	m, err := askable(method)
 	if err = errors.Join(p.check(), err); err != nil {
 		return nil, err
+	}
+	if tracer := p.shared.node.tracer(); tracer != nil {
+		var end func(error)
+		ctx, end = beginSpan(ctx, tracer, tap.Call{Group: p.shared.name, Method: m.Name, Rank: tap.AllRanks})
+		defer func() { end(err) }()
 	}
 	t, err := p.shared.beginTurn(ctx)
 	if err != nil {

@@ -1,11 +1,12 @@
-// Troupe starts a program's nodes, on this host or through ssh, and serves NATS for nodes that are
-// started some other way.
+// Troupe starts a program's nodes, on this host or through ssh, serves NATS for nodes that are
+// started some other way, and looks inside programs that are running.
 //
 //	troupe run -nodes 2 ./hello
 //	troupe run -hostfile hosts -ranks 64 ./solver input.dat
 //	troupe serve
+//	troupe why
 //
-// "troupe help" lists the commands, and docs/hosts.md explains them.
+// "troupe help" lists the commands, and docs/hosts.md and docs/debugging.md explain them.
 package main
 
 import (
@@ -34,9 +35,9 @@ func main() {
 func newApp() *cli.Command {
 	app := &cli.Command{
 		Name:                  "troupe",
-		Usage:                 "run parallel Go programs on one host or many",
+		Usage:                 "run parallel Go programs on one host or many, and see inside them",
 		Version:               version(),
-		Commands:              []*cli.Command{runCommand(), serveCommand(), versionCommand()},
+		Commands:              []*cli.Command{runCommand(), serveCommand(), psCommand(), whyCommand(), traceCommand(), versionCommand()},
 		EnableShellCompletion: true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) {
 			cmd.Hidden = false

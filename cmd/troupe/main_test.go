@@ -90,7 +90,7 @@ func command(t *testing.T, env []string, args ...string) *process {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, self, args...), temp: t.TempDir()}
-	p.cmd.Env = slices.Concat(os.Environ(), []string{"TMPDIR=" + p.temp}, env)
+	p.cmd.Env = slices.Concat(os.Environ(), []string{"TMPDIR=" + p.temp, "XDG_RUNTIME_DIR=" + t.TempDir()}, env)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.wait = sync.OnceValue(p.cmd.Wait)
 	return p

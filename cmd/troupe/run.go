@@ -19,6 +19,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/troupe/troupe/internal/launch"
+	"github.com/troupe/troupe/internal/natsconn"
 	"github.com/troupe/troupe/internal/natsserver"
 )
 
@@ -92,7 +93,8 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 
-	var port string // set if remote nodes must work out the server's address for themselves
+	var access natsconn.Variables // to the server, if the environment does not give it
+	var port string               // set if remote nodes must work out the server's address for themselves
 	if os.Getenv("NATS_URL") == "" || cmd.IsSet("listen") {
 		listen := "127.0.0.1:0"
 		if layout.remote() {
@@ -116,6 +118,8 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 			env = append(env, name+"=")
 		}
 		env = append(env, "NATS_URL="+address.String(), "NATS_TOKEN="+token)
+		access = natsconn.Variables{"NATS_URL": address.String(), "NATS_TOKEN": token, "TROUPE_NAMESPACE": os.Getenv("TROUPE_NAMESPACE")}
+		defer recordRun(layout.job.Name, access)()
 	}
 
 	for i, host := range layout.hosts {

@@ -15,24 +15,40 @@ import (
 func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 // CredentialsFromEnv returns the credentials and TLS settings that the nats command would use.
-func CredentialsFromEnv() ([]nats.Option, error) {
+func CredentialsFromEnv() ([]nats.Option, error) { return Variables(nil).Credentials() }
+
+// Variables stand in for the environment. Nil is the environment itself.
+type Variables map[string]string
+
+// Get is Getenv.
+func (v Variables) Get(name string) string { return strings.TrimSpace(v.raw(name)) }
+
+func (v Variables) raw(name string) string {
+	if v == nil {
+		return os.Getenv(name)
+	}
+	return v[name]
+}
+
+// Credentials is CredentialsFromEnv.
+func (v Variables) Credentials() ([]nats.Option, error) {
 	var opts []nats.Option
-	if file := Getenv("NATS_CREDS"); file != "" {
+	if file := v.Get("NATS_CREDS"); file != "" {
 		if _, err := os.Stat(file); err != nil {
 			// The value is left out: it may be the credentials themselves, set by mistake.
 			return nil, fmt.Errorf("NATS_CREDS must name a credentials file: %w", errors.Unwrap(err))
 		}
 		opts = append(opts, nats.UserCredentials(file))
 	}
-	switch user, password := Getenv("NATS_USER"), os.Getenv("NATS_PASSWORD"); {
+	switch user, password := v.Get("NATS_USER"), v.raw("NATS_PASSWORD"); {
 	case user != "" && password != "":
 		opts = append(opts, nats.UserInfo(user, password))
-	case user != "" && Getenv("NATS_TOKEN") == "": // the nats command takes a lone user for a token
+	case user != "" && v.Get("NATS_TOKEN") == "": // the nats command takes a lone user for a token
 		opts = append(opts, nats.Token(user))
 	case password != "":
 		return nil, errors.New("NATS_PASSWORD is set but NATS_USER is not")
 	}
-	config, err := tlsFromEnv()
+	config, err := v.tls()
 	if config != nil {
 		opts = append(opts, nats.Secure(config))
 	}
@@ -41,18 +57,18 @@ func CredentialsFromEnv() ([]nats.Option, error) {
 
 // ServerTLSFromEnv returns the TLS settings for an embedded server, or nil if no variable asks for TLS.
 func ServerTLSFromEnv() (*tls.Config, error) {
-	config, err := tlsFromEnv()
+	config, err := Variables(nil).tls()
 	if config != nil && len(config.Certificates) == 0 {
 		return nil, errors.New("NATS_CA is set but NATS_CERT and NATS_KEY are not: a server needs a certificate to use TLS")
 	}
 	return config, err
 }
 
-// tlsFromEnv returns nil if no variable asks for TLS.
-func tlsFromEnv() (*tls.Config, error) {
+// tls returns nil if no variable asks for TLS.
+func (v Variables) tls() (*tls.Config, error) {
 	pem := map[string][]byte{}
 	for _, name := range []string{"NATS_CA", "NATS_CERT", "NATS_KEY"} {
-		if file := Getenv(name); file != "" {
+		if file := v.Get(name); file != "" {
 			var err error
 			if pem[name], err = os.ReadFile(file); err != nil {
 				return nil, fmt.Errorf("%s must name a PEM file: %w", name, errors.Unwrap(err))
@@ -66,7 +82,7 @@ func tlsFromEnv() (*tls.Config, error) {
 	if ca, ok := pem["NATS_CA"]; ok {
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(ca) {
-			return nil, fmt.Errorf("NATS_CA: %s holds no PEM certificate", Getenv("NATS_CA"))
+			return nil, fmt.Errorf("NATS_CA: %s holds no PEM certificate", v.Get("NATS_CA"))
 		}
 	}
 	cert, hasCert := pem["NATS_CERT"]

@@ -122,6 +122,9 @@ type Call struct {
 	Rank          int
 }
 
+// AllRanks is the Rank of a call to a whole pool.
+const AllRanks = -1
+
 // A Tracer follows asks from caller to method. The carrier is all that passes between its two halves,
 // in one process as between two.
 type Tracer interface {

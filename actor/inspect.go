@@ -1,0 +1,144 @@
+package actor
+
+import (
+	"context"
+
+	"github.com/troupe/troupe/internal/snapshot"
+	"github.com/troupe/troupe/internal/tap"
+)
+
+// This file shows actors to those who watch: the tools, and package observe.
+
+// Pools implements inspect.Actors.
+func (n *node) Pools() (parts []snapshot.PoolPart) {
+	index := map[any]int{} // by pool, or by the type of lone actors
+	for cells := n.members(&n.roots, false); len(cells) > 0; cells = cells[1:] {
+		c := cells[0]
+		cells = append(cells, n.members(&c.children, false)...)
+		var key any = c.typ
+		if c.pool != nil {
+			key = c.pool
+		}
+		i, known := index[key]
+		if !known {
+			i, index[key], parts = len(parts), len(parts), append(parts, c.describePool())
+		}
+		c.describe(&parts[i].Ranks)
+	}
+	return parts
+}
+
+func (k *kind) describePool() snapshot.PoolPart {
+	part := snapshot.PoolPart{Name: k.group, Capacity: k.size}
+	if k.pool != nil {
+		part.Size = k.pool.size
+	}
+	return part
+}
+
+func (c *cell) describe(ranks *snapshot.Ranks) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	depth, restarts, state := c.box.queued, 0, snapshot.Idle
+	if e := c.box.hand; e != nil {
+		depth -= int(min(e.claimed.Load(), e.count) - e.settled)
+	}
+	if c.rare != nil {
+		restarts = c.rare.revivals
+	}
+	switch {
+	case c.closed:
+		state = snapshot.Stopping
+	case c.life.birth.Load() != nil || c.life.Err() != nil:
+		state = snapshot.Starting
+	case depth >= c.size:
+		state = snapshot.Full
+	case c.active:
+		state = snapshot.Running
+	}
+	ranks.Add(int(c.rank), state, depth, restarts)
+}
+
+func (c *cell) record(kind tap.Kind, name string, began tap.Time) {
+	c.node.host.Tap().Emit(tap.Event{Kind: kind, Name: name, Source: tap.Source{Name: c.group}, Rank: int(c.rank), Start: began})
+}
+
+// deliverHeard is deliver while somebody listens.
+func (w *worker) deliverHeard(l *life, i int) {
+	defer w.record(tap.Method, methodOf(w.letter), tap.Now())
+	w.letter.deliver(l, i)
+}
+
+// methodOf takes a letter, or the message of a notice.
+func methodOf(l any) string {
+	if n, ok := l.(*notice); ok {
+		return methodOf(n.message)
+	}
+	if named, ok := l.(interface{ methodName() string }); ok {
+		return named.methodName()
+	}
+	return "message"
+}
+
+func (r *run[A, M]) methodName() string         { return r.method.Name }
+func (t typed[A, M]) methodName() string        { return t.method.Name }
+func (e encoded) methodName() string            { return e.method }
+func (r *inboundRun) methodName() string        { return r.method }
+func (a *localAsk[A, M, R]) methodName() string { return a.method.Name }
+func (a *servedAsk) methodName() string         { return a.message.method }
+
+// tracer returns nil if n is, or has none.
+func (n *node) tracer() tap.Tracer {
+	if n == nil {
+		return nil
+	}
+	return n.host.Tap().Tracer()
+}
+
+func tracerFor(to address) tap.Tracer {
+	if c, local := to.(*cell); local {
+		return c.node.tracer()
+	}
+	return to.locate().via.tracer()
+}
+
+// carrierKey finds, in the context of an asker, what its tracer has to tell that of the actor.
+type carrierKey struct{}
+
+func carrierOf(asker context.Context) string {
+	carrier, _ := asker.Value(carrierKey{}).(string)
+	return carrier
+}
+
+func beginSpan(ctx context.Context, tracer tap.Tracer, call tap.Call) (_ context.Context, end func(error)) {
+	carrier, end := tracer.Ask(ctx, call)
+	return context.WithValue(ctx, carrierKey{}, carrier), end
+}
+
+type tracedAsk[R any] struct {
+	pending[R]
+	end func(error)
+}
+
+func (a tracedAsk[R]) wait() (R, outcome) {
+	reply, o := a.pending.wait()
+	a.end(o.err)
+	return reply, o
+}
+
+// trace begins the span of the method, which lasts until the call is answered.
+func (k *call) trace(ctx context.Context, tracer tap.Tracer) context.Context {
+	ctx, end := tracer.Handle(ctx, tap.Call{Group: k.cell.group, Method: methodOf(k.letter), Rank: int(k.cell.rank)}, carrierOf(k.asker))
+	if k.span.Store(&end); k.answered.Load() {
+		k.endSpan(context.Canceled)
+	}
+	return ctx
+}
+
+func (k *call) endSpan(err error) {
+	if k.span.Load() != nil {
+		if end := k.span.Swap(nil); end != nil {
+			(*end)(err)
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/inspect"
+	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// settings are the nats command's connection flags, and the namespace. The variables are not left to
+// the flag library, whose help would print the secrets among them.
+var settings = []struct{ flag, variable, usage string }{
+	{"server", "NATS_URL", "connect to the NATS servers at `URL`"},
+	{"token", "NATS_TOKEN", "log in with `TOKEN`"},
+	{"user", "NATS_USER", "log in as `USER`"},
+	{"password", "NATS_PASSWORD", "log in with `PASSWORD`"},
+	{"creds", "NATS_CREDS", "log in with the credentials in `FILE`"},
+	{"nkey", "NATS_NKEY", "log in with the NKey seed in `FILE`"},
+	{"tlsca", "NATS_CA", "trust the authorities in `FILE`"},
+	{"tlscert", "NATS_CERT", "present the certificate in `FILE`"},
+	{"tlskey", "NATS_KEY", "take the certificate's key from `FILE`"},
+	{"namespace", "TROUPE_NAMESPACE", "look at the nodes in `NAMESPACE`"},
+}
+
+const findingTheServer = `
+
+The server is that of -server or NATS_URL, or else that of the job which you have started on this
+host with "troupe run".`
+
+// withConnectionFlags returns the flags of a command that looks at running programs.
+func withConnectionFlags(flags ...cli.Flag) []cli.Flag {
+	const category = "connection"
+	for _, s := range settings {
+		flag := &cli.StringFlag{Name: s.flag, Usage: s.usage + " [$" + s.variable + "]", Category: category}
+		if s.flag == "server" {
+			flag.Aliases = []string{"s"}
+		}
+		flags = append(flags, flag)
+	}
+	return append(flags,
+		&cli.BoolFlag{Name: "tlsfirst", Usage: "start TLS before the server's greeting", Category: category},
+		&cli.DurationFlag{
+			Name: "timeout", Usage: "take a node for silent after `DURATION`", Category: category,
+			Value: inspect.DefaultPatience, Sources: cli.EnvVars("NATS_TIMEOUT"),
+		})
+}
+
+// A connection is a tool's way to the nodes.
+type connection struct {
+	*inspect.Client
+	bus *natsbus.Bus
+}
+
+var errNoServer = errors.New(`there is no server to ask: give -server or set NATS_URL, or start the job with "troupe run". ` +
+	`A program that runs alone opens no socket unless TROUPE_LISTEN is set`)
+
+// connect goes by the command's flags and the variables, and by its argument if they name no server.
+func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
+	if cmd.Args().Len() > 1 {
+		return nil, usageError(cmd, "give one name at most")
+	}
+	if cmd.Duration("timeout") <= 0 {
+		return nil, usageError(cmd, "-timeout must be more than 0")
+	}
+	vars := map[string]string{}
+	for _, s := range settings {
+		vars[s.variable] = cmp.Or(cmd.String(s.flag), os.Getenv(s.variable))
+	}
+	if vars["NATS_URL"] == "" {
+		var err error
+		if vars, err = findRun(cmd.Args().First()); err != nil {
+			return nil, err
+		}
+	}
+	var extra []nats.Option
+	if cmd.Bool("tlsfirst") {
+		extra = append(extra, nats.TLSHandshakeFirst())
+	}
+	return dial(ctx, vars, cmd.Duration("timeout"), extra...)
+}
+
+func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, extra ...nats.Option) (*connection, error) {
+	opts, err := vars.Credentials()
+	if err != nil {
+		return nil, err
+	}
+	if token := vars.Get("NATS_TOKEN"); token != "" {
+		opts = append(opts, nats.Token(token))
+	}
+	if file := vars.Get("NATS_NKEY"); file != "" {
+		key, err := nats.NkeyOptionFromSeed(file)
+		if err != nil { // which may quote the value, and that may be the seed itself
+			return nil, errors.New("-nkey (NATS_NKEY) must name a file that holds a user's NKey seed")
+		}
+		opts = append(opts, key)
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	nc, err := natsconn.Dial(ctx, vars.Get("NATS_URL"), log, append(append(opts, nats.Name("troupe tool")), extra...)...)
+	if err != nil {
+		return nil, err
+	}
+	bus, err := natsbus.Open(ctx, nc, natsbus.Config{Namespace: vars.Get("TROUPE_NAMESPACE"), Logger: log})
+	if err != nil {
+		nc.Close()
+		return nil, err
+	}
+	return &connection{inspect.NewClient(bus, patience), bus}, nil
+}
+
+func (c *connection) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = c.bus.Close(ctx) // it has no links, so nothing can be left undelivered
+	c.bus.Conn().Close()
+}
+
+func (c *connection) nobody() error {
+	return fmt.Errorf("no node answered in namespace %q: check -server and -namespace, and that the program is running", c.Namespace())
+}

@@ -1,0 +1,190 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/printable"
+	"github.com/troupe/troupe/internal/snapshot"
+	"github.com/troupe/troupe/internal/waitfor"
+)
+
+func psCommand() *cli.Command {
+	return &cli.Command{
+		Name:            "ps",
+		Usage:           "list nodes, jobs, communicators and pools",
+		ArgsUsage:       "[JOB | POOL]",
+		Description:     "With a name, lists each rank's node, state, mailbox depth and restarts." + findingTheServer,
+		HideHelpCommand: true,
+		Flags:           withConnectionFlags(jsonFlag()),
+		Action:          ps,
+	}
+}
+
+func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print JSON"} }
+
+// look returns the view of all nodes, with only the jobs and pools that the argument names, if any.
+func look(ctx context.Context, cmd *cli.Command, locate bool) (*snapshot.View, error) {
+	c, err := connect(ctx, cmd)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	view, err := c.Look(ctx, locate)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(view.Nodes) == 0:
+		return nil, c.nobody()
+	case !cmd.Args().Present():
+		return view, nil
+	}
+
+	name, known := cmd.Args().First(), []string{}
+	for _, g := range view.Groups {
+		known = append(known, strconv.Quote(g.Name))
+	}
+	view.Jobs = slices.DeleteFunc(view.Jobs, func(j snapshot.Job) bool { return j.Name != name })
+	view.Pools = slices.DeleteFunc(view.Pools, func(p snapshot.Pool) bool { return p.Name != name })
+	if len(view.Jobs)+len(view.Pools) == 0 {
+		known = slices.Compact(known)
+		return nil, fmt.Errorf("no job or pool is named %q; running: %s", name, cmp.Or(strings.Join(known[:min(len(known), 20)], ", "), "none"))
+	}
+	return view, nil
+}
+
+func ps(ctx context.Context, cmd *cli.Command) error {
+	view, err := look(ctx, cmd, false)
+	if err != nil {
+		return err
+	}
+	named := cmd.Args().Present()
+	if cmd.Bool("json") {
+		for _, g := range view.Groups {
+			if g.Why = nil; !named {
+				g.Ranks = nil
+			}
+		}
+		return printJSON(view)
+	}
+	out := &tables{w: tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
+	if named {
+		for kind, g := range view.Groups {
+			out.ranks(kind, g)
+		}
+	} else {
+		out.overview(view)
+	}
+	return out.w.Flush()
+}
+
+func printJSON(v any) error {
+	data, err := json.MarshalIndent(v, "", "  ")
+	if err != nil {
+		return err
+	}
+	_, err = os.Stdout.Write(append(printable.JSON(data), '\n'))
+	return err
+}
+
+// tables writes tables with empty lines between them. Every cell is made printable.
+type tables struct {
+	w       *tabwriter.Writer
+	started bool
+	header  string // of the table whose first row has not come
+}
+
+func (t *tables) begin(header string) { t.header = header }
+
+func (t *tables) row(cells ...any) {
+	if t.header != "" {
+		if t.started {
+			_, _ = io.WriteString(t.w, "\n") // Flush reports an error
+		}
+		fmt.Fprintln(t.w, t.header)
+		t.started, t.header = true, ""
+	}
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		texts[i] = cmp.Or(printable.Text(fmt.Sprint(cell)), "-")
+	}
+	fmt.Fprintln(t.w, strings.Join(texts, "\t"))
+}
+
+// mostComms is how many communicators of a job the overview lists.
+const mostComms = 32
+
+func (t *tables) overview(v *snapshot.View) {
+	t.begin("NODE\tSTATE\tHOST\tPID\tUP\tRANKS\tACTORS")
+	for _, n := range v.Nodes {
+		if n.Silent {
+			t.row(n.Name, "silent", "", "", "", n.Ranks, "")
+		} else {
+			t.row(n.Name, "up", n.Host, n.PID, seconds(n.Uptime), n.Ranks, n.Actors)
+		}
+	}
+	t.begin("NAME\tKIND\tRANKS\tNODES\tMAILBOX\tRESTARTS\tSTATES")
+	for kind, g := range v.Groups {
+		t.row(g.Name, kind, g.Size, len(g.Nodes), g.Mailbox, g.Restarts, states(g))
+	}
+	t.begin("JOB\tCOMMUNICATOR\tSIZE\tMAILBOX\tMEMBERS")
+	for _, j := range v.Jobs {
+		for _, c := range j.Comms[:min(len(j.Comms), mostComms)] {
+			if c.Revoked {
+				c.Name += " (revoked)"
+			}
+			t.row(j.Name, c.Name, c.Size, c.Mailbox, fault.Ranks(c.Ranks))
+		}
+		if more := len(j.Comms) - mostComms; more > 0 {
+			t.row(j.Name, fmt.Sprintf("and %d more", more), "", "", "")
+		}
+	}
+}
+
+func (t *tables) ranks(kind string, g *snapshot.Group) {
+	t.begin(fmt.Sprintf("%s: %s\nRANK\tNODE\tSTATE\tMAILBOX\tRESTARTS\tWAITED\tIN", title(kind, g), states(g)))
+	for _, r := range g.Ranks {
+		waited := ""
+		if r.Call != "" {
+			waited = seconds(r.Waited)
+		}
+		t.row(r.Rank, r.Node, r.State, r.Mailbox, r.Restarts, waited, r.Call)
+	}
+}
+
+func title(kind string, g *snapshot.Group) string {
+	return fmt.Sprintf("%s %s, %s on %s", kind, printable.Text(g.Name), count(g.Size, "rank"), count(len(g.Nodes), "node"))
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+// states words how many ranks are in each state, the commonest first.
+func states(g *snapshot.Group) string {
+	var words []string
+	for _, state := range slices.SortedFunc(maps.Keys(g.States), func(a, b string) int {
+		return cmp.Or(g.States[b]-g.States[a], cmp.Compare(a, b))
+	}) {
+		words = append(words, fmt.Sprintf("%d %s", g.States[state], state))
+	}
+	return strings.Join(words, ", ")
+}
+
+func seconds(s float64) string { return waitfor.Duration(time.Duration(s * float64(time.Second))) }

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"time"
+
+	"github.com/urfave/cli/v3"
+)
+
+func traceCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "trace",
+		Usage:     "record each rank's calls and waits as a timeline",
+		ArgsUsage: "[JOB]",
+		Description: `Writes the Trace Event format, which https://ui.perfetto.dev opens. An interrupt ends
+the recording early, and keeps it.` + findingTheServer + " JOB chooses among several of those.",
+		HideHelpCommand: true,
+		Flags: withConnectionFlags(
+			&cli.DurationFlag{Name: "for", Usage: "record for `DURATION`", Value: 5 * time.Second},
+			&cli.StringFlag{Name: "out", Usage: "write to `FILE`", Value: "trace.json", TakesFile: true},
+		),
+		Action: trace,
+	}
+}
+
+func trace(ctx context.Context, cmd *cli.Command) error {
+	if cmd.Duration("for") <= 0 {
+		return usageError(cmd, "-for must be more than 0, such as 5s")
+	}
+	// A mistyped folder should not cost a recording, nor a failed recording an earlier file.
+	name := cmd.String("out")
+	if _, err := os.Stat(filepath.Dir(name)); err != nil {
+		return usageError(cmd, "-out: %v", err)
+	}
+	c, err := connect(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+
+	ctx, restore := signal.NotifyContext(ctx, stopSignals()...)
+	ctx, cancel := context.WithTimeout(ctx, cmd.Duration("for"))
+	defer cancel()
+	timeline, nodes, err := c.Trace(ctx)
+	if restore(); err != nil {
+		return err
+	}
+	if nodes == 0 {
+		return c.nobody()
+	}
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(timeline.WriteJSON(file), file.Close()); err != nil {
+		return err
+	}
+	for _, note := range timeline.Notes {
+		fmt.Fprintln(os.Stderr, "troupe:", note)
+	}
+	events, ranks := timeline.Size()
+	fmt.Fprintf(os.Stderr, "wrote %s of %s on %s to %s\n", count(events, "event"), count(ranks, "rank"), count(nodes, "node"), name)
+	return nil
+}

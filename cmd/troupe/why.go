@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/printable"
+	"github.com/troupe/troupe/internal/waitfor"
+)
+
+func whyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "why",
+		Usage:     "explain who waits for whom",
+		ArgsUsage: "[JOB | POOL]",
+		Description: `Says in a few lines what the ranks of each job wait for, and names cycles, stragglers,
+silent nodes and pools with full mailboxes.` + findingTheServer,
+		HideHelpCommand: true,
+		Flags:           withConnectionFlags(jsonFlag()),
+		Action:          why,
+	}
+}
+
+// An explanation is what why says of one job or pool.
+type explanation struct {
+	Kind     string            `json:"kind"`
+	Name     string            `json:"name"`
+	Findings []waitfor.Finding `json:"findings"`
+}
+
+func why(ctx context.Context, cmd *cli.Command) error {
+	view, err := look(ctx, cmd, true)
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	answer := struct {
+		Groups []explanation `json:"groups"`
+		Silent []string      `json:"silent_nodes"`
+	}{[]explanation{}, []string{}}
+	for kind, g := range view.Groups {
+		if len(g.Why) == 0 {
+			continue
+		}
+		answer.Groups = append(answer.Groups, explanation{kind, g.Name, g.Why})
+		fmt.Fprintln(&text, title(kind, g))
+		for _, f := range g.Why {
+			fmt.Fprintln(&text, " ", printable.Text(f.Text))
+		}
+	}
+	if len(answer.Groups) == 0 {
+		fmt.Fprintln(&text, "no job is running, and no mailbox is full")
+	}
+	for _, n := range view.Nodes {
+		if n.Silent {
+			answer.Silent = append(answer.Silent, n.Name)
+		}
+		if n.Silent && n.Ranks == 0 { // or else its job has named it
+			fmt.Fprintf(&text, "node %s is silent\n", printable.Text(n.Name))
+		}
+	}
+	if cmd.Bool("json") {
+		return printJSON(answer)
+	}
+	_, err = os.Stdout.WriteString(text.String())
+	return err
+}
