@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // These run a real program on three hosts, in each of the ways that docs/hosts.md describes.
@@ -32,7 +33,7 @@ func TestProgramRunsOnThreeHosts(t *testing.T) {
 		"existing cluster": func(r *round, hosts []*host) (nodes []*process) {
 			r.startCluster(0)
 			for i, h := range hosts {
-				nodes = append(nodes, h.start(h.name, append(r.natsEnv(i, 10*deadAfter), job...), mis...))
+				nodes = append(nodes, h.start(h.name, append(r.natsEnv(i, 10*time.Second), job...), mis...))
 			}
 			return nodes
 		},

@@ -37,6 +37,8 @@ var scenarios = []scenario{
 	{"lossy", endure(loseAndDelay)},
 	{"split", splitCluster},
 	{"small-payload", endure(shrinkPayload)},
+	{"kill-many", killManyNodes},
+	{"borderline", partitionForAboutDeadAfter},
 }
 
 // programs are what the test binary runs in place of the tests when [host.run] starts it. Each is given

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -165,7 +166,10 @@ func (h *host) delay(d time.Duration) {
 	socket := filepath.Join(h.dir, h.port)
 	hub := h.bridge.start("hub of "+h.name, nil, "vde_switch", "--hub", "--tap", near, "--sock", socket)
 	hub.until("its socket", func() bool {
-		_, err := os.Stat(filepath.Join(socket, "ctl"))
+		conn, err := net.Dial("unix", filepath.Join(socket, "ctl"))
+		if err == nil {
+			conn.Close()
+		}
 		return err == nil
 	})
 	h.bridge.start("wire of "+h.name, nil, "wirefilter", "-v", socket+":tap://"+far, "-d", fmt.Sprint(d.Milliseconds()))

@@ -5,6 +5,7 @@ package faults
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -12,28 +13,28 @@ import (
 // These are the faults that cost a job some of its nodes.
 
 const (
-	deadAfter = time.Second
-	// notice is how long a call may go on after a fault.
-	notice = deadAfter + 2*time.Second
+	// leeway is how much longer than DeadAfter a call may go on after a fault.
+	leeway = 2 * time.Second
 	// elections is how much longer Shrink and Agree may take when a server is among the victims. The
 	// servers wait up to 9 s before they hold one, and it may have to be repeated.
 	elections = 20 * time.Second
 )
 
-// An ordeal is a job that is about to lose nodes. When its task is to meet, it is two jobs, the
-// second of which has the last two nodes.
+// An ordeal is a job that is about to lose nodes. When it meets, before its task or as its task, it is
+// two jobs, the second of which has the last two nodes.
 type ordeal struct {
 	*round
 	args            survivorArgs
 	nodes           []*process
 	victims, spared []*process
 	struck          time.Time // the latest fault
+	deadAfter       time.Duration
 	arbitration     time.Duration
 }
 
 // plan chooses a job. Its node i starts at server i%3.
 func (r *round) plan() *ordeal {
-	o := &ordeal{round: r, args: survivorArgs{shape: shape{Job: "job", Nodes: 3 + r.IntN(4), Each: 1 + r.IntN(2)}, Cold: r.IntN(4) == 0}}
+	o := &ordeal{round: r, deadAfter: time.Second, args: survivorArgs{shape: shape{Job: "job", Nodes: 3 + r.IntN(4), Each: 1 + r.IntN(2)}, Cold: r.IntN(4) == 0}}
 	switch n := r.IntN(10); {
 	case n < 2:
 		o.args.Task, o.args.Cold = shrinking, false
@@ -44,22 +45,27 @@ func (r *round) plan() *ordeal {
 	default:
 		o.args.Task = calls[r.IntN(len(calls))].name
 	}
+	if o.args.Task != admitting && r.IntN(3) == 0 {
+		o.args.Meet = admitting
+	}
 	return o
 }
 
 // begin starts the job, and returns at some point of its task. The doomed nodes are the victims.
 func (o *ordeal) begin(doomed ...int) {
-	o.Logf("%d nodes of %d ranks in %s, victims %v, cold %t, hold %t", o.args.Nodes, o.args.Each, o.args.Task, doomed, o.args.Cold, o.args.Hold)
+	o.Logf("%+v, victims %v", o.args, doomed)
 	o.startCluster(0)
 	for i := range o.args.Nodes {
 		args := o.args
 		args.Node, args.Left = i, o.args.Nodes-len(doomed)
-		if hosts := o.args.Nodes - 2; args.Task == admitting && i < hosts {
-			args.Nodes = hosts
-		} else if args.Task == admitting {
-			args.Job, args.Task, args.Nodes, args.Node = "guests", joining, 2, i-hosts
+		for _, role := range []*string{&args.Task, &args.Meet} {
+			if hosts := o.args.Nodes - 2; *role == admitting && i < hosts {
+				args.Nodes = hosts
+			} else if *role == admitting {
+				args.Job, *role, args.Nodes, args.Node = "guests", joining, 2, i-hosts
+			}
 		}
-		p := o.startNode(o.addHost(fmt.Sprint("node", i)), i, deadAfter, "survivor", args)
+		p := o.startNode(o.addHost(fmt.Sprint("node", i)), i, o.deadAfter, "survivor", args)
 		if o.nodes = append(o.nodes, p); slices.Contains(doomed, i) {
 			o.victims = append(o.victims, p)
 		} else {
@@ -90,7 +96,7 @@ func killTwoNodes(r *round) {
 	o.begin(0, 1+r.IntN(o.args.Nodes-1))
 	o.victims[1].kill()
 	if o.args.Task == shrinking || o.args.Task == agreeing || r.IntN(3) == 0 {
-		time.Sleep(r.between(0, deadAfter*3/2))
+		time.Sleep(r.between(0, o.deadAfter*3/2))
 	} else {
 		o.victims[0].await("failed")
 	}
@@ -98,12 +104,34 @@ func killTwoNodes(r *round) {
 	o.expectSurvivors(o.spared)
 }
 
+// killManyNodes kills most of a job at once, all in a row, as the loss of a rack would.
+func killManyNodes(r *round) {
+	o := r.plan()
+	if o.args.Nodes, o.args.Each, o.deadAfter = 9, 1, 3*time.Second; o.args.Task == admitting {
+		o.args.Task = shrinking
+	}
+	first := r.IntN(5)
+	o.begin(upTo(9)[first : first+5]...)
+	o.strike(func() {
+		for _, p := range o.victims {
+			p.signal(syscall.SIGKILL)
+		}
+	})
+	o.expectSurvivors(o.spared)
+}
+
 func pauseNode(r *round) {
 	r.plan().suspend(func(p *process) { p.signal(syscall.SIGSTOP) }, func(p *process) { p.signal(syscall.SIGCONT) })
 }
 
+// cutNode sometimes leaves the node cut off, and then it must give up by itself.
 func cutNode(r *round) {
-	r.plan().suspend(func(p *process) { r.partition(p.host) }, func(*process) { r.heal() })
+	heals := r.IntN(4) > 0
+	r.plan().suspend(func(p *process) { r.partition(p.host) }, func(*process) {
+		if heals {
+			r.heal()
+		}
+	})
 }
 
 // suspend takes a node away and brings it back: before the others have shrunk, or after they have
@@ -133,22 +161,20 @@ func (o *ordeal) suspend(away, back func(*process)) {
 func splitCluster(r *round) {
 	o := r.plan()
 	server := r.IntN(3)
-	var doomed []int
-	for i := server; i < o.args.Nodes; i += 3 {
-		doomed = append(doomed, i)
-	}
 	isCall := !slices.Contains([]string{shrinking, agreeing, admitting}, o.args.Task)
 	o.args.Hold, o.arbitration = isCall && o.args.Nodes <= 4 && r.IntN(2) == 0, elections
-	o.begin(doomed...)
+	o.begin(o.clientsOf(server)...)
 	o.strike(func() { r.partition(append(hostsOf(o.victims), r.servers[server].host)...) })
 	if !o.args.Hold {
 		o.expectSurvivors(o.spared)
-		r.heal()
+		if r.IntN(5) > 0 {
+			r.heal()
+		}
 		o.expectOut(o.victims)
 		return
 	}
 	o.awaitFailure(o.nodes)
-	time.Sleep(deadAfter) // one loss fails a call, and each side is to have lost all of the other
+	time.Sleep(o.deadAfter) // one loss fails a call, and each side is to have lost all of the other
 	r.heal()
 	o.release(o.nodes)
 	winners, losers := o.spared, o.victims
@@ -160,12 +186,51 @@ func splitCluster(r *round) {
 	o.expectOut(losers)
 }
 
+func (o *ordeal) clientsOf(server int) (nodes []int) {
+	for i := server; i < o.args.Nodes; i += 3 {
+		nodes = append(nodes, i)
+	}
+	return nodes
+}
+
+// partitionForAboutDeadAfter heals while some nodes have given others up and some have not. Any of them
+// may be left then, but all must end, and those that go on must do so together.
+func partitionForAboutDeadAfter(r *round) {
+	o := r.plan()
+	o.args.Task = lingering
+	server := r.IntN(3)
+	o.begin(o.clientsOf(server)...)
+	r.partition(append(hostsOf(o.victims), r.servers[server].host)...)
+	time.Sleep(r.between(o.deadAfter/2, 2*o.deadAfter))
+	r.heal()
+	time.Sleep(r.between(0, 2*o.deadAfter))
+	tellAll(o.nodes, "stop")
+	var left []string
+	for _, p := range o.nodes {
+		if p.wait() != nil {
+			o.expectReason(p)
+			continue
+		}
+		for _, e := range p.seen("done") {
+			if left == nil {
+				left = e.Names
+			}
+			if !slices.Equal(e.Names, left) {
+				o.Errorf("%s went on with %v, and another node with %v", p.name, e.Names, left)
+			}
+		}
+	}
+	if o.Logf("%v went on", left); left == nil {
+		o.Error("no node went on")
+	}
+}
+
 // awaitFailure waits until the task has failed on the nodes. Of two jobs that meet, the one that has
 // lost nobody may instead be waiting for the other.
 func (o *ordeal) awaitFailure(nodes []*process) {
 	for _, p := range nodes {
 		if o.args.Task != admitting || slices.ContainsFunc(o.victims, func(v *process) bool { return o.isGuest(v) == o.isGuest(p) }) {
-			allowed := notice
+			allowed := o.deadAfter + leeway
 			if o.args.Task == agreeing {
 				allowed += o.arbitration
 			}
@@ -206,7 +271,7 @@ func (o *ordeal) expectSurvivors(nodes []*process) {
 			o.Errorf("%d ranks of %s are done, want %d", len(done), p.name, o.args.Each)
 		}
 		for _, e := range done {
-			if o.expectWithin(notice+o.arbitration, p, e); !slices.Equal(e.Names, names) {
+			if o.expectWithin(o.deadAfter+leeway+o.arbitration, p, e); !slices.Equal(e.Names, names) {
 				o.Errorf("%s went on with %v, want %v", p.name, e.Names, names)
 			}
 			took = max(took, e.Time.Sub(o.struck))
@@ -222,8 +287,14 @@ func (o *ordeal) expectOut(nodes []*process) {
 		if p.wait() == nil || len(p.seen("shrunk")) > 0 {
 			o.Fatalf("%s went on too", p.name)
 		}
-		if e := p.await("error"); !e.Evicted && !e.CutOff {
-			o.Errorf("%s ended with %q, want ErrEvicted, or to have been cut off", p.name, e.Text)
-		}
+		o.expectReason(p)
+	}
+}
+
+// expectReason checks that a node was evicted, or else knows that it could not reach enough servers.
+func (o *ordeal) expectReason(p *process) {
+	o.Helper()
+	if e := p.await("error"); !e.Evicted && !e.CutOff && !strings.Contains(e.Text, "JetStream was unavailable") {
+		o.Errorf("%s ended with %q, want ErrEvicted, or to have been cut off", p.name, e.Text)
 	}
 }

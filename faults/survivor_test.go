@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/topology"
@@ -18,12 +19,14 @@ const (
 	agreeing  = "agree"
 	admitting = "admit"
 	joining   = "join"
+	lingering = "linger" // until it is told to stop, however many are left
 )
 
 type survivorArgs struct {
 	shape
 	Task string // one of the above, or the name of a call
 	Left int    // it ends once at most this many nodes are left
+	Meet string // if it is admitting or joining, the task is done by the two jobs merged
 	Cold bool   // the arbiter is first used after the fault
 	Hold bool   // after a failure, it waits to be told to shrink
 }
@@ -31,6 +34,11 @@ type survivorArgs struct {
 // survivor repeats its task, and shrinks whenever that fails.
 func survivor(args survivorArgs) error {
 	return args.run(func(ctx context.Context, c *topology.Comm) (err error) {
+		if args.Meet != "" {
+			if c, err = meet(ctx, c, args.Meet); err != nil {
+				return err
+			}
+		}
 		if !args.Cold {
 			if _, err := c.Agree(ctx, true); err != nil {
 				return err
@@ -51,7 +59,7 @@ func survivor(args survivorArgs) error {
 					case <-ctx.Done():
 					}
 				}
-			case len(left) <= args.Left:
+			case len(left) <= args.Left || args.Task == lingering:
 				report(event{Kind: "done", Names: left})
 				return nil
 			case args.Task != shrinking:
@@ -73,19 +81,13 @@ func (args survivorArgs) attempt(ctx context.Context, c *topology.Comm) (nodes [
 	switch args.Task {
 	case shrinking:
 	case agreeing:
-		var all bool
-		if all, err = c.Agree(ctx, true); err == nil && !all {
-			err = errors.New("agree: a rank has failed")
-		}
+		err = confirm(ctx, c, nil)
 	case admitting, joining:
-		if args.Task == admitting {
-			c, err = c.Admit(ctx, "door", 1)
-		} else {
-			c, err = c.Join(ctx, "door")
-		}
-		if err == nil {
+		if c, err = meet(ctx, c, args.Task); err == nil {
 			err = collectives.Barrier(ctx, c)
 		}
+	case lingering:
+		err = linger(ctx, c)
 	default:
 		err = calls[slices.IndexFunc(calls, func(k call) bool { return k.name == args.Task })].make(ctx, c)
 	}
@@ -96,6 +98,30 @@ func (args survivorArgs) attempt(ctx context.Context, c *topology.Comm) (nodes [
 		return nil, fmt.Errorf("%w: %d ranks are left on %v", errWrong, c.Size(), nodes)
 	}
 	return nodes, nil
+}
+
+func meet(ctx context.Context, c *topology.Comm, how string) (*topology.Comm, error) {
+	if how == admitting {
+		return c.Admit(ctx, "door", 1)
+	}
+	return c.Join(ctx, "door")
+}
+
+// confirm returns nil on all ranks or on none.
+func confirm(ctx context.Context, c *topology.Comm, failure error) error {
+	all, err := c.Agree(ctx, failure == nil)
+	if err == nil && !all {
+		err = errors.Join(errors.New("agree: a rank has failed"), failure)
+	}
+	return err
+}
+
+func linger(ctx context.Context, c *topology.Comm) (err error) {
+	report(event{Kind: "running"})
+	for stop := false; !stop && err == nil; time.Sleep(10 * time.Millisecond) {
+		stop, err = collectives.AllReduce(ctx, c, wasTold("stop"), collectives.And)
+	}
+	return confirm(ctx, c, err)
 }
 
 func nodesOf(c *topology.Comm) []string {

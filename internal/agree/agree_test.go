@@ -136,6 +136,28 @@ func (w *world) checkVotes(a action) error {
 	return nil
 }
 
+func TestProcessThatFindsTheWinnersGoneIsStillEvicted(t *testing.T) {
+	store := map[string][]byte{}
+	decide := func(self int, key string, news func(*Agreement, int)) *Agreement {
+		a := New(Config{Key: key, Registers: []string{"run"}, IDs: []uint64{1, 2}, Ranks: 2, Self: self})
+		a.Vote(Ballot{})
+		news(a, 1-self)
+		for q := a.Advance().Query; q != nil; q = a.Advance().Query {
+			if q.Verb == Decide && store[q.Key] == nil {
+				store[q.Key] = q.Value
+			}
+			a.Answer(store[q.Key])
+		}
+		return a
+	}
+	if winner := decide(0, "one", (*Agreement).Lose); winner.Decision() == nil {
+		t.Fatal("the first side has not decided")
+	}
+	if late := decide(1, "another", (*Agreement).Retire); !late.Evicted() {
+		t.Errorf("the second side goes on with %+v", late.Decision())
+	}
+}
+
 func FuzzBytesFromOthers(f *testing.F) {
 	d := Decision{Ballot{[]int{1}, true, []int{0}, nil}, []int{2}, []int{3}}
 	f.Add(d.append([]byte{byte(kindDecision), 1, 3}))

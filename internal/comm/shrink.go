@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/tap"
 )
 
 // The calls that go through the arbiter. The first is also a kind of lineage.
@@ -71,6 +72,9 @@ func (c *Comm) decide(ctx context.Context, kind string, ok bool) (*outcome, erro
 	}
 	if err := g.job.findArbiter(ctx); err != nil {
 		return nil, err
+	}
+	if c.heard(tap.Collective) {
+		defer c.recordCollective(kind, tap.Now(), 0)
 	}
 	signal := new(Signal)
 	v, err := c.vote(kind, ok, signal)
