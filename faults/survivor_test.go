@@ -27,7 +27,7 @@ type survivorArgs struct {
 	Task string // one of the above, or the name of a call
 	Left int    // it ends once at most this many nodes are left
 	Meet string // if it is admitting or joining, the task is done by the two jobs merged
-	Cold bool   // the arbiter is first used after the fault
+	Cold bool   // it does not wait for the arbiter to be set up before its task
 	Hold bool   // after a failure, it waits to be told to shrink
 }
 

@@ -121,13 +121,18 @@ func (p *peer) unwatch() {
 	}
 }
 
-// watchRing watches the next three nodes that are not lost. The caller holds j.mu.
+// watchRing watches three nodes that are not lost: the next, and those a third and two thirds of the
+// way round. Nodes in a row tend to fail together, and must not be each other's only watchers. The
+// caller holds j.mu.
 func (j *Job) watchRing() {
-	const neighbours = 3
-	for step, watched := 1, 0; step <= len(j.peers) && watched < neighbours; step++ {
-		if p := j.peers[(j.self.index+step)%len(j.peers)]; p.lost == nil {
-			p.watch()
-			watched++
+	const watchers = 3
+	n, step := len(j.peers), 0
+	for third := range watchers {
+		for step = max(step, third*n/watchers) + 1; step <= n; step++ {
+			if p := j.peers[(j.self.index+step)%n]; p.lost == nil {
+				p.watch()
+				break
+			}
 		}
 	}
 }

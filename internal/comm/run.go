@@ -86,6 +86,10 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	}
 	j.watchRing()
 	j.mu.Unlock()
+	if j.spec.Survive && len(j.peers) > 1 {
+		// Making the arbiter's bucket takes an election, and goes best while all servers are up.
+		j.host.arbiter.ask(j.host)
+	}
 
 	j.host.ranks.Add(int64(len(j.ranks)))
 	for i := range j.world.comms {
