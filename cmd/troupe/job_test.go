@@ -292,3 +292,10 @@ func TestCopiesFormAClusterOverTLS(t *testing.T) {
 	const listen = "TROUPE_CLUSTER_LISTEN="
 	expectSums(t, byHand(t, "decide", shared, listen+routes[0], listen+routes[1], listen+routes[2]), "0012")
 }
+
+func TestServerInsideNodeZero(t *testing.T) {
+	t.Parallel()
+	expectLines(t, troupe(t, "run", "-embed", "-ranks", "4", "-nodes", "3", self, "sum").expect(0), sums("0012")...)
+	troupe(t, "run", "-embed", "-nodes", "2", self, "arguments").expect(1, "node 0 ended without serving NATS")
+	troupe(t, "run", "-embed", "-survive", self, "sum").expect(2, "-survive")
+}

@@ -42,6 +42,7 @@ PROGRAM must be at the same path there.`,
 			&cli.IntFlag{Name: "nodes", Usage: "run `K` processes", DefaultText: "1, or one a host"},
 			&cli.BoolFlag{Name: "tag", Usage: "start each line of output with its node"},
 			&cli.BoolFlag{Name: "survive", Usage: "keep the other nodes running when one fails, and fail only if all do"},
+			&cli.BoolFlag{Name: "embed", Usage: "serve NATS from inside node 0, which saves its messages a hop"},
 			&cli.StringFlag{Name: "hosts", Usage: "run on the hosts in `LIST`, such as a,b or a:8,me@b:4"},
 			&cli.StringFlag{Name: "hostfile", Usage: "run on the hosts in `FILE`, with lines such as \"a slots=8\" or \"a:8\"", TakesFile: true},
 			&cli.StringFlag{Name: "rankfile", Usage: "place and pin ranks by `FILE`, with lines such as \"rank 0=a slot=1\"", TakesFile: true},
@@ -93,32 +94,40 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 
-	var access natsconn.Variables // to the server, if the environment does not give it
-	var port string               // set if remote nodes must work out the server's address for themselves
-	if os.Getenv("NATS_URL") == "" || cmd.IsSet("listen") {
+	var address, port string // port is set if remote nodes must work out the address for themselves
+	token := rand.Text()
+	switch {
+	case cmd.Bool("embed") && (layout.remote() || job.Survive || cmd.IsSet("listen")):
+		return usageError(cmd, "-embed is for one host, and goes with neither -survive nor -listen")
+	case cmd.Bool("embed"):
+		if job.Hosted, err = freeLoopbackAddress(); err != nil {
+			return err
+		}
+		address = "nats://" + job.Hosted
+	case os.Getenv("NATS_URL") == "" || cmd.IsSet("listen"):
 		listen := "127.0.0.1:0"
 		if layout.remote() {
 			listen = "0.0.0.0:0"
 		}
-		token := rand.Text()
 		server, startErr := natsserver.Start(natsserver.Config{Listen: cmp.Or(cmd.String("listen"), listen), Token: token})
 		if startErr != nil {
 			return startErr
 		}
 		defer func() { err = errors.Join(err, server.Close()) }()
-		address, parseErr := url.Parse(server.URL())
+		at, parseErr := url.Parse(server.URL())
 		if parseErr != nil {
 			return parseErr
 		}
-		if isWildcard(address.Hostname()) {
-			port = address.Port()
-			address.Host = net.JoinHostPort("127.0.0.1", port)
+		if isWildcard(at.Hostname()) {
+			port = at.Port()
+			at.Host = net.JoinHostPort("127.0.0.1", port)
 		}
-		for _, name := range connectionVariables {
-			env = append(env, name+"=")
-		}
-		env = append(env, "NATS_URL="+address.String(), "NATS_TOKEN="+token)
-		access = natsconn.Variables{"NATS_URL": address.String(), "NATS_TOKEN": token, "TROUPE_NAMESPACE": os.Getenv("TROUPE_NAMESPACE")}
+		address = at.String()
+	}
+	var access natsconn.Variables // to the server, if the environment does not give it
+	if address != "" {
+		env = append(env, connectTo(address, token)...)
+		access = natsconn.Variables{"NATS_URL": address, "NATS_TOKEN": token, "TROUPE_NAMESPACE": os.Getenv("TROUPE_NAMESPACE")}
 		defer recordRun(layout.job.Name, access)()
 	}
 
@@ -126,7 +135,27 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		layout.job.Node = i
 		job.Nodes = append(job.Nodes, launch.Node{Host: host, Env: slices.Concat(env, layout.job.Environ()), Server: port})
 	}
+	if job.Hosted != "" {
+		job.Nodes[0].Env = append(job.Nodes[0].Env, "NATS_URL=", "TROUPE_LISTEN="+job.Hosted)
+	}
 	return job.Run()
+}
+
+// connectTo returns the variables that name one server, and blank any others that the user has set.
+func connectTo(server, token string) []string {
+	var env []string
+	for _, name := range connectionVariables {
+		env = append(env, name+"=")
+	}
+	return append(env, "NATS_URL="+server, "NATS_TOKEN="+token)
+}
+
+func freeLoopbackAddress() (string, error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return l.Addr().String(), l.Close()
 }
 
 // checkProgram finds out once what every node would fail on.

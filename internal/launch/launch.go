@@ -31,6 +31,7 @@ type Job struct {
 	SSH     []string // the ssh command and its options
 	Tag     bool     // start each line of output with its node's index
 	Survive bool     // a node's failure ends no other, and the job fails only if all do
+	Hosted  string   // where node 0 will serve NATS for the others, if it is to; all must be local
 
 	Stdin          *os.File // for node 0
 	Stdout, Stderr io.Writer
@@ -65,15 +66,18 @@ func (j *Job) Run() error {
 	stopping, stop := context.WithCancel(context.Background())
 	defer stop()
 	r := &run{Job: j, procs: procs, out: newOutput(), exits: make(chan error, len(j.Nodes)), stopping: stopping, stop: stop}
-	r.logins = map[string]chan struct{}{}
+	r.logins, r.listening = map[string]chan struct{}{}, make(chan struct{})
 	for _, node := range j.Nodes {
 		r.logins[node.Host.Name] = make(chan struct{}, maxLogins)
 	}
 	for i, node := range j.Nodes {
 		go func() {
-			if node.Host.Name == "" {
+			switch {
+			case j.Hosted != "":
+				r.exits <- r.runHosted(i)
+			case node.Host.Name == "":
 				r.exits <- r.runLocal(i)
-			} else {
+			default:
 				r.exits <- r.runRemote(i)
 			}
 		}()
@@ -103,7 +107,8 @@ type run struct {
 	out   *output
 	exits chan error // one for each node
 
-	logins map[string]chan struct{} // by host: has a value for each login under way
+	logins    map[string]chan struct{} // by host: has a value for each login under way
+	listening chan struct{}            // closed once node 0 serves at Hosted
 
 	stopping    context.Context // done once the nodes are to stop
 	stop        func()
