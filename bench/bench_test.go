@@ -80,7 +80,7 @@ func TestSidesTakeTurnsAndAreSummedUp(t *testing.T) {
 func TestSidesMustComputeTheSame(t *testing.T) {
 	var r results
 	c := &column{times: map[string][]float64{}}
-	if err := r.add(c, []sample{{"grid", 1, "set 5"}, {"grid", 1, "set 6"}}); err == nil {
+	if err := r.add(c, []sample{{label: "grid", result: "set 5"}, {label: "grid", result: "set 6"}}); err == nil {
 		t.Error("two different sets were accepted")
 	}
 }

@@ -33,6 +33,8 @@ type side struct {
 type sample struct {
 	label        string
 	microseconds float64
+	name         string // of the case, without its size
+	bytes        int
 	result       string // what was computed, if all sides must agree on it
 }
 
@@ -45,6 +47,12 @@ func layouts(mdual string) []layout {
 	// With more than two ranks, a point-to-point case would only time the others' waiting.
 	collective := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == "pingpong" || name == "stream" })
 	graphs := []string{"mdual", "grid"}
+	var sizes []string
+	for _, name := range []string{"pingpong", "allreduce"} {
+		for _, bytes := range []int{8, 512, 8 << 10, 128 << 10, timing.MiB} {
+			sizes = append(sizes, fmt.Sprint(name, ":", bytes))
+		}
+	}
 
 	return []layout{
 		{"1x2", "One process, 2 ranks", 2, all, []side{
@@ -62,7 +70,7 @@ func layouts(mdual string) []layout {
 		}},
 		{"2x2", "Two processes, 2 ranks", 2, all, []side{
 			troupe(2, 2),
-			printer("nats", "no case below 0.87; stream at least 1", []string{"troupe", "floors"}, "troupe", "run", "-nodes", "2", "floors"),
+			printer("nats", "no case below 0.87; stream at least 1", []string{"troupe", "floors"}, "troupe", "run", "-embed", "-nodes", "2", "floors"),
 			openMPI("tcp", 2, "geometric mean above 1; getfence at least 20"),
 		}},
 		{"2x64", "Two processes, 64 ranks", 64, collective, []side{
@@ -70,6 +78,7 @@ func layouts(mdual string) []layout {
 			openMPI("shm", 64, "geometric mean at least 3"),
 			openMPI("tcp", 64, "geometric mean at least 15"),
 		}},
+		{"sizes", "One process, 2 ranks, by message size", 2, sizes, []side{troupe(1, 2), openMPI("shm", 2, "none")}},
 		{"mis2", "Maximal independent set, solving only, 2 ranks", 2, graphs, misSides(2, mdual, "every case at least 1")},
 		{"mis64", "Maximal independent set, solving only, 64 ranks", 64, graphs, misSides(64, mdual, "every case at least 3")},
 		{"actors", "Actors", 1,
@@ -84,7 +93,7 @@ func troupe(nodes, ranks int) side {
 	if nodes == 1 {
 		return printer("troupe", "", []string{"ranks"}, command...)
 	}
-	return printer("troupe", "", []string{"troupe", "ranks"}, append([]string{"troupe", "run", "-nodes", strconv.Itoa(nodes)}, command...)...)
+	return printer("troupe", "", []string{"troupe", "ranks"}, append([]string{"troupe", "run", "-embed", "-nodes", strconv.Itoa(nodes)}, command...)...)
 }
 
 func openMPI(transport string, ranks int, target string) side {
@@ -113,6 +122,7 @@ func parseTimes(output string) ([]sample, error) {
 		if _, err := fmt.Sscan(line, &s.label, &ranks, &bytes, &s.microseconds); err != nil || s.microseconds <= 0 {
 			return nil, fmt.Errorf("want NAME RANKS BYTES MICROSECONDS, got %q", line)
 		}
+		s.name, s.bytes = s.label, bytes
 		switch {
 		case bytes == 0:
 		case bytes%timing.MiB == 0:
@@ -167,7 +177,7 @@ func solver(command []string, mdual string, fileFlag ...string) func(context.Con
 			if err != nil {
 				return nil, err
 			}
-			samples = append(samples, sample{label, 1e3 * ms, m[1]})
+			samples = append(samples, sample{label: label, microseconds: 1e3 * ms, result: m[1]})
 		}
 		return samples, nil
 	}

@@ -24,7 +24,7 @@ type options struct {
 	layouts, cases, peers list
 	turns                 int
 	timeout               time.Duration
-	bin, mdual            string
+	bin, mdual, charts    string
 }
 
 // A list is a flag of comma-separated names. An empty one selects everything.
@@ -44,6 +44,7 @@ func main() {
 	log.SetPrefix("bench: ")
 	var o options
 	layoutNames, caseNames, peerNames := names(layouts(""))
+	layoutNames = append(layoutNames, "growth")
 	flag.Var(&o.layouts, "layouts", "run only these `names`: "+layoutNames.String())
 	flag.Var(&o.cases, "cases", "run only these `names`: "+caseNames.String())
 	flag.Var(&o.peers, "peers", "compare only with these `names`: "+peerNames.String())
@@ -51,6 +52,7 @@ func main() {
 	flag.DurationVar(&o.timeout, "timeout", 5*time.Minute, "give up on one run of a program after this long")
 	flag.StringVar(&o.bin, "bin", "../bin/bench", "keep the built programs in this `folder`")
 	flag.StringVar(&o.mdual, "mdual", "/usr/share/doc/libmetis-dev/examples/graphs/mdual.graph", "the `path` of mdual.graph")
+	flag.StringVar(&o.charts, "charts", "", "draw time against message size and against ranks, as SVG files in this `folder`")
 	flag.Parse()
 
 	err := errors.Join(known("layout", o.layouts, layoutNames), known("case", o.cases, caseNames), known("peer", o.peers, peerNames))
@@ -78,7 +80,8 @@ func known(kind string, given, all list) error {
 
 func run(ctx context.Context, o options) error {
 	selected := choose(layouts(o.mdual), o)
-	if len(selected) == 0 {
+	growth := o.layouts.selects("growth") && len(o.cases)+len(o.peers) == 0
+	if len(selected) == 0 && !growth {
 		return errors.New("none of these layouts has these cases and peers")
 	}
 	shop, err := newWorkshop(o.bin)
@@ -92,6 +95,11 @@ func run(ctx context.Context, o options) error {
 			}
 		}
 	}
+	if growth {
+		if err := shop.build(ctx, []string{"growth"}); err != nil {
+			return err
+		}
+	}
 	if o.turns == 0 {
 		return nil
 	}
@@ -100,17 +108,27 @@ func run(ctx context.Context, o options) error {
 		runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), o.turns)
 	fmt.Println("A ratio is the peer's time over troupe's: above 1, troupe is faster.")
 	var failures error
+	measured := map[string]*results{}
 	for _, l := range selected {
 		r := compare(ctx, shop, l, o)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		measured[l.name] = r
 		fmt.Print("\n", r.table(runtime.NumCPU()))
 		for _, c := range r.columns {
 			if c.err != nil && !errors.Is(c.err, errNotInstalled) {
 				failures = errors.Join(failures, fmt.Errorf("%s failed in %s", c.name, l.name))
 			}
 		}
+	}
+	if growth {
+		tables, err := shop.run(ctx, []string{"growth"})
+		fmt.Print(tables)
+		failures = errors.Join(failures, err)
+	}
+	if o.charts != "" {
+		failures = errors.Join(failures, drawCharts(o.charts, measured))
 	}
 	return failures
 }

@@ -22,6 +22,7 @@ var folders = map[string]string{
 	"ranks":  "ranks",
 	"floors": "floors",
 	"actors": "actors",
+	"growth": "growth",
 	"troupe": "../cmd/troupe",
 	"mis":    "../samples/mis",
 }

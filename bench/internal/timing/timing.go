@@ -5,6 +5,8 @@ package timing
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -23,8 +25,9 @@ type Case struct {
 }
 
 // Cases returns the cases that have one of the names, or all if there are no names.
+// NAME:BYTES stands for that case at another size.
 func Cases(names []string) []Case {
-	return slices.DeleteFunc([]Case{
+	all := []Case{
 		{"pingpong", 8, 1},
 		{"pingpong", MiB, 1},
 		{"stream", 8, Window},
@@ -35,7 +38,16 @@ func Cases(names []string) []Case {
 		{"alltoall", 1024, 1},
 		{"split", 0, 1},
 		{"getfence", 8 * Gets, 1},
-	}, func(c Case) bool { return len(names) > 0 && !slices.Contains(names, c.Name) })
+	}
+	cases := slices.DeleteFunc(slices.Clone(all), func(c Case) bool { return len(names) > 0 && !slices.Contains(names, c.Name) })
+	for _, resized := range names {
+		name, size, _ := strings.Cut(resized, ":")
+		i := slices.IndexFunc(all, func(c Case) bool { return c.Name == name })
+		if bytes, err := strconv.Atoi(size); err == nil && i >= 0 {
+			cases = append(cases, Case{name, bytes, all[i].Operations})
+		}
+	}
+	return cases
 }
 
 // A Team is one rank's view of those that are timed together.
