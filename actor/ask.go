@@ -151,10 +151,11 @@ type remoteAsk[R any] struct {
 	to address
 }
 
-func (a *remoteAsk[R]) wait() (reply R, o outcome) {
-	response := a.await()
+func (a *remoteAsk[R]) wait() (R, outcome) { return replyOf[R](a.ctx, a.to, a.await()) }
+
+func replyOf[R any](ctx context.Context, from address, response response) (reply R, o outcome) {
 	if _, discarded := any(&reply).(*none); len(response.body) > 0 && !discarded {
-		n := a.to.locate().via
+		n := from.locate().via
 		var err error
 		decode := func() { err = codec.Unmarshal(response.body, &reply) }
 		if len(running.load()) > 1 { // see gateway
@@ -166,5 +167,5 @@ func (a *remoteAsk[R]) wait() (reply R, o outcome) {
 			return reply, outcome{unknown, fmt.Errorf("the reply does not fit %s: %w", typeName[R](), err)}
 		}
 	}
-	return reply, blame(a.ctx, response.outcome)
+	return reply, blame(ctx, response.outcome)
 }

@@ -130,6 +130,9 @@ func (w *worker) step() bool {
 		c.mu.Unlock()
 		return c.obey(given, why)
 	case c.box.head != nil:
+		if c.tenure != nil && !c.tenure.host.mayAct() { // each of its letters is one message
+			break
+		}
 		e, first := c.box.pickUp(c.size)
 		c.mu.Unlock()
 		w.handle(l, e, first)

@@ -70,7 +70,7 @@ func (e *exports) rememberFailure(c *cell) {
 }
 
 // MarshalBinary encodes the Ref for another process of the same namespace. The result is good for
-// as long as the actor lives.
+// as long as the actor lives, and for a named pool's rank wherever that moves.
 func (r Ref[A]) MarshalBinary() ([]byte, error) {
 	var l location
 	switch at := r.at.(type) {
@@ -80,6 +80,8 @@ func (r Ref[A]) MarshalBinary() ([]byte, error) {
 		return nil, at.err()
 	case *cell:
 		l = at.export()
+	case namedRank: // no node, and the pool's size for the mailbox's
+		l = location{via: at.view.node, group: at.view.name, rank: at.rank, size: at.view.size}
 	default:
 		l = at.locate()
 	}
@@ -107,6 +109,16 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 	}
 	if l.via = gateway(namespace, l); l.via == nil {
 		return fmt.Errorf("the Ref of %s is for the namespace %q, in which this process runs no system", l.name(), namespace)
+	}
+	if l.node.ID == 0 {
+		if l.size > largestPool || l.rank >= l.size {
+			return errors.New("these bytes are not an actor's Ref")
+		}
+		v, err := l.via.viewOf(l.group, l.size)
+		if err == nil {
+			r.at = namedRank{v, l.rank}
+		}
+		return err
 	}
 	r.at = l
 	if l.node == l.via.bus.Self() {

@@ -83,6 +83,7 @@ func methodOf(l any) string {
 func (r *run[A, M]) methodName() string         { return r.method.Name }
 func (t typed[A, M]) methodName() string        { return t.method.Name }
 func (e encoded) methodName() string            { return e.method }
+func (t *toldLetter) methodName() string        { return t.message.method }
 func (r *inboundRun) methodName() string        { return r.method }
 func (a *localAsk[A, M, R]) methodName() string { return a.method.Name }
 func (a *servedAsk) methodName() string         { return a.message.method }

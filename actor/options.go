@@ -13,6 +13,7 @@ type settings struct {
 	size     int
 	whenFull Overflow
 	policy   Policy
+	name     *string // nil without Name
 }
 
 var defaults = settings{size: 10_000, policy: Policy{Restarts: 5, Within: 10 * time.Second}}

@@ -2,6 +2,7 @@ package actor
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/troupe/troupe/internal/fault"
@@ -13,7 +14,8 @@ import (
 // with the link, so nothing of it can be mistaken for the business of a fresh one.
 type peer struct {
 	node *node
-	link *natsbus.Link
+	link *natsbus.Link // nil for the loopback
+	loop chores        // the loopback's way to its own node
 
 	mu         sync.Mutex // taken after a cell's
 	lost       bool
@@ -30,6 +32,14 @@ type peers struct {
 	byLink map[*natsbus.Link]*peer
 }
 
+func newPeer(n *node, link *natsbus.Link) *peer {
+	return &peer{
+		node: n, link: link,
+		asked: map[uint64]sentRequest{}, accounts: map[uint64]*account{},
+		closed: map[uint64]error{}, serving: map[uint64]func(bool){},
+	}
+}
+
 // peerOn returns the peer of a link. If the link is lost, all that is tried on it fails.
 func (n *node) peerOn(link *natsbus.Link) *peer {
 	n.peers.mu.Lock()
@@ -38,11 +48,7 @@ func (n *node) peerOn(link *natsbus.Link) *peer {
 	if p != nil {
 		return p
 	}
-	p = &peer{
-		node: n, link: link,
-		asked: map[uint64]sentRequest{}, accounts: map[uint64]*account{},
-		closed: map[uint64]error{}, serving: map[uint64]func(bool){},
-	}
+	p = newPeer(n, link)
 	if p.lost = link.Err() != nil; !p.lost { // otherwise Lost may have come and gone
 		if n.peers.byLink == nil {
 			n.peers.byLink = make(map[*natsbus.Link]*peer)
@@ -55,7 +61,7 @@ func (n *node) peerOn(link *natsbus.Link) *peer {
 // unlock releases the lock, with the link watched if and only if something depends on it.
 func (p *peer) unlock() {
 	busy := len(p.asked)+len(p.accounts)+len(p.serving) > 0
-	if busy && p.unwatch == nil {
+	if busy && p.unwatch == nil && p.link != nil {
 		p.unwatch = p.link.Watch()
 	} else if !busy && p.unwatch != nil {
 		p.unwatch()
@@ -65,17 +71,30 @@ func (p *peer) unlock() {
 }
 
 // post sends a frame that needs no answer. If the link has ended, Lost deals with what is left.
-func (p *peer) post(parts ...[]byte) { _ = p.link.Post(inbox, parts...) }
+func (p *peer) post(parts ...[]byte) {
+	if p.link != nil {
+		_ = p.link.Post(inbox, parts...)
+		return
+	}
+	data := slices.Concat(parts...)
+	p.loop.add(func() { _ = p.receive(data) }) // this node's own frames are well formed
+}
 
 // Receive implements natsbus.Handler.
 func (n *node) Receive(m natsbus.Message) {
-	p, in := n.peerOn(m.Link), wire.Read(m.Data)
+	if err := n.peerOn(m.Link).receive(m.Data); err != nil {
+		n.log.Warn("ignored a message for actors", "from", m.Link.Peer().Name, "error", err)
+	}
+}
+
+func (p *peer) receive(data []byte) error {
+	in := wire.Read(data)
 	switch kind := frameKind(in.Byte()); {
 	case kind == kindTell:
 		if actor, method := in.Uint(), in.Take(in.Int()); in.Err() == nil {
 			p.serveTell(actor, method, in.Rest())
 		}
-	case kind > kindTell && kind <= kindPing:
+	case kind > kindTell && kind <= kindPing, kind >= kindJSON && kind <= kindRevoke:
 		if req := readRequest(kind, &in); in.Err() == nil {
 			p.serve(req)
 		}
@@ -94,9 +113,7 @@ func (n *node) Receive(m natsbus.Message) {
 	default:
 		in.Reject()
 	}
-	if err := in.Err(); err != nil {
-		n.log.Warn("ignored a message for actors", "from", m.Link.Peer().Name, "error", err)
-	}
+	return in.Err()
 }
 
 // Lost implements natsbus.Handler.

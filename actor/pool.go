@@ -9,10 +9,11 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/placement"
 	"github.com/troupe/troupe/internal/seat"
 )
 
-const largestPool = 1 << 20
+const largestPool = placement.MaxSize
 
 // A Pool is a fixed number of actors of one type, addressed by rank. It is safe for concurrent use.
 // A Pool does not travel in messages, but the Refs of its ranks do.
@@ -24,21 +25,26 @@ type pool struct {
 	name  string
 	size  int
 	ranks []address // the way to each rank
-	cells []*cell   // the ranks that this process runs
 	next  atomic.Uint64
+	view  *view // nil unless it has a Name
+
+	// Only for a pool without one.
+	cells []*cell
 	alive atomic.Int64 // cells that have not ended, and one more while they are being spawned
 	turns turns
 }
 
 // SpawnPool starts size actors, with the ranks 0 to size-1, and returns once create has made them
 // all. They are created at the same time. If one fails, the others are ended. The options apply to
-// each rank, and ctx bounds the start only.
+// each rank, and ctx bounds the start only. With [Name], other processes may host some of the ranks.
 func SpawnPool[A any](ctx context.Context, parent Parent, size int, create func(context.Context) (A, error), opts ...Option) (*Pool[A], error) {
 	k, err := newKind(ctx, parent, create, opts)
 	if err == nil && (size < 1 || size > largestPool) {
 		err = fmt.Errorf("its size is %d, and must be from 1 to %d", size, largestPool)
 	}
-	if err == nil {
+	if err == nil && k.name != nil {
+		err = k.hostPool(ctx, size)
+	} else if err == nil {
 		err = k.spawnPool(ctx, size)
 	}
 	if err != nil {
@@ -102,7 +108,7 @@ func PoolAs[I, A any](p *Pool[A]) (*Pool[I], error) {
 
 func (p *Pool[A]) check() error {
 	if p == nil || p.shared == nil {
-		return fmt.Errorf("%w: get one from SpawnPool", ErrNoPool)
+		return fmt.Errorf("%w: get one from SpawnPool or LookupPool", ErrNoPool)
 	}
 	return nil
 }
@@ -129,6 +135,9 @@ func (p *Pool[A]) Next() Ref[A] { return p.Rank(int((p.shared.next.Add(1) - 1) %
 
 // Stop stops the ranks that this process runs, as [Ref.Stop] does, and waits until they have ended.
 // It does not wait when one of them, or a descendant, calls it.
+//
+// A named pool's ranks go to its other hosts, and this process can still call them. If ctx ends
+// first, the handover goes on. The pool ceases to exist when its last host has stopped.
 func (p *Pool[A]) Stop(ctx context.Context) error {
 	if err := p.check(); err != nil {
 		return err
@@ -140,6 +149,9 @@ func (p *Pool[A]) Stop(ctx context.Context) error {
 }
 
 func (p *pool) stop(ctx context.Context) error {
+	if p.view != nil {
+		return p.view.stop(ctx)
+	}
 	if err := p.node.flush(ctx); err != nil {
 		return err
 	}

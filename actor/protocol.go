@@ -30,6 +30,18 @@ const (
 	kindCancel   // a request's number, and whether its deadline has passed
 	kindResponse // a request's number, then a response
 	kindCredit   // an actor, how many tells to it are settled, and why it refused them, if it did
+
+	// More requests, for a named pool's rank.
+	kindJSON     // an ask from a plain NATS client
+	kindMsgpack  // likewise
+	kindTogether // for rank 0, whose host asks all ranks
+
+	// For a named pool's host.
+	kindAttend  // answered when it leaves: see session
+	kindShed    // move ranks to other hosts
+	kindParcels // the states of ranks that are coming
+	kindPart    // its ranks' share of a kindTogether
+	kindRevoke  // end such a share early
 )
 
 // A request is what one node asks of an actor on another.

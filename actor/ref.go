@@ -54,7 +54,7 @@ func (l location) String() string {
 	switch {
 	case l.via == nil:
 		return "no actor"
-	case l.node == l.via.bus.Self():
+	case l.node == l.via.bus.Self() || l.node.ID == 0:
 		return l.name()
 	}
 	return l.name() + " on " + l.node.Name
@@ -93,7 +93,7 @@ func (r Ref[A]) address() address {
 // that it satisfies; with any other, calls fail with [ErrNotMethod].
 func Self[A any](ctx context.Context) Ref[A] {
 	if c := cellOf(ctx); c != nil {
-		return Ref[A]{c}
+		return Ref[A]{c.address()}
 	}
 	return Ref[A]{}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/troupe/troupe/internal/wire"
 )
 
 // This file is the caller's side of the protocol between nodes.
@@ -56,11 +54,7 @@ func (l location) begin(ctx context.Context, req request, done func(response)) (
 			return nil, err
 		} // otherwise the link was lost meanwhile, and done has heard of it
 	}
-	return func(expired bool) {
-		if _, ok := p.forget(number); ok {
-			p.post(wire.AppendBool(wire.AppendUint([]byte{byte(kindCancel)}, number), expired))
-		}
-	}, nil
+	return func(expired bool) { p.abandon(number, expired) }, nil
 }
 
 func (p *peer) forget(number uint64) (sentRequest, bool) {
@@ -121,6 +115,9 @@ func (x exchange) await() response {
 		return <-x.response
 	}
 	x.abandon(errors.Is(x.ctx.Err(), context.DeadlineExceeded))
+	if len(x.response) > 0 { // a route knows if the request never left
+		return <-x.response
+	}
 	return response{outcome: outcome{unknown, x.ctx.Err()}}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/method"
@@ -14,8 +15,15 @@ import (
 // queues requests; they are decoded by the actors that they are for.
 
 func (p *peer) serve(req request) {
-	c := p.node.exports.find(req.actor)
+	var c *cell
+	if req.actor&namedBit == 0 {
+		c = p.node.exports.find(req.actor)
+	} else if c = p.serveNamed(req); c == nil {
+		return
+	}
 	switch {
+	case req.kind > kindPing:
+		p.respond(req.number, response{outcome: outcome{notRun, ErrNoPool}})
 	case req.kind == kindPing:
 		p.respond(req.number, response{})
 	case c == nil && (req.kind == kindAsk || req.kind == kindOffer):
@@ -99,10 +107,14 @@ type servedAsk struct {
 	message encoded
 	method  *method.Named      // once it has started
 	expiry  context.CancelFunc // frees the deadline's timer, if there is one
+
+	// Only in a named pool.
+	sink   func(response) // takes the place of from
+	format *format        // if the ask is from a plain NATS client
 }
 
-func (p *peer) serveAsk(c *cell, req request) {
-	a := &servedAsk{from: p, number: req.number, message: encoded{req.method, req.body}}
+func newServedAsk(c *cell, req request) *servedAsk {
+	a := &servedAsk{number: req.number, message: encoded{req.method, req.body}}
 	a.letter, a.cell, a.asker = a, c, context.Background()
 	if len(req.chain) > 0 {
 		a.asker = context.WithValue(a.asker, frameKey{}, req.chain)
@@ -113,6 +125,12 @@ func (p *peer) serveAsk(c *cell, req request) {
 	if req.period > 0 {
 		a.asker, a.expiry = context.WithTimeout(a.asker, req.period)
 	}
+	return a
+}
+
+func (p *peer) serveAsk(c *cell, req request) {
+	a := newServedAsk(c, req)
+	a.from = p
 	p.track(req.number, a.abandon)
 	if dropped := a.submit(); dropped != nil {
 		p.node.chores.add(dropped)
@@ -130,7 +148,7 @@ func (a *servedAsk) abandon(expired bool) {
 }
 
 func (a *servedAsk) invoke(ctx context.Context, l *life) {
-	m, msg, err := a.message.decode(reflect.TypeOf(l.value))
+	m, msg, err := a.decode(reflect.TypeOf(l.value))
 	if err != nil {
 		if a.returned(err) {
 			a.answer(reflect.Value{}, outcome{notRun, err})
@@ -141,6 +159,25 @@ func (a *servedAsk) invoke(ctx context.Context, l *life) {
 	if reply, err := m.Call(&ctx, l.value, msg); a.returned(err) {
 		a.answer(reply, outcome{ran, err})
 	}
+}
+
+func (a *servedAsk) decode(actor reflect.Type) (*method.Named, reflect.Value, error) {
+	if a.format != nil {
+		return a.format.read(actor, a.message)
+	}
+	return a.message.decode(actor)
+}
+
+func (a *servedAsk) encode(b []byte, reply reflect.Value) (_ []byte, err error) {
+	if a.format == nil {
+		return codec.AppendValue(b, reply)
+	}
+	defer func() { // the call counts as answered by now, so the worker's recovery would tell nobody
+		if v := recover(); v != nil {
+			err = accident(v)
+		}
+	}()
+	return a.format.append(b, reply)
 }
 
 func (a *servedAsk) respond(reply any, o outcome) {
@@ -164,12 +201,17 @@ func (a *servedAsk) answer(reply reflect.Value, o outcome) {
 		buffer := buffers.Get().(*[]byte)
 		defer recycle(buffer)
 		var err error
-		if *buffer, err = codec.AppendValue(*buffer, reply); err == nil {
+		if *buffer, err = a.encode(*buffer, reply); err == nil {
 			err = a.cell.node.bus.CheckSize(int64(len(*buffer)))
 		}
 		if r.body = *buffer; err != nil {
 			r = response{outcome: outcome{unknown, fmt.Errorf("its reply cannot be sent: %w", err)}}
 		}
+	}
+	if a.sink != nil {
+		r.body = slices.Clone(r.body)
+		a.sink(r)
+		return
 	}
 	a.from.conclude(a.number, r)
 }

@@ -26,6 +26,10 @@ func (r Ref[A]) parent() (*node, *cell, error) {
 	switch at := r.address().(type) {
 	case *cell:
 		return at.node, at, nil
+	case namedRank:
+		if c := at.view.host.Load().cell(at.rank); c != nil {
+			return c.node, c, nil
+		}
 	case nowhere:
 		return nil, nil, at.err()
 	}
@@ -41,6 +45,9 @@ var errNoParent = errors.New("there is no parent: give a System from Start, or a
 // restart.
 func Spawn[A any](ctx context.Context, parent Parent, create func(context.Context) (A, error), opts ...Option) (Ref[A], error) {
 	k, err := newKind(ctx, parent, create, opts)
+	if err == nil && k.name != nil {
+		err = errors.New("only a pool can have a Name: use SpawnPool, with a size of 1")
+	}
 	if err != nil {
 		return Ref[A]{}, fmt.Errorf("spawn %v: %w", reflect.TypeFor[A](), err)
 	}
@@ -61,8 +68,9 @@ func Spawn[A any](ctx context.Context, parent Parent, create func(context.Contex
 type kind struct {
 	*settings
 	node    *node
-	parent  *cell // nil under the system
-	pool    *pool // nil for a lone actor
+	parent  *cell   // nil under the system
+	pool    *pool   // nil for a lone actor
+	tenure  *tenure // nil but for a named pool's rank, which has a kind of its own
 	typ     reflect.Type
 	group   string
 	creator creator
@@ -106,7 +114,9 @@ func (k *kind) siblings() *family {
 func (k *kind) spawn(born *birth, rank int) (*cell, error) {
 	n := k.node
 	c := &cell{kind: k, id: n.lastID.Add(1), active: true}
-	c.work = c.run
+	if c.work = c.run; k.tenure != nil {
+		c.id = k.tenure.id
+	}
 
 	n.tree.Lock()
 	if k.siblings().complete {

@@ -211,6 +211,9 @@ func (c *cell) retire() {
 	c.closing.Store(true)
 	c.runHooks(lifeEnding, nil)
 	_ = stopInTurn(context.Background(), c.node.members(&c.children, true)) // fails only by its context
+	if c.tenure != nil {
+		c.tenure.pack(c)
+	}
 	c.finish(c.endLife(nil, true, nil))
 }
 
@@ -309,7 +312,7 @@ func (c *cell) finish(closeErr error) {
 	n.tree.Lock()
 	c.siblings().remove(c)
 	n.tree.Unlock()
-	if c.pool != nil {
+	if c.pool != nil && c.tenure == nil {
 		c.pool.rankEnded()
 	}
 

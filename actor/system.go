@@ -39,6 +39,8 @@ type node struct {
 	lastPool    atomic.Uint64
 	exports     exports
 	peers       peers
+	loopback    *peer // to this node's share of named pools, without NATS
+	named       namedPools
 	deadLetters deadLetters
 	chores      chores
 
@@ -55,6 +57,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	}
 	cfg = bus.Config()
 	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, closed: make(chan struct{})}
+	n.loopback = newPeer(n, nil)
 	if n.host, err = comm.NewHost(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
 	}
@@ -87,7 +90,8 @@ func (s *System) node() *node {
 	return n
 }
 
-// Shutdown cancels the system's jobs, stops its actors, and detaches from NATS.
+// Shutdown hands named pools' ranks to other hosts, cancels the system's jobs, stops its actors, and
+// detaches from NATS.
 //
 // Each actor handles what is in its mailbox, and is closed after its children. Siblings stop in the
 // reverse of the order in which they were spawned, so an actor can use older ones to the end.
@@ -104,7 +108,7 @@ func (s *System) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	defer close(n.closed)
-	err := errors.Join(n.host.Close(ctx), n.stopActors(ctx))
+	err := errors.Join(n.leavePools(ctx), n.host.Close(ctx), n.stopActors(ctx), n.closePools(ctx))
 	n.responder.Close(ctx) // late, so that a shutdown that hangs can be looked at
 	err = errors.Join(err, n.bus.Close(ctx))
 	running.update(func(all []*node) []*node {

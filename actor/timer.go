@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/seat"
 )
 
 // After tells an actor msg once d has passed. Calling stop cancels that, even if the message is
@@ -33,6 +34,10 @@ func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, cont
 	if repeat && d <= 0 {
 		bury(fmt.Errorf("the period is %v: give Every a positive one", d))
 		return func() {}
+	}
+	// A named pool's rank sets its own timers here, or one could outlive a move and double create's.
+	if own := cellOf(seat.Home()); own != nil && own.address() == to {
+		to = own
 	}
 	if c, ok := to.(*cell); ok {
 		t := &timer{cell: c, message: typed[A, M]{m, msg}}

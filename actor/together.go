@@ -27,6 +27,9 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 		ctx, end = beginSpan(ctx, tracer, tap.Call{Group: p.shared.name, Method: m.Name, Rank: tap.AllRanks})
 		defer func() { end(err) }()
 	}
+	if p.shared.view != nil {
+		return askNamedTogether(ctx, p.shared, m, msg)
+	}
 	t, err := p.shared.beginTurn(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.shared.name, err)
@@ -71,14 +74,18 @@ func (t *turns) take(ctx context.Context) (number uint64, err error) {
 
 func (t *turns) release() { <-t.busy }
 
-func (p *pool) beginTurn(ctx context.Context) (*turn, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
+func (p *pool) mayTakeTurn(ctx context.Context) error {
 	for _, to := range p.ranks {
 		if err := checkCycle(ctx, to); err != nil {
-			return nil, err
+			return err
 		}
+	}
+	return ctx.Err()
+}
+
+func (p *pool) beginTurn(ctx context.Context) (*turn, error) {
+	if err := p.mayTakeTurn(ctx); err != nil {
+		return nil, err
 	}
 	if err := p.node.flush(ctx); err != nil {
 		return nil, err
@@ -87,7 +94,7 @@ func (p *pool) beginTurn(ctx context.Context) (*turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := p.join(number, p.placement(), p.turns.release)
+	t, err := join(p.turns.series, number, p.placement(), p.cells, p.turns.release)
 	if err != nil {
 		p.turns.release()
 	}
@@ -113,13 +120,13 @@ type turn struct {
 }
 
 // join starts this process's part in a turn. Each member must then be given to a call.
-func (p *pool) join(number uint64, placement comm.Placement, ended func()) (*turn, error) {
-	job, err := p.turns.series.Begin(number, placement)
+func join(series *comm.Series, number uint64, placement comm.Placement, cells []*cell, ended func()) (*turn, error) {
+	job, err := series.Begin(number, placement)
 	if err != nil {
 		return nil, err
 	}
-	t := &turn{job: job, members: make([]member, len(p.cells)), ended: ended, present: len(p.cells), failed: -1}
-	for i, c := range p.cells {
+	t := &turn{job: job, members: make([]member, len(cells)), ended: ended, present: len(cells), failed: -1}
+	for i, c := range cells {
 		t.members[i].turn, t.members[i].rank = t, int(c.rank)
 	}
 	return t, nil

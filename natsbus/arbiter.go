@@ -58,6 +58,17 @@ func (b *Bus) Forget(ctx context.Context, key string) error {
 	return err
 }
 
+// ForgetRevision is [Bus.Forget], but leaves the key alone if it has been written since that revision.
+func (b *Bus) ForgetRevision(ctx context.Context, key string, revision uint64) error {
+	_, err := b.consult(ctx, "forget", key, func(ctx context.Context, s shelf) (record, error) {
+		if revision == 0 {
+			return record{}, nil
+		}
+		return record{}, s.stream.Purge(ctx, jetstream.WithPurgeSubject(s.subject), jetstream.WithPurgeSequence(revision+1))
+	})
+	return err
+}
+
 // Load reads a key from the arbiter's leader. If the key holds nothing, the value is nil. Either way
 // the revision is the one to give to [Bus.Swap].
 func (b *Bus) Load(ctx context.Context, key string) (value []byte, revision uint64, err error) {

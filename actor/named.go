@@ -1,0 +1,269 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// A named pool has these parts in each process that uses it:
+//
+//	view      follows the pool's table, which says who has each rank, and hears its hosts
+//	route     holds the messages for one rank until they are answered, to resend those refused
+//	session   the way to one host
+//	host      this process's share of the ranks, if it has one, with its lease and its moves
+
+// Name makes a pool span the namespace. Every process that spawns it under that name hosts a share
+// of its ranks, [LookupPool] finds it, and plain NATS clients can call it. [SpawnPool] returns once
+// this process is a host. Name needs JetStream.
+//
+// Ranks move when hosts come and go, and calls wait for a rank that is between hosts. In a planned
+// move no message is lost or reordered, and if the actor is an [encoding.BinaryMarshaler] and
+// [encoding.BinaryUnmarshaler] its state is restored after create. After a crash, or if that fails,
+// the rank starts from create alone, and what its mailbox held is gone. Like a restart, a move ends
+// the rank's children, timers and deferred replies.
+//
+// A host that the others have taken for dead gets [natsbus.ErrEvicted] from [Pool.Wait] and from
+// its calls on the pool, until it spawns or looks up the pool again.
+func Name(name string) Option { return func(s *settings) { s.name = &name } }
+
+// Epoch returns a number that grows each time a named pool's rank changes host, also from one pool
+// of that name to the next. A rank has one owner at a time, but a host that was cut off may still
+// finish a running method: fence outside effects with Epoch. It is 0 unless ctx belongs to such a
+// rank, or to one of its descendants.
+func Epoch(ctx context.Context) uint64 {
+	for c := cellOf(ctx); c != nil; c = c.parent {
+		if c.tenure != nil {
+			return c.tenure.epoch
+		}
+	}
+	return 0
+}
+
+// LookupPool waits for the named pool to exist, and returns it without becoming a host. If ctx ends
+// first, the error matches [ErrNoPool]. A may be an interface that the pool's actors satisfy; a call
+// of a method that they lack fails with [ErrNotMethod].
+func LookupPool[A any](ctx context.Context, sys *System, name string) (*Pool[A], error) {
+	n, _, err := sys.parent()
+	if err != nil {
+		return nil, fmt.Errorf("look up pool %.80q: there is no System: give one from Start", name)
+	}
+	v, err := n.lookUp(ctx, name)
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w in the namespace %q: %w", ErrNoPool, n.bus.Config().Namespace, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look up pool %.80q: %w", name, err)
+	}
+	return &Pool[A]{v.pool()}, nil
+}
+
+func (n *node) lookUp(ctx context.Context, name string) (*view, error) {
+	token, err := natsbus.Token(name)
+	if err != nil {
+		return nil, err
+	}
+	news := newPrompt()
+	stop, err := n.bus.Subscribe(poolTopic(token), func(_ natsbus.Node, data []byte) {
+		if b, ok := readBeacon(data); ok && b.host != 0 {
+			news.raise()
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+	for {
+		t, _, err := loadTable(ctx, n.bus, name)
+		if err != nil {
+			return nil, err
+		}
+		if t.Staying() > 0 {
+			v, err := n.viewOf(name, t.Size)
+			if err == nil {
+				err = v.refresh(ctx)
+			}
+			if err != nil {
+				return nil, err
+			}
+			if v.reopen() { // and so the table is not one that crashed hosts left behind
+				return v, nil
+			}
+		}
+		select {
+		case <-news:
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// WaitHosts returns once the ranks have settled on at least n hosts: these are alive and not
+// leaving, and no rank is due to move. A pool without a [Name] has one host.
+func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
+	if err := p.check(); err != nil {
+		return err
+	}
+	var err error
+	if v := p.shared.view; v != nil {
+		err = v.waitHosts(ctx, n)
+	} else if n > 1 {
+		err = errors.New("only this process can host it: spawn it with Name")
+	}
+	if err != nil {
+		return fmt.Errorf("wait for %d hosts of pool %s: %w", n, p.shared.name, err)
+	}
+	return nil
+}
+
+// Wait returns when this process's part in the pool has ended, at once if it has none. The result is
+// nil after Stop. For a host that the others went on without it is [natsbus.ErrEvicted], and the
+// process may then spawn the pool again.
+func (p *Pool[A]) Wait(ctx context.Context) error {
+	if err := p.check(); err != nil {
+		return err
+	}
+	if err := p.shared.wait(ctx); err != nil {
+		return fmt.Errorf("pool %s: %w", p.shared.name, err)
+	}
+	return nil
+}
+
+func (p *pool) wait(ctx context.Context) error {
+	if p.view != nil {
+		return p.view.host.Load().wait(ctx)
+	}
+	if err := awaitAll(ctx, p.cells); err != nil {
+		return err
+	}
+	var failed rankErrors
+	for rank, c := range p.cells {
+		failed.add(rank, c, c.reason())
+	}
+	return failed.err()
+}
+
+// namedPools is what a node knows of named pools.
+type namedPools struct {
+	mu     sync.Mutex
+	closed bool
+	views  map[viewKey]*view
+
+	hosts sync.Map // *host by ID
+	cells sync.Map // *cell by ID
+}
+
+// A viewKey has the size, since a Pool's cannot change: a successor of another size is another pool.
+type viewKey struct {
+	name string
+	size int
+}
+
+// viewOf returns the node's view of a pool. It lasts until Shutdown, as the pool's Refs may.
+func (n *node) viewOf(name string, size int) (*view, error) {
+	n.named.mu.Lock()
+	defer n.named.mu.Unlock()
+	key := viewKey{name, size}
+	if v := n.named.views[key]; v != nil {
+		return v, nil
+	}
+	if n.named.closed {
+		return nil, errShutdown
+	}
+	v, err := newView(n, name, size)
+	if err != nil {
+		return nil, err
+	}
+	if n.named.views == nil {
+		n.named.views = map[viewKey]*view{}
+	}
+	n.named.views[key] = v
+	return v, nil
+}
+
+// eachView calls f for all views at once. With last, no more are made.
+func (n *node) eachView(last bool, f func(*view) error) error {
+	n.named.mu.Lock()
+	n.named.closed = n.named.closed || last
+	results := make(chan error, len(n.named.views))
+	for _, v := range n.named.views {
+		go func() {
+			err := f(v)
+			if err != nil {
+				err = fmt.Errorf("pool %s: %w", v.name, err)
+			}
+			results <- err
+		}()
+	}
+	n.named.mu.Unlock()
+	var errs []error
+	for range cap(results) {
+		errs = append(errs, <-results)
+	}
+	return errors.Join(errs...)
+}
+
+// leavePools hands this process's ranks to other hosts, or drops them when ctx ends.
+func (n *node) leavePools(ctx context.Context) error {
+	return n.eachView(false, func(v *view) error {
+		h := v.host.Load()
+		if h == nil || h.ctx.Err() != nil {
+			return nil
+		}
+		h.leave()
+		err := h.wait(ctx)
+		if err != nil {
+			h.end(errShutdown)
+		}
+		return err
+	})
+}
+
+// closePools waits for the told messages that are on their way to named pools, and ends the views.
+func (n *node) closePools(ctx context.Context) error {
+	err := n.eachView(true, func(v *view) error {
+		defer v.close()
+		return v.flush(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	return await(ctx, n.chores.done())
+}
+
+// A prompt tells a goroutine that there is work. Several prompts may count as one.
+type prompt chan struct{}
+
+func newPrompt() prompt { return make(prompt, 1) }
+
+func (p prompt) raise() {
+	select {
+	case p <- struct{}{}:
+	default:
+	}
+}
+
+// background runs f on a goroutine that has no rank.
+func background(f func()) {
+	go func() {
+		seat.Leave()
+		f()
+	}()
+}
+
+// pause sleeps, and reports whether ctx has lasted.
+func pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,145 @@
+package actor_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// arbiter opens the stream behind the arbiter's bucket.
+func (f *fleet) arbiter() jetstream.Stream {
+	f.Helper()
+	bus := f.cluster.System(0).Bus()
+	js, err := jetstream.New(bus.Conn())
+	f.ok(err)
+	stream, err := js.Stream(f.ctx, "KV_"+bus.Bucket())
+	f.ok(err)
+	return stream
+}
+
+func (f *fleet) storedKeys() uint64 { return f.arbiter().CachedInfo().State.Msgs }
+
+// later runs a call in the background.
+func later(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return result
+}
+
+func TestRanksOfACrashedHostStartAfresh(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 3, 4, impatient)
+	f.joinAll(2)
+	caller := f.lookUp(2)
+	f.ok(actor.TellAll(f.ctx, caller, (*tenant).Note, 1))
+	before := f.survey(caller)
+	rank := f.rankOn(caller, 0)
+	held := later(func() error { return actor.Do(f.ctx, caller.Rank(rank), (*tenant).Hold, 0) })
+	<-f.entered
+	together := later(func() error { _, err := actor.AskTogether(f.ctx, caller, (*tenant).Sum, 1); return err })
+	f.cluster.Crash(0)
+	f.fails(<-held, natsbus.ErrNodeLost, "node0", actor.ErrOutcomeUnknown)
+	if err := <-together; err != nil {
+		f.fails(err, actor.ErrOutcomeUnknown)
+	}
+	for rank, w := range f.survey(caller) {
+		lost := before[rank].Node == "node0"
+		if w.Node != "node1" || lost != (len(w.Log) == 0) || lost != (w.Epoch > before[rank].Epoch) {
+			t.Errorf("%+v became %+v", before[rank], w)
+		}
+	}
+	sums, err := actor.AskTogether(f.ctx, caller, (*tenant).Sum, 1)
+	f.ok(err)
+	equal(f.stage, sums, 4, 4, 4, 4)
+	equal(f.stage, []int{len(f.entered)}, 0)
+}
+
+func TestHostThatWasCutOffStartsNothingMore(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 2, impatient)
+	pools := f.joinAll(2)
+	rank := f.rankOn(pools[0], 1)
+	bystander, _ := f.spawnUnder(f.cluster.System(1))
+	held := later(func() error { return actor.Do(f.ctx, pools[1].Rank(rank), (*tenant).Hold, 0) })
+	<-f.entered
+	f.ok(actor.Tell(f.ctx, pools[1].Rank(rank), (*tenant).Note, 7))
+
+	heal := f.cluster.Cut(1)
+	for pools[0].Rank(rank).Node() != "node0" && f.ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	f.ok(actor.Do(f.ctx, pools[0].Rank(rank), (*tenant).Note, 8))
+	f.gate <- struct{}{}
+	heal()
+	f.fails(pools[1].Wait(f.ctx), natsbus.ErrEvicted)
+	f.fails(<-held, natsbus.ErrEvicted, actor.ErrOutcomeUnknown)
+	f.fails(actor.Do(f.ctx, pools[1].Rank(rank), (*tenant).Note, 9), natsbus.ErrEvicted)
+	equal(f.stage, slices.Concat(f.ranOn(7), f.ranOn(8), f.ranOn(9)), "node0")
+	equal(f.stage, []int{f.count(bystander)}, 0)
+
+	f.ok(f.join(1).WaitHosts(f.ctx, 2))
+	equal(f.stage, f.survey(pools[1])[rank].Log, 8)
+}
+
+func TestPoolPausesWithoutTheArbiter(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 2, impatient)
+	pools := f.joinAll(2)
+	f.ok(actor.TellAll(f.ctx, pools[0], (*tenant).Note, 1))
+	before := f.survey(pools[0])
+
+	js, err := jetstream.New(f.cluster.System(0).Bus().Conn())
+	f.ok(err)
+	working := f.arbiter().CachedInfo().Config
+	broken := working
+	broken.MaxMsgSize = 1 // so that every write is refused
+	_, err = js.UpdateStream(f.ctx, broken)
+	f.ok(err)
+	time.Sleep(1500 * time.Millisecond) // a whole lease
+	f.fails(actor.Do(f.briefly(), pools[0].Rank(1), (*tenant).Note, 2), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
+	waiting := later(func() error { return actor.Do(f.ctx, pools[0].Rank(0), (*tenant).Note, 3) })
+	equal(f.stage, f.ranOn(2))
+
+	_, err = js.UpdateStream(f.ctx, working)
+	f.ok(errors.Join(err, <-waiting))
+	for rank, w := range f.survey(pools[1]) {
+		if w.Epoch != before[rank].Epoch || w.Log[0] != 1 {
+			t.Errorf("%+v became %+v", before[rank], w)
+		}
+	}
+}
+
+func TestNewSizeReplacesAPoolWhoseHostsCrashed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 2, impatient)
+	before := f.survey(f.join(1))
+	f.cluster.Crash(1)
+	_, err := actor.LookupPool[*tenant](f.briefly(), f.cluster.System(0), "tenants")
+	f.fails(err, actor.ErrNoPool)
+	f.size = 5
+	if after := f.survey(f.join(0)); len(after) != 5 || after[0].Epoch <= before[0].Epoch {
+		t.Errorf("%+v became %+v", before, after)
+	}
+}
+
+func TestMapOutlivesAHost(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 3, 4, impatient)
+	f.joinAll(2)
+	next := 0
+	for n, err := range actor.Map(f.ctx, f.lookUp(2), (*tenant).Double, slices.Values(upTo(600))) {
+		f.ok(err)
+		equal(f.stage, []int{n}, 2*next)
+		if next++; next == 20 {
+			f.cluster.Crash(1)
+		}
+	}
+	equal(f.stage, []int{next}, 600)
+}

@@ -1,0 +1,89 @@
+package actor
+
+import (
+	"context"
+	"encoding"
+	"errors"
+	"fmt"
+)
+
+// A tenure is a named pool's rank during one epoch, which it spends in one cell.
+type tenure struct {
+	host  *host
+	id    uint64 // the cell's
+	epoch uint64
+	inner creator
+
+	// state is what the rank was handed, until it is restored, and then what it hands on; nil if there
+	// is none. It is the worker's until the cell has ended.
+	state []byte
+}
+
+func (t *tenure) create(ctx context.Context) (any, error) {
+	value, err := t.inner.create(ctx)
+	restorer, ok := value.(encoding.BinaryUnmarshaler)
+	if err != nil || !ok || t.state == nil {
+		return value, err
+	}
+	state := t.state
+	t.state = nil // a restart begins from create alone
+	if err := contain(func() error { return restorer.UnmarshalBinary(state) }); err != nil {
+		// The value may be half restored.
+		c := cellOf(ctx)
+		c.node.log.Error("a rank that moved starts without its state", c.logAttrs(errors.Join(err, closeValue(value)))...)
+		return t.inner.create(ctx)
+	}
+	return value, nil
+}
+
+// pack saves the state of a rank that has emptied its mailbox in order to move.
+func (t *tenure) pack(c *cell) {
+	saver, ok := c.life.value.(encoding.BinaryMarshaler)
+	if !ok || !errors.Is(c.reason(), errMoved) {
+		return
+	}
+	c.life.seat.Take()
+	var state []byte
+	err := contain(func() (err error) {
+		state, err = saver.MarshalBinary()
+		return err
+	})
+	if err == nil {
+		err = c.node.bus.CheckSize(int64(len(state)))
+	}
+	if err != nil {
+		c.node.log.Error("a rank moves without its state", c.logAttrs(fmt.Errorf("MarshalBinary: %w", err))...)
+		return
+	}
+	t.state = append([]byte{}, state...) // not nil, and not the actor's, which is about to be closed
+}
+
+type closerFunc func() error
+
+func (f closerFunc) Close() error { return f() }
+
+// contain runs the actor's code as its Close is run, and turns a panic or a Goexit into an error.
+func contain(f func() error) (err error) {
+	done := make(chan struct{})
+	go runClose(closerFunc(f), &err, done)
+	<-done
+	return err
+}
+
+// vacate makes the cell refuse new messages as moved, empty its mailbox, and end.
+func (c *cell) vacate() {
+	c.mu.Lock()
+	if !c.closed {
+		c.extra().reason = errMoved
+		c.closeMailbox()
+	}
+	c.unlockAndWake()
+}
+
+// address returns the way to the actor. That of a named pool's rank follows it when it moves.
+func (c *cell) address() address {
+	if c.tenure != nil {
+		return namedRank{c.pool.view, int(c.rank)}
+	}
+	return c
+}
