@@ -256,7 +256,7 @@ func TestMalformedFramesHarmNothing(t *testing.T) {
 			s.ok(link.Post("@actor", frame[:len(frame)-rng.IntN(3)]))
 		}
 	}
-	s.ok(link.Post("@actor", []byte{stop, 2, 0, 0, 0, 0}))
+	s.ok(link.Post("@actor", []byte{stop, 2, 0, 0, 0, 0, 0}))
 	s.ok(marker.Wait(s.ctx))
 	s.fails(actor.Do(s.ctx, ref, (*probe).Refuse, "still here"), "still here")
 }
