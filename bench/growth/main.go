@@ -9,6 +9,8 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
+	"os"
 	"runtime"
 	"sync"
 	"time"
@@ -74,7 +76,7 @@ func growRanks() error {
 	}
 	for _, size := range []int{2, 10, 100, 1000, 10_000, 100_000} {
 		before, idle := inUse(), int64(0)
-		c := course{repeats: 10 + 400_000/size, began: time.Now(), lap: func(stage string) {
+		c := course{repeats: 10 + 200_000/size, began: time.Now(), lap: func(stage string) {
 			if stage == "allreduce" {
 				idle = inUse() - before
 			}
@@ -115,6 +117,8 @@ func growNodes(most int) error {
 	return nil
 }
 
+var warnings = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+
 func measureNodes(count int) (err error) {
 	ctx := context.Background()
 	server, err := embedded.Start(ctx, embedded.Config{Listen: "127.0.0.1:0"})
@@ -124,7 +128,7 @@ func measureNodes(count int) (err error) {
 	defer func() { err = errors.Join(err, server.Close(ctx)) }()
 	var nodes []*embedded.Node
 	for i := range count {
-		node, startErr := embedded.Start(ctx, embedded.Config{URL: server.URL(), Bus: natsbus.Config{Node: fmt.Sprintf("n%04d", i)}})
+		node, startErr := embedded.Start(ctx, embedded.Config{URL: server.URL(), Bus: natsbus.Config{Node: fmt.Sprintf("n%04d", i), Logger: warnings}})
 		if startErr != nil {
 			return startErr
 		}
@@ -134,7 +138,7 @@ func measureNodes(count int) (err error) {
 
 	meter := meter{nodes: nodes, messages: make([]uint64, count), bytes: make([]uint64, count)}
 	traffic := map[string]reading{}
-	c := course{repeats: 10 + 4000/count, began: time.Now(), lap: func(stage string) {
+	c := course{repeats: 4 + 2000/count, began: time.Now(), lap: func(stage string) {
 		if traffic[stage] = meter.read(); stage == "split" {
 			time.Sleep(time.Second) // for the last acknowledgements
 			meter.read()

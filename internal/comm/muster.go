@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	firstBeacon = 5 * time.Millisecond // doubles up to slowBeacon
+	firstBeacon = 5 * time.Millisecond   // doubles up to slowBeacon
+	beaconPace  = 200 * time.Microsecond // for each node of the job, the most that an urgent beacon waits
 	slowBeacon  = 500 * time.Millisecond
 	firstNotice = 2 * time.Second // between logs of who is missing; doubles up to slowNotice
 	slowNotice  = time.Minute
@@ -75,14 +76,19 @@ func (s *starter) topic() string { return "job." + s.token }
 
 func (s *starter) wait(ctx context.Context) error {
 	beacon, notice := firstBeacon, firstNotice
-	beacons, notices := time.NewTimer(beacon), time.NewTimer(notice)
+	beacons, notices := time.NewTimer(slowBeacon), time.NewTimer(notice)
+	hurried := false
 	var late <-chan time.Time
 	for {
 		s.host.inbound.Lock()
 		started, failure := s.lobby.Started(), s.err
 		refusal, told := s.lobby.Refusal()
-		count, names := s.lobby.Present()
+		urgent := s.lobby.Urgent()
 		s.host.inbound.Unlock()
+		if urgent && !hurried {
+			hurried = true
+			beacons.Reset(rand.N(time.Duration(s.spec.Nodes) * beaconPace))
+		}
 		switch {
 		case started || failure != nil:
 			return failure
@@ -96,9 +102,10 @@ func (s *starter) wait(ctx context.Context) error {
 		case <-s.changed:
 		case <-beacons.C:
 			s.do(s.lobby.Tick)
-			beacon = min(2*beacon, slowBeacon)
-			beacons.Reset(beacon)
+			beacon, hurried = min(2*beacon, slowBeacon), false
+			beacons.Reset(max(beacon, time.Duration(s.spec.Nodes)*beaconPace))
 		case <-notices.C:
+			count, names := s.present()
 			s.host.log.Info("troupe: the job is waiting for more nodes",
 				"job", s.spec.Name, "has", names, "lacks", s.spec.Nodes-count)
 			notice = min(2*notice, slowNotice)
@@ -111,9 +118,16 @@ func (s *starter) wait(ctx context.Context) error {
 			if refusal != "" {
 				return errors.New(refusal)
 			}
+			count, names := s.present()
 			return fmt.Errorf("it has %d of %d nodes, %q: %w", count, s.spec.Nodes, names, ctx.Err())
 		}
 	}
+}
+
+func (s *starter) present() (count int, names []string) {
+	s.host.inbound.Lock()
+	defer s.host.inbound.Unlock()
+	return s.lobby.Present()
 }
 
 func (s *starter) do(f func()) {

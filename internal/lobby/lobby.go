@@ -19,6 +19,7 @@ type Lobby struct {
 	beacon  Message // the leader's latest
 	roster  Roster  // proposed or accepted
 	started bool
+	urgent  bool
 	refusal string
 	outbox  []Message
 
@@ -83,10 +84,15 @@ func (l *Lobby) Contacts() []ID {
 
 // Tick lets a leader repeat its beacon, since a broadcast may be lost.
 func (l *Lobby) Tick() {
-	if l.leads() && !l.started {
-		l.signal(ID{})
+	if l.urgent = false; l.leads() && !l.started {
+		count, names := l.Present()
+		l.send(ID{}, Message{Kind: Beacon, Refusal: l.refusal, Count: count, Present: names})
 	}
 }
+
+// Urgent reports whether some candidate is waiting for this one's next Tick. A short random delay
+// before it lets most candidates hear a better leader first, and so never broadcast at all.
+func (l *Lobby) Urgent() bool { return l.urgent && l.leads() }
 
 // Lost reports that messages to or from a node may have been lost.
 func (l *Lobby) Lost(node uint64) {
@@ -100,7 +106,7 @@ func (l *Lobby) Lost(node uint64) {
 // Leave gives up, and tells those who count on this candidate.
 func (l *Lobby) Leave() {
 	if !l.started {
-		l.resign()
+		l.resign(Message{})
 	}
 }
 
@@ -118,6 +124,9 @@ func (l *Lobby) Step(m Message) {
 	case l.leads():
 		l.moderate(m)
 	default:
+		if m.Kind == Apply {
+			l.refer(from)
+		}
 		l.outbox = append(l.outbox, Absent(m)...)
 	}
 }
@@ -145,9 +154,12 @@ func (l *Lobby) send(to ID, m Message) {
 	}
 }
 
-func (l *Lobby) signal(to ID) {
-	count, names := l.Present()
-	l.send(to, Message{Kind: Beacon, Refusal: l.refusal, Count: count, Present: names})
+// refer passes on the leader's beacon, so that its hearer need not start afresh.
+func (l *Lobby) refer(to ID) {
+	if m := l.beacon; !l.leads() && to != l.self.ID && to != l.leader {
+		m.To = to
+		l.outbox = append(l.outbox, m)
+	}
 }
 
 func (l *Lobby) sorted() []Candidate {
@@ -158,12 +170,17 @@ func (l *Lobby) lead() {
 	l.leader, l.roster = l.self.ID, Roster{}
 	l.applicants = map[ID]Candidate{l.self.ID: l.self}
 	l.awaited, l.rechecked = map[ID]bool{}, false
-	l.signal(ID{})
+	l.urgent = true
 }
 
-func (l *Lobby) resign() {
+// resign leaves the present leader, or the applicants, for the sender of a beacon if there is one.
+func (l *Lobby) resign(better Message) {
 	l.send(l.leader, Message{Kind: Withdraw})
+	if better.Kind == Beacon {
+		l.leader, l.beacon = better.From.ID, better
+	}
 	for _, c := range l.sorted() {
+		l.refer(c.ID)
 		l.send(c.ID, Message{Kind: Release})
 	}
 	l.applicants, l.roster = nil, Roster{}
@@ -177,11 +194,10 @@ func (l *Lobby) hear(m Message) {
 	case from == l.leader:
 		l.beacon = m
 	case free && (m.Refusal != "" || from.compare(l.leader) < 0):
-		l.resign()
-		l.leader, l.beacon = from, m
+		l.resign(m)
 		l.send(from, Message{Kind: Apply})
-	case l.leads() && m.To == (ID{}):
-		l.signal(from) // sooner than the next tick
+	default:
+		l.urgent = true
 	}
 }
 
@@ -215,7 +231,7 @@ func (l *Lobby) moderate(m Message) {
 		l.applicants[from] = m.From
 		l.send(from, Message{Kind: Refuse, Refusal: l.refusal})
 	case m.Kind == Apply:
-		l.applicants[from] = m.From
+		l.applicants[from], l.urgent = m.From, true // the next beacon tells all how many are missing
 		if l.roster.Run == 0 {
 			delete(l.awaited, from)
 		}
@@ -264,7 +280,9 @@ func (l *Lobby) advance() {
 	switch {
 	case reason != "" && !l.rechecked:
 		// One of them may be dead, and the other its replacement.
-		l.ask(candidates, Message{Kind: Recheck})
+		for _, c := range candidates {
+			l.ask(c.ID, Message{Kind: Recheck})
+		}
 	case reason != "":
 		l.refusal = reason
 		for _, c := range candidates {
@@ -273,7 +291,9 @@ func (l *Lobby) advance() {
 	case len(candidates) >= l.self.Nodes:
 		l.proposals++
 		l.roster = Roster{Run: l.self.ID.Ticket + l.proposals, Members: arrange(l.choose(candidates))}
-		l.ask(l.roster.Members, Message{Kind: Propose, Roster: l.roster})
+		for _, member := range l.roster.Members {
+			l.ask(member.ID, Message{Kind: Propose, Roster: l.roster})
+		}
 	}
 	l.rechecked = reason != ""
 }
@@ -290,12 +310,11 @@ func (l *Lobby) choose(candidates []Candidate) []Candidate {
 	})
 }
 
-func (l *Lobby) ask(whom []Candidate, m Message) {
-	for _, c := range whom {
-		l.send(c.ID, m)
-		l.awaited[c.ID] = true
+func (l *Lobby) ask(whom ID, m Message) {
+	if whom != l.self.ID {
+		l.send(whom, m)
+		l.awaited[whom] = true
 	}
-	delete(l.awaited, l.self.ID)
 }
 
 func (l *Lobby) start(candidates []Candidate) {

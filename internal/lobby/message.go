@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/troupe/troupe/internal/wire"
 )
 
 // An ID names one attempt, by one process, to start a job.
@@ -33,7 +35,35 @@ type Candidate struct {
 // A Roster lists the processes of one run by node index.
 type Roster struct {
 	Run     uint64 // 0 in the zero Roster only
-	Members []Candidate
+	Members Members
+}
+
+// A Member is a candidate that has been given a place.
+type Member struct {
+	ID      ID
+	ViaNATS bool
+}
+
+// Members has a compact encoding, since a leader sends the whole list to each of them.
+type Members []Member
+
+// MarshalBinary implements encoding.BinaryMarshaler.
+func (ms Members) MarshalBinary() ([]byte, error) {
+	var b []byte
+	for _, m := range ms {
+		b = wire.AppendID(wire.AppendID(wire.AppendString(b, m.ID.Name), m.ID.Node), m.ID.Ticket)
+		b = wire.AppendBool(b, m.ViaNATS)
+	}
+	return b, nil
+}
+
+// UnmarshalBinary implements encoding.BinaryUnmarshaler.
+func (ms *Members) UnmarshalBinary(b []byte) error {
+	r := wire.Read(b)
+	for *ms = nil; r.Len() > 0; {
+		*ms = append(*ms, Member{ID{r.Text(), r.ID(), r.ID()}, r.Bool()})
+	}
+	return r.Err()
 }
 
 // A Kind says what a Message means.
@@ -89,14 +119,14 @@ func conflict(candidates []Candidate) string {
 }
 
 // arrange gives each candidate the index that it claims, and the others the free ones in order.
-func arrange(candidates []Candidate) []Candidate {
-	members := make([]Candidate, len(candidates))
-	var unplaced []Candidate
+func arrange(candidates []Candidate) Members {
+	members := make(Members, len(candidates))
+	var unplaced Members
 	for _, c := range candidates {
 		if c.Index == AnyIndex {
-			unplaced = append(unplaced, c)
+			unplaced = append(unplaced, Member{c.ID, c.ViaNATS})
 		} else {
-			members[c.Index] = c
+			members[c.Index] = Member{c.ID, c.ViaNATS}
 		}
 	}
 	for i := range members {
@@ -108,7 +138,7 @@ func arrange(candidates []Candidate) []Candidate {
 }
 
 func (r Roster) has(id ID) bool {
-	return slices.ContainsFunc(r.Members, func(c Candidate) bool { return c.ID == id })
+	return slices.ContainsFunc(r.Members, func(m Member) bool { return m.ID == id })
 }
 
 func (c Candidate) valid() bool {
