@@ -49,13 +49,14 @@ const (
 	idleActors = 1_000_000
 )
 
+var profile = flag.String("cpuprofile", "", "write a CPU profile to this `file`, and that of a remote actor's process to file.host")
+
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("actors: ")
 	name := flag.String("side", "troupe", "troupe or protoactor")
 	role := flag.String("role", "", "for the processes that this one starts: host or broker")
 	broker := flag.String("broker", "", "for a host: the `URL` of the broker")
-	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 
 	var s side
@@ -70,7 +71,7 @@ func main() {
 	var err error
 	switch *role {
 	case "host":
-		err = serve(s.host(*broker))
+		err = profiled(*profile, func() error { return serve(s.host(*broker)) })
 	case "broker":
 		err = serve(s.(*troupeSide).listen())
 	default:
@@ -213,7 +214,11 @@ func memoryInUse() int64 {
 // withRemote runs f on a counter in a second process. Proto.Actor never has a broker.
 func withRemote(s side, sideName string, brokered bool, f func(counter) error) error {
 	connect := func(broker string) error {
-		return withProcess([]string{"-side", sideName, "-role", "host", "-broker", broker}, func(address string) error {
+		args := []string{"-side", sideName, "-role", "host", "-broker", broker}
+		if *profile != "" {
+			args = append(args, "-cpuprofile", *profile+".host")
+		}
+		return withProcess(args, func(address string) error {
 			c, err := s.connect(address)
 			if err == nil {
 				err = f(c)
