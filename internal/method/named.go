@@ -5,17 +5,19 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"unsafe"
 
 	"github.com/troupe/troupe/internal/codec"
 )
 
-// A Named is a method that was found by its name, and is called by reflection.
+// A Named is a method that was found by its name.
 type Named struct {
 	Name    string
 	Message reflect.Type
 	Reply   reflect.Type // nil if the method returns only an error
 
-	fn reflect.Value // not valid for an interface's method
+	fn     reflect.Value // not valid for an interface's method
+	direct *direct       // if not nil, a faster way to call fn
 }
 
 var tables sync.Map // reflect.Type → map[string]*Named
@@ -48,6 +50,9 @@ func tableOf(typ reflect.Type) map[string]*Named {
 		if results == 2 {
 			named.Reply = sig.Out(0)
 		}
+		if m.Func.IsValid() {
+			named.direct = newDirect(m.Func)
+		}
 		table[m.Name] = named
 	}
 	return table
@@ -66,8 +71,11 @@ func (m *Named) Decode(body []byte, msg reflect.Value) error {
 
 // Call calls the method, which must have been looked up in the actor's own type. It takes the
 // context by address, as reflection would otherwise search that one's methods on every call.
-// The reply is not valid if the method has none.
+// msg came from NewMessage. The reply is not valid if the method has none.
 func (m *Named) Call(ctx *context.Context, actor any, msg reflect.Value) (reply reflect.Value, err error) {
+	if m.direct != nil {
+		return reply, m.direct.call(*ctx, reflect.ValueOf(actor).UnsafePointer(), unsafe.Pointer(msg.UnsafeAddr()))
+	}
 	results := m.fn.Call([]reflect.Value{reflect.ValueOf(actor), reflect.ValueOf(ctx).Elem(), msg})
 	if last := results[len(results)-1]; !last.IsNil() {
 		err, _ = reflect.TypeAssert[error](last)

@@ -1,0 +1,5 @@
+//go:build !gc || !amd64 || go1.27
+
+package method
+
+const knownConvention = false
