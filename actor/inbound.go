@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"reflect"
+	"sync"
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/method"
@@ -72,6 +73,8 @@ type inboundRun struct {
 	dispatcher dispatcher
 }
 
+var spareRuns = sync.Pool{New: func() any { return new(inboundRun) }}
+
 // creditSteps is into how many runs a mailbox is cut at least. A run's credit goes back when it is
 // started, so a sender is ahead of its share by one part at most.
 const creditSteps = 16
@@ -95,8 +98,9 @@ func (p *peer) serveTell(actor uint64, name, body []byte) {
 		r.bodies = append(r.bodies, body)
 		c.box.extend()
 	} else {
-		r := &inboundRun{from: p, actor: actor, method: string(name), bodies: [][]byte{body}, owed: c.whenFull == Block}
-		r.letter = r
+		r := spareRuns.Get().(*inboundRun)
+		r.letter, r.from, r.actor, r.method, r.owed = r, p, actor, string(name), c.whenFull == Block
+		r.bodies = append(r.bodies, body)
 		if dropped, err = c.accept(&r.envelope); err != nil {
 			dropped = r.abort(c, 0, err)
 		}
@@ -136,4 +140,9 @@ func (r *inboundRun) abort(c *cell, i int, err error) func() {
 	return func() { message.bury(c, err) }
 }
 
-func (r *inboundRun) release() { r.repay() }
+func (r *inboundRun) release() {
+	r.repay()
+	clear(r.bodies)
+	*r = inboundRun{bodies: r.bodies[:0]}
+	spareRuns.Put(r)
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
@@ -30,6 +31,7 @@ type peer struct {
 type peers struct {
 	mu     sync.Mutex
 	byLink map[*natsbus.Link]*peer
+	recent atomic.Pointer[peer] // one of those; spares a stream of messages the locks and maps
 }
 
 func newPeer(n *node, link *natsbus.Link) *peer {
@@ -42,10 +44,14 @@ func newPeer(n *node, link *natsbus.Link) *peer {
 
 // peerOn returns the peer of a link. If the link is lost, all that is tried on it fails.
 func (n *node) peerOn(link *natsbus.Link) *peer {
+	if p := n.peers.recent.Load(); p != nil && p.link == link {
+		return p
+	}
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
 	p := n.peers.byLink[link]
 	if p != nil {
+		n.peers.recent.Store(p)
 		return p
 	}
 	p = newPeer(n, link)
@@ -121,6 +127,7 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	n.peers.mu.Lock()
 	p := n.peers.byLink[link]
 	delete(n.peers.byLink, link)
+	n.peers.recent.CompareAndSwap(p, nil)
 	n.peers.mu.Unlock()
 	if p == nil {
 		return

@@ -14,7 +14,12 @@ const rememberedClosed = 1024
 // headerRoom fits most headers, which then stay on the stack.
 const headerRoom = 96
 
-func (l location) peer() *peer { return l.via.peerOn(l.via.bus.Link(l.node)) }
+func (l location) peer() *peer {
+	if p := l.via.peers.recent.Load(); p != nil && p.link.Peer() == l.node && p.link.Err() == nil {
+		return p
+	}
+	return l.via.peerOn(l.via.bus.Link(l.node))
+}
 
 type sentRequest struct {
 	actor uint64
