@@ -21,7 +21,7 @@ func cellOf(ctx context.Context) *cell {
 // A life lasts from one call of create to the next restart or the end. It is create's context.
 type life struct {
 	cell   *cell
-	seat   *seat.Seat
+	seat   seat.Seat
 	self   context.Context // the life itself, for the seat to point at
 	birth  atomic.Pointer[birth]
 	ending lazyCancel
@@ -36,8 +36,9 @@ func newLife(c *cell, born *birth) *life {
 	if c.pool != nil {
 		size = c.pool.size
 	}
-	l := &life{cell: c, seat: seat.New(c.group, int(c.rank), size)}
+	l := &life{cell: c}
 	l.self = l
+	l.seat.Open(c.group, int(c.rank), size)
 	l.seat.SetHome(&l.self)
 	l.birth.Store(born)
 	return l

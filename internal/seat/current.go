@@ -19,13 +19,23 @@ var (
 
 type shard struct {
 	mu    sync.Mutex
-	seats map[*byte]*Seat
+	pages map[uintptr]*page
 }
 
-// slot spreads addresses over a table by Fibonacci hashing.
-func slot(p unsafe.Pointer) uint64 {
-	return uint64(uintptr(p)) * 0x9e3779b97f4a7c15 >> (64 - tableBits)
+// A page lists the open seats in one stretch of memory. Seats that are made one after another are
+// neighbours there, so a new one seldom needs a new entry in a map, which costs a cache miss.
+type page [32]*Seat
+
+// locate says where the seat whose rank label has the text is listed. No two seats overlap, so no two
+// have the same place.
+func locate(text *byte) (sh *shard, number, index uintptr) {
+	const perPage = uintptr(len(page{}))
+	place := uintptr(unsafe.Pointer(text)) / unsafe.Sizeof(Seat{})
+	return &open[spread(place/perPage)], place / perPage, place % perPage
 }
+
+// spread maps numbers to the slots of a table by Fibonacci hashing.
+func spread(n uintptr) uint64 { return uint64(n) * 0x9e3779b97f4a7c15 >> (64 - tableBits) }
 
 // Current returns the calling goroutine's seat, or nil.
 func Current() *Seat {
@@ -33,40 +43,51 @@ func Current() *Seat {
 	if labels == nil {
 		return nil
 	}
-	cached := &recent[slot(labels)]
+	cached := &recent[spread(uintptr(labels))]
 	if s := cached.Load(); s != nil && s.labels == labels && !s.closed.Load() {
 		return s
 	}
 	text := rankText(labels)
-	sh := &open[slot(unsafe.Pointer(text))]
+	sh, number, i := locate(text)
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	s := sh.seats[text]
-	if s != nil && s.labels == labels {
+	p := sh.pages[number]
+	if p == nil || p[i] == nil || &p[i].digits[0] != text {
+		return nil
+	}
+	s := p[i]
+	if s.labels == labels {
 		cached.Store(s)
 	}
 	return s
 }
 
 func enroll(s *Seat) {
-	text := &s.digits[0]
-	sh := &open[slot(unsafe.Pointer(text))]
+	sh, number, i := locate(&s.digits[0])
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	if sh.seats == nil {
-		sh.seats = make(map[*byte]*Seat)
+	p := sh.pages[number]
+	if p == nil {
+		if sh.pages == nil {
+			sh.pages = make(map[uintptr]*page)
+		}
+		p = new(page)
+		sh.pages[number] = p
 	}
-	sh.seats[text] = s
+	p[i] = s
 }
 
 func withdraw(s *Seat) {
-	text := &s.digits[0]
-	sh := &open[slot(unsafe.Pointer(text))]
+	sh, number, i := locate(&s.digits[0])
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	delete(sh.seats, text)
-	if len(sh.seats) == 0 {
-		sh.seats = nil // a map never shrinks
+	if p := sh.pages[number]; p != nil {
+		if p[i] = nil; *p == (page{}) {
+			delete(sh.pages, number)
+		}
 	}
-	recent[slot(s.labels)].CompareAndSwap(s, nil)
+	if len(sh.pages) == 0 {
+		sh.pages = nil // a map never shrinks
+	}
+	recent[spread(uintptr(s.labels))].CompareAndSwap(s, nil)
 }

@@ -27,11 +27,17 @@ type Seat struct {
 
 // New returns a seat, which stays in memory until it is closed.
 func New(group string, rank, size int) *Seat {
-	s := &Seat{group: group, rank: int32(rank), size: int32(size)}
+	s := new(Seat)
+	s.Open(group, rank, size)
+	return s
+}
+
+// Open is New for a zero Seat that is part of something else.
+func (s *Seat) Open(group string, rank, size int) {
+	s.group, s.rank, s.size = group, int32(rank), int32(size)
 	n := len(strconv.AppendInt(s.digits[:0], int64(rank), 10))
 	s.labels = newLabels(group, unsafe.String(&s.digits[0], n))
 	enroll(s)
-	return s
 }
 
 // Group returns the name of the seat's group.
