@@ -77,6 +77,11 @@ const cyclePatience = 100 * time.Millisecond
 
 // checkCycle fails if the actor could not handle a call that is made with ctx.
 func checkCycle(ctx context.Context, to address) error {
+	if c, local := to.(*cell); local && c.closing.Load() && c.refusal() == nil { // it is restarting
+		if err := checkLineage(c); err != nil {
+			return err
+		}
+	}
 	if ctx.Value(frameKey{}) == nil {
 		return nil
 	}
@@ -102,6 +107,18 @@ func checkCycle(ctx context.Context, to address) error {
 		names = append(names, location{group: h.group, rank: h.rank}.name())
 	}
 	return fmt.Errorf("%w: %s -> %s", ErrAskCycle, strings.Join(names, " -> "), names[0])
+}
+
+// checkLineage fails if the caller runs the code of c or of a descendant, before whose return c's
+// life cannot end. Close has no context, so it goes by the goroutine.
+func checkLineage(c *cell) error {
+	own := cellOf(seat.Home())
+	for ancestor := own; ancestor != nil; ancestor = ancestor.parent {
+		if ancestor == c && onWorker() {
+			return fmt.Errorf("%w: %v -> %v, whose life cannot end before the caller's", ErrAskCycle, own.locate(), c.locate())
+		}
+	}
+	return nil
 }
 
 // holdsUp reports whether the actor can take nothing from its mailbox while the caller waits.

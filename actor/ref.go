@@ -143,13 +143,19 @@ func (r Ref[A]) Stop(ctx context.Context) error {
 
 // Wait returns once the actor is closed and its rank is free. The result is why it ended: nil after
 // Stop, unless its Close failed. Wait also fails when ctx ends or the actor's node is lost.
+//
+// An actor ends after its descendants, so their methods get [ErrAskCycle], as its own do.
 func (r Ref[A]) Wait(ctx context.Context) error {
 	to := r.address()
 	if err := checkCycle(ctx, to); err != nil {
 		return outcome{notRun, err}.explain("wait for", "", to)
 	}
 	if c, ok := to.(*cell); ok {
-		if err := await(ctx, c.ended()); err != nil {
+		err := checkLineage(c)
+		if err == nil {
+			err = await(ctx, c.ended())
+		}
+		if err != nil {
 			return outcome{notRun, err}.explain("wait for", "", to)
 		}
 		return c.reason()

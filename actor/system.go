@@ -99,8 +99,14 @@ func (s *System) node() *node {
 // When ctx ends, Shutdown stops waiting: the actors' contexts are cancelled, told messages that are
 // left become dead letters, and asks fail with [ErrStopped]. Each actor is still closed, once its
 // running method has returned. A further call waits for the first and does nothing more.
+//
+// An actor that calls Shutdown would wait for itself, and gets [ErrAskCycle]. A goroutine that it
+// starts may call it.
 func (s *System) Shutdown(ctx context.Context) error {
 	n := s.node()
+	if own := cellOf(seat.Home()); own != nil && own.node == n && onWorker() {
+		return fmt.Errorf("shut down: %w: %v would wait for its own end: call Shutdown from a goroutine", ErrAskCycle, own.locate())
+	}
 	if n.closing.Swap(true) {
 		if err := await(ctx, n.closed); err != nil {
 			return fmt.Errorf("shut down: %w", err)
