@@ -93,13 +93,13 @@ type localAsk[A, M, R any] struct {
 	method  *method.Typed[A, M, R]
 	message M
 
-	done    chan struct{} // closed when the two below are set
+	done    signal // sent when the two below are set
 	reply   R
 	outcome outcome
 }
 
 func askCell[A, M, R any](ctx context.Context, c *cell, m *method.Typed[A, M, R], msg M, part *member) *localAsk[A, M, R] {
-	a := &localAsk[A, M, R]{method: m, message: msg, done: make(chan struct{})}
+	a := &localAsk[A, M, R]{method: m, message: msg, done: c.node.signals.get()}
 	a.letter, a.cell, a.asker, a.member = a, c, ctx, part
 	if dropped := a.submit(); dropped != nil {
 		dropped()
@@ -117,7 +117,7 @@ func (a *localAsk[A, M, R]) invoke(ctx context.Context, l *life) {
 	}
 	if a.returned(err) {
 		a.reply, a.outcome = reply, outcome{fate, err}
-		close(a.done)
+		a.done.send()
 	}
 }
 
@@ -129,19 +129,15 @@ func (a *localAsk[A, M, R]) respond(reply any, o outcome) {
 		}
 	}
 	a.outcome = o
-	close(a.done)
+	a.done.send()
 }
 
 func (a *localAsk[A, M, R]) wait() (R, outcome) {
-	if ended := a.asker.Done(); ended != nil {
-		select {
-		case <-a.done:
-			return a.reply, blame(a.asker, a.outcome)
-		case <-ended:
-			a.cancel(a.asker.Err()) // answers it, unless that is being done
-		}
+	if !a.done.await(a.asker) {
+		a.cancel(a.asker.Err()) // answers it, unless that is being done
+		<-a.done
 	}
-	<-a.done
+	a.cell.node.signals.put(a.done)
 	return a.reply, blame(a.asker, a.outcome)
 }
 

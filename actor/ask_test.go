@@ -316,7 +316,7 @@ func TestHotPathAllocations(t *testing.T) {
 	if n := testing.AllocsPerRun(100_000, tell); n != 0 {
 		t.Errorf("Tell allocates %v times", n)
 	}
-	if n := testing.AllocsPerRun(1000, func() { tell(); ask() }); n > 2 {
+	if n := testing.AllocsPerRun(1000, func() { tell(); ask() }); n > 1 {
 		t.Errorf("Tell to an idle actor and Ask allocate %v times", n)
 	}
 }

@@ -160,7 +160,7 @@ func (w *worker) create(l *life) bool {
 	}
 	l.value = value
 	if born := l.birth.Swap(nil); born.done != nil {
-		close(born.done)
+		born.done.send()
 	}
 	return true
 }

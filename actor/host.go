@@ -109,7 +109,7 @@ func (h *host) start(ctx context.Context) error {
 	joined := h.chart.Load()
 	var births []*birth
 	h.apply(joined, func() *birth {
-		births = append(births, &birth{spawner: ctx, done: make(chan struct{}), failed: giveUp})
+		births = append(births, &birth{spawner: ctx, done: make(signal, 1), failed: giveUp})
 		return births[len(births)-1]
 	})
 	background(h.beacon)

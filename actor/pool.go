@@ -68,7 +68,7 @@ func (k *kind) spawnPool(ctx context.Context, size int) error {
 	births := make([]*birth, 0, size)
 	for rank := 0; rank < size && starting.Err() == nil; rank++ {
 		p.alive.Add(1)
-		born := &birth{spawner: ctx, done: make(chan struct{}), failed: giveUp}
+		born := &birth{spawner: ctx, done: make(signal, 1), failed: giveUp}
 		c, err := k.spawn(born, rank)
 		if err != nil {
 			p.rankEnded()

@@ -51,7 +51,7 @@ func Spawn[A any](ctx context.Context, parent Parent, create func(context.Contex
 	if err != nil {
 		return Ref[A]{}, fmt.Errorf("spawn %v: %w", reflect.TypeFor[A](), err)
 	}
-	born := &birth{spawner: ctx, done: make(chan struct{})}
+	born := &birth{spawner: ctx, done: k.node.signals.get()}
 	c, err := k.spawn(born, 0)
 	if err == nil {
 		if err = born.wait(ctx); err != nil {
@@ -61,6 +61,7 @@ func Spawn[A any](ctx context.Context, parent Parent, create func(context.Contex
 	if err != nil {
 		return Ref[A]{}, fmt.Errorf("spawn %v: %w", k.typ, err)
 	}
+	k.node.signals.put(born.done)
 	return Ref[A]{c}, nil
 }
 
@@ -142,14 +143,15 @@ func (k *kind) spawn(born *birth, rank int) (*cell, error) {
 type birth struct {
 	// These are set for an actor's first life only.
 	spawner context.Context
-	done    chan struct{}
+	done    signal
 	err     error
 	failed  context.CancelCauseFunc // in a pool, hears of the error too
 }
 
+// wait may be called once.
 func (b *birth) wait(ctx context.Context) error {
-	if err := await(ctx, b.done); err != nil {
-		return err
+	if !b.done.await(ctx) {
+		return ctx.Err()
 	}
 	return b.err
 }

@@ -326,7 +326,7 @@ func (c *cell) finish(closeErr error) {
 		if born.err = reason; born.failed != nil {
 			born.failed(&fault.RankError{Rank: int(c.rank), Node: n.bus.Self().Name, Err: reason})
 		}
-		close(born.done)
+		born.done.send()
 	}
 }
 

@@ -43,6 +43,7 @@ type node struct {
 	named       namedPools
 	deadLetters deadLetters
 	chores      chores
+	signals     signals
 
 	closing atomic.Bool
 	closed  chan struct{}
