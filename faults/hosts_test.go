@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,10 +21,7 @@ const misResult = "vertices 8000 edges 22800 ranks 8 rounds 2 set 3280 verified\
 
 func TestProgramRunsOnThreeHosts(t *testing.T) {
 	needSuite(t)
-	bin := t.TempDir()
-	if out, err := exec.Command("go", "build", "-o", bin, "../cmd/troupe", "../samples/mis").CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v: %s", err, out)
-	}
+	bin := build(t, "../cmd/troupe", "../samples/mis")
 	troupe, mis := filepath.Join(bin, "troupe"), append([]string{filepath.Join(bin, "mis")}, misArgs...)
 	job := []string{"TROUPE_JOB=mis", "TROUPE_NODES=3"}
 
@@ -47,13 +43,8 @@ func TestProgramRunsOnThreeHosts(t *testing.T) {
 			return nodes
 		},
 		"no separate server": func(_ *round, hosts []*host) (nodes []*process) {
-			var routes []string
 			for _, h := range hosts {
-				routes = append(routes, h.address+":6222")
-			}
-			env := append(slices.Clip(job), "TROUPE_CLUSTER_LISTEN=:6222", "TROUPE_ROUTES="+strings.Join(routes, ","), "NATS_TOKEN="+token)
-			for _, h := range hosts {
-				nodes = append(nodes, h.start(h.name, env, mis...))
+				nodes = append(nodes, h.start(h.name, append(ownCluster(hosts), job...), mis...))
 			}
 			return nodes
 		},
@@ -77,6 +68,42 @@ func TestProgramRunsOnThreeHosts(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The node that crashes takes a third of the arbiter with it.
+func TestProgramOutlivesAMemberOfItsOwnCluster(t *testing.T) {
+	r := newRound(t, *seed)
+	kmeans := []string{filepath.Join(build(t, "../samples/kmeans"), "kmeans"), "-ranks", "6", "-points", "20000", "-steps", "8"}
+	hosts := []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}
+	alone := hosts[0].start("alone", nil, kmeans...)
+	succeed(alone)
+	var nodes []*process
+	for i, h := range hosts {
+		env := append(ownCluster(hosts), "TROUPE_JOB=kmeans", "TROUPE_NODES=3", fmt.Sprint("TROUPE_NODE=", i), "TROUPE_DEAD_AFTER=2s")
+		nodes = append(nodes, h.start(h.name, env, append(kmeans, "-crash", "4", "-wait", "10ms")...))
+	}
+	succeed(nodes[:2]...)
+	if got := nodes[0].output(); !strings.Contains(got, "4 of 6 ranks are left") || !strings.Contains(got, alone.output()) {
+		t.Errorf("want a loss, and then the centres\n%s", alone.output())
+	}
+}
+
+// build returns a folder with the programs.
+func build(t *testing.T, packages ...string) string {
+	bin := t.TempDir()
+	if out, err := exec.Command("go", append([]string{"build", "-o", bin}, packages...)...).CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v: %s", err, out)
+	}
+	return bin
+}
+
+// ownCluster returns the variables by which a program's copies on the hosts form a cluster.
+func ownCluster(hosts []*host) []string {
+	var routes []string
+	for _, h := range hosts {
+		routes = append(routes, h.address+":6222")
+	}
+	return []string{"TROUPE_CLUSTER_LISTEN=:6222", "TROUPE_ROUTES=" + strings.Join(routes, ","), "NATS_TOKEN=" + token}
 }
 
 // startSSH runs sshd on the hosts, with a key of its own, and returns a client's configuration file.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func load(args loadArgs) error {
 			return err
 		}
 		for began := time.Now(); args.Node == 0 && time.Since(began) < args.Compute; {
-			spin(1 << 20)
+			computed.Store(spin(1 << 20))
 		}
 		if world.Rank() == 0 {
 			var got []byte
@@ -49,7 +50,8 @@ func load(args loadArgs) error {
 	})
 }
 
-//go:noinline
+var computed atomic.Uint64 // keeps the work from being optimised away
+
 func spin(steps int) (x uint64) {
 	for range steps {
 		x = x*6364136223846793005 + 1

@@ -37,6 +37,7 @@ var scenarios = []scenario{
 	{"lossy", endure(loseAndDelay)},
 	{"split", splitCluster},
 	{"small-payload", endure(shrinkPayload)},
+	{"kill-fragile", killNodeOfFragileJob},
 	{"kill-many", killManyNodes},
 	{"borderline", partitionForAboutDeadAfter},
 }

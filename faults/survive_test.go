@@ -120,6 +120,20 @@ func killManyNodes(r *round) {
 	o.expectSurvivors(o.spared)
 }
 
+// killNodeOfFragileJob kills a node of a job without Survive, which must end and say why.
+func killNodeOfFragileJob(r *round) {
+	o := r.plan()
+	o.args.Task, o.args.Meet, o.args.Fragile = calls[r.IntN(len(calls))].name, "", true
+	o.begin(r.IntN(o.args.Nodes))
+	o.strike(o.victims[0].kill)
+	o.awaitFailure(o.spared)
+	for _, p := range o.spared {
+		if text := p.await("error").Text; !strings.Contains(text, "node lost: "+o.victims[0].name) {
+			o.Errorf("%s ended with %q, want the loss of %s", p.name, text, o.victims[0].name)
+		}
+	}
+}
+
 func pauseNode(r *round) {
 	r.plan().suspend(func(p *process) { p.signal(syscall.SIGSTOP) }, func(p *process) { p.signal(syscall.SIGCONT) })
 }

@@ -24,15 +24,20 @@ const (
 
 type survivorArgs struct {
 	shape
-	Task string // one of the above, or the name of a call
-	Left int    // it ends once at most this many nodes are left
-	Meet string // if it is admitting or joining, the task is done by the two jobs merged
-	Cold bool   // it does not wait for the arbiter to be set up before its task
-	Hold bool   // after a failure, it waits to be told to shrink
+	Task    string // one of the above, or the name of a call
+	Left    int    // it ends once at most this many nodes are left
+	Meet    string // if it is admitting or joining, the task is done by the two jobs merged
+	Cold    bool   // it does not wait for the arbiter to be set up before its task
+	Fragile bool   // the job is not to survive
+	Hold    bool   // after a failure, it waits to be told to shrink
 }
 
 // survivor repeats its task, and shrinks whenever that fails.
 func survivor(args survivorArgs) error {
+	var opts []topology.Option
+	if !args.Fragile {
+		opts = append(opts, topology.Survive())
+	}
 	return args.run(func(ctx context.Context, c *topology.Comm) (err error) {
 		if args.Meet != "" {
 			if c, err = meet(ctx, c, args.Meet); err != nil {
@@ -73,7 +78,7 @@ func survivor(args survivorArgs) error {
 				report(event{Kind: "shrunk", Names: nodesOf(c)})
 			}
 		}
-	}, topology.Survive())
+	}, opts...)
 }
 
 // attempt does the task once, and returns the nodes that took part.

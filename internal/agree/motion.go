@@ -28,7 +28,7 @@ func (a *Agreement) move() {
 		case p.lost:
 			m.proposal.Evicted = append(m.proposal.Evicted, i)
 		default:
-			m.proposal.Ballot.add(p.ballot)
+			m.proposal.add(p.ballot)
 		}
 	}
 	a.motion = m
