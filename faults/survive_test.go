@@ -34,10 +34,10 @@ type ordeal struct {
 
 // plan chooses a job. Its node i starts at server i%3.
 func (r *round) plan() *ordeal {
-	o := &ordeal{round: r, deadAfter: time.Second, args: survivorArgs{shape: shape{Job: "job", Nodes: 3 + r.IntN(4), Each: 1 + r.IntN(2)}, Cold: r.IntN(4) == 0}}
+	o := &ordeal{round: r, deadAfter: time.Second, args: survivorArgs{shape: shape{Job: "job", Nodes: 3 + r.IntN(4), Each: 1 + r.IntN(2)}}}
 	switch n := r.IntN(10); {
 	case n < 2:
-		o.args.Task, o.args.Cold = shrinking, false
+		o.args.Task = shrinking
 	case n < 3:
 		o.args.Task = agreeing
 	case n < 5:

@@ -27,7 +27,6 @@ type survivorArgs struct {
 	Task    string // one of the above, or the name of a call
 	Left    int    // it ends once at most this many nodes are left
 	Meet    string // if it is admitting or joining, the task is done by the two jobs merged
-	Cold    bool   // it does not wait for the arbiter to be set up before its task
 	Fragile bool   // the job is not to survive
 	Hold    bool   // after a failure, it waits to be told to shrink
 }
@@ -44,10 +43,8 @@ func survivor(args survivorArgs) error {
 				return err
 			}
 		}
-		if !args.Cold {
-			if _, err := c.Agree(ctx, true); err != nil {
-				return err
-			}
+		if _, err := c.Agree(ctx, true); err != nil { // all have started, and found the arbiter
+			return err
 		}
 		for first := true; ; first = false {
 			left, err := args.attempt(ctx, c)

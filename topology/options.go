@@ -51,7 +51,8 @@ func Pin() Option {
 
 // Survive keeps the job running when ranks fail or nodes are lost. Calls that need them return a
 // [*FailedError], and the others can go on with [Comm.Shrink]. Run then returns nil if this process's
-// ranks did. All nodes must agree on it.
+// ranks did. All nodes must agree on it. A job of several nodes waits up to 15 s for JetStream, if
+// the servers have it, before its ranks start.
 func Survive() Option {
 	return func(s *settings) { s.Survive = true }
 }

@@ -87,8 +87,7 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	j.watchRing()
 	j.mu.Unlock()
 	if j.spec.Survive && len(j.peers) > 1 {
-		// Making the arbiter's bucket takes an election, and goes best while all servers are up.
-		j.host.arbiter.ask(j.host)
+		j.prepareArbiter(ctx)
 	}
 
 	j.host.ranks.Add(int64(len(j.ranks)))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/fault"
@@ -199,6 +200,21 @@ type arbiterCheck struct {
 type arbiterAnswer struct {
 	ready chan struct{}
 	err   error
+}
+
+// firstElection outlasts a new cluster's wait for its first election, which is up to 9 s.
+const firstElection = 15 * time.Second
+
+// prepareArbiter holds a job that is to survive back until it could. A new cluster needs all its
+// servers to elect its first leader, so one that lost a server before then would never have an arbiter.
+// If there is none the job starts all the same, and Shrink and Agree say why.
+func (j *Job) prepareArbiter(ctx context.Context) {
+	select {
+	case <-j.host.arbiter.ask(j.host).ready:
+	case <-ctx.Done():
+	case <-time.After(firstElection):
+		j.host.log.Warn("troupe: starting a job before JetStream is available, without which it cannot shrink", "job", j.spec.Name)
+	}
 }
 
 func (j *Job) findArbiter(ctx context.Context) error {
