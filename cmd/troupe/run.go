@@ -50,6 +50,7 @@ PROGRAM must be at the same path there.`,
 			&cli.StringFlag{Name: "ssh", Usage: "log in with `COMMAND`, which is split at spaces", Value: "ssh", Sources: cli.EnvVars("TROUPE_SSH")},
 			&cli.StringFlag{Name: "listen", Usage: "serve NATS at `HOST:PORT`", DefaultText: "a free port on loopback, or with hosts on every interface"},
 			&cli.StringFlag{Name: "job", Usage: "call the job `NAME`", DefaultText: "a random name"},
+			&cli.BoolFlag{Name: "web", Usage: "serve the job's live page on loopback, and print its address"},
 		},
 		Action: run,
 	}
@@ -64,7 +65,7 @@ func stopSignals() []os.Signal {
 	return signals
 }
 
-func run(_ context.Context, cmd *cli.Command) (err error) {
+func run(ctx context.Context, cmd *cli.Command) (err error) {
 	if !cmd.Args().Present() {
 		return usageError(cmd, "name a program to run")
 	}
@@ -129,6 +130,14 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		env = append(env, connectTo(address, token)...)
 		access = natsconn.Variables{"NATS_URL": address, "NATS_TOKEN": token, "TROUPE_NAMESPACE": os.Getenv("TROUPE_NAMESPACE")}
 		defer recordRun(layout.job.Name, access)()
+	}
+
+	if cmd.Bool("web") {
+		stop, err := webBeside(ctx, access)
+		if err != nil {
+			return fmt.Errorf("-web: %w", err)
+		}
+		defer stop()
 	}
 
 	for i, host := range layout.hosts {

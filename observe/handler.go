@@ -1,0 +1,19 @@
+package observe
+
+import (
+	"net/http"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/inspect"
+	"github.com/troupe/troupe/internal/page"
+)
+
+// Handler returns the page of "troupe web" for all the nodes in the namespace of sys: who waits for
+// whom, the ranks by state, communicators, traffic, and pools with their mailboxes.
+//
+// The page is read-only, loads nothing from elsewhere, and works at any path. The nodes are asked only
+// while somebody has it in sight. It shows names, host names and source lines to whoever can reach it,
+// so guard it as you would net/http/pprof.
+func Handler(sys *actor.System) http.Handler {
+	return page.Handler(inspect.NewClient(sys.Bus(), inspect.DefaultPatience))
+}
