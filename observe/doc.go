@@ -2,5 +2,5 @@
 // metrics and spans, with [Instrument]. Neither ever shows the contents of a message.
 //
 // A program needs neither for "troupe ps", "troupe why", "troupe trace" or "troupe web", which every
-// System answers. No other package links net/http or OpenTelemetry on troupe's behalf.
+// System answers. No other package of troupe links OpenTelemetry or the page.
 package observe
