@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/sdk/metric"
@@ -128,19 +129,23 @@ func TestResendsAreCounted(t *testing.T) {
 	check(t, err)
 	_, _ = actor.Ask(t.Context(), pool.Rank(0), (*Indexer).Refuse, secret)
 
+	onlooker, err := nats.Connect(c.URL(), nats.Timeout(patience))
+	check(t, err)
+	defer onlooker.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	frames, err := onlooker.SubscribeSync("troupe.node.>")
+	check(t, errors.Join(err, onlooker.FlushWithContext(ctx)))
+
 	heal := c.Cut(1)
-	fill(t, pool, 0, 3)
-	// Once a message to itself has come back, the server has passed on all that the node had sent.
-	_, _ = actor.Ask(t.Context(), pool.Rank(1), (*Indexer).Refuse, secret)
-	check(t, c.System(0).Bus().Conn().FlushWithContext(withDeadline(t)))
+	check(t, actor.Tell(ctx, pool.Rank(0), (*Indexer).Hold, "dropped"))
+	for passed := false; !passed; {
+		m, err := frames.NextMsgWithContext(ctx)
+		check(t, err)
+		passed = strings.Contains(string(m.Data), "dropped")
+	}
 	heal()
 	eventually(t, "a resend", func() bool { return totals(t, reader)["troupe.link.resends"] > 0 })
-}
-
-func withDeadline(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
-	return ctx
 }
 
 func TestSpansFollowAnAsk(t *testing.T) {

@@ -158,10 +158,9 @@ func TestScreenshots(t *testing.T) {
 	_, url := serve(t, c.System(0))
 	b.open(url)
 	b.shows("#why", "cycle", "waited 12s")
-	b.point("#grid", 250, 65, false)
+	evaluate[any](b, "point(21)")
 	for name, width := range map[string]int{"wide": 1200, "narrow": 390} {
 		for _, scheme := range []string{"light", "dark"} {
-			evaluate[any](b, "$('grid').onmouseleave = $('grid').onpointermove = null")
 			b.screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), width, scheme)
 		}
 	}

@@ -65,7 +65,7 @@ func stopSignals() []os.Signal {
 	return signals
 }
 
-func run(ctx context.Context, cmd *cli.Command) (err error) {
+func run(_ context.Context, cmd *cli.Command) (err error) {
 	if !cmd.Args().Present() {
 		return usageError(cmd, "name a program to run")
 	}
@@ -133,7 +133,7 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 
 	if cmd.Bool("web") {
-		stop, err := webBeside(ctx, access)
+		stop, err := webBeside(access)
 		if err != nil {
 			return fmt.Errorf("-web: %w", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"sync"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -42,7 +43,7 @@ func web(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	defer c.close()
-	s, err := servePage(c, cmd.String("listen"))
+	s, err := servePage(cmd.String("listen"), page.Handler(c.Client))
 	if err != nil {
 		return fmt.Errorf("-listen: %w", err)
 	}
@@ -56,21 +57,42 @@ func web(ctx context.Context, cmd *cli.Command) error {
 	}
 }
 
-// webBeside serves the page for as long as a job runs.
-func webBeside(ctx context.Context, access natsconn.Variables) (stop func(), err error) {
-	c, err := dial(ctx, access, inspect.DefaultPatience)
-	if err != nil {
-		return nil, err
+// webBeside serves the page for as long as a job runs. It connects to NATS when the page is first
+// opened, since under -embed there is no server until the job has started.
+func webBeside(access natsconn.Variables) (stop func(), err error) {
+	var (
+		mu      sync.Mutex
+		c       *connection
+		handler http.Handler
+	)
+	connected := func(ctx context.Context) (_ http.Handler, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if c == nil {
+			if c, err = dial(ctx, access, inspect.DefaultPatience); err == nil {
+				handler = page.Handler(c.Client)
+			}
+		}
+		return handler, err
 	}
-	s, err := servePage(c, freeLoopbackPort)
+	s, err := servePage(freeLoopbackPort, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if h, err := connected(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		} else {
+			h.ServeHTTP(w, r)
+		}
+	}))
 	if err != nil {
-		c.close()
 		return nil, err
 	}
 	fmt.Fprintln(os.Stderr, "troupe: watch the job at", s.url)
 	return func() {
 		_ = s.Close() // the job's outcome is what counts
-		c.close()
+		mu.Lock()
+		defer mu.Unlock()
+		if c != nil {
+			c.close()
+		}
 	}, nil
 }
 
@@ -80,13 +102,13 @@ type pageServer struct {
 	failed chan error
 }
 
-func servePage(c *connection, address string) (*pageServer, error) {
+func servePage(address string, handler http.Handler) (*pageServer, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
 	at := *listener.Addr().(*net.TCPAddr)
-	s := &pageServer{Server: http.Server{Handler: page.Handler(c.Client), ReadHeaderTimeout: 10 * time.Second}, failed: make(chan error, 1)}
+	s := &pageServer{Server: http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}, failed: make(chan error, 1)}
 	if at.IP.IsLoopback() {
 		s.Handler = onlyLocalNames(s.Handler)
 	} else {

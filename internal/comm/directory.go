@@ -34,9 +34,6 @@ type heldFrame struct {
 
 // enter makes a group known to frames.
 func (d *directory) enter(g *group) {
-	if g != g.job.world {
-		g.job.census.add(g)
-	}
 	if len(g.sites) == 1 {
 		return
 	}

@@ -1,6 +1,8 @@
 package comm
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +16,7 @@ import (
 type Wait struct {
 	Call       string // such as "allreduce" or "recv from rank 0, tag 7"
 	Note       string // such as what the mailbox holds instead
+	Clue       bool   // the note points to a likely mistake
 	For        []int  // the members that it waits for; AnySource stands alone
 	Collective bool   // it waits for those of For, or else of all members, that are not in a collective
 }
@@ -55,13 +58,13 @@ func (j *Job) survey(listener tap.Listener) *survey {
 	}
 	// The deadline is for those in awaitSurely, who do not answer.
 	deadline := time.Now().Add(grace/2 + time.Duration(len(s.owed))*100*time.Microsecond)
+	s.share.InFlight = j.inFlight() // first, or a frame could end a wait that has been described and not be counted
 	j.asking.Store(s)
 	defer j.asking.Store(nil)
 	j.wakeAll()
 	for pause := 50 * time.Microsecond; !s.settled(time.Now().After(deadline)); pause = min(2*pause, 20*time.Millisecond) {
 		time.Sleep(pause)
 	}
-	s.share.InFlight = j.inFlight()
 	return s
 }
 
@@ -116,7 +119,7 @@ func (s *survey) answer(c *Comm, p *parker, began tap.Time, w Wait) {
 	if !known {
 		i, s.alike[key], s.groups[g] = len(s.share.Waits), len(s.share.Waits), true
 		s.share.Waits = append(s.share.Waits, waitfor.Wait{
-			Call: w.Call, Note: w.Note, Line: line, Comm: g.name(), Group: g.id,
+			Call: w.Call, Note: w.Note, Clue: w.Clue, Line: line, Comm: g.name(), Group: g.id,
 			Aside: key.aside, Brief: key.brief, Waited: waited,
 		})
 		s.addNeed(&s.share.Waits[i], g, w)
@@ -172,6 +175,35 @@ func (c *Comm) awaiting(site int) Wait {
 		w.For = c.group.sites[site].ranks
 	}
 	return w
+}
+
+// receiving describes a wait for a letter, and what the mailbox holds instead.
+func (c *Comm) receiving(from, tag int, probing bool) Wait {
+	w := Wait{Call: describeRecv(c.group.shown(from), tag, probing), For: []int{from}}
+	c.box.mu.Lock()
+	defer c.box.mu.Unlock()
+	count, oldest, mistagged := c.box.depth(), c.box.letters.oldest, c.box.find(from, AnyTag)
+	if count == 0 {
+		return w
+	}
+	l, which := cmp.Or(mistagged, oldest), ""
+	switch {
+	case l != oldest:
+		which = "s, one"
+	case count > 1:
+		which = "s, the oldest"
+	}
+	w.Note = fmt.Sprintf("its mailbox holds %d message%s from rank %d, with tag %d", count, which, c.group.shown(l.source), l.tag)
+	w.Clue = mistagged != nil
+	return w
+}
+
+// depth counts the letters, which only those who watch ask for. The caller holds b.mu.
+func (b *mailbox) depth() (letters int) {
+	for l := b.letters.oldest; l != nil; l = l.next[byArrival] {
+		letters++
+	}
+	return letters
 }
 
 func bracketed(line string) string {

@@ -58,6 +58,9 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 			c.group, c.station, c.rank, c.self = g, st, rank, j.local(int(members.members[rank].world))
 		}
 	}
+	if j.world != nil {
+		j.census.add(g)
+	}
 	return g
 }
 

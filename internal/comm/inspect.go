@@ -90,21 +90,18 @@ func (j *Job) inspectGroups(part *snapshot.JobPart, groups []*group) {
 }
 
 // inspectMailbox returns how many letters wait, and adds to traffic all that have come from this job.
-func (c *Comm) inspectMailbox(traffic snapshot.Matrix) (depth int) {
+func (c *Comm) inspectMailbox(traffic snapshot.Matrix) int {
 	j := c.group.job
 	block := snapshot.BlockSize(len(j.roster.members))
 	c.box.mu.Lock()
 	defer c.box.mu.Unlock()
 	c.drain()
-	for l := c.box.letters.oldest; l != nil; l = l.next[byArrival] {
-		depth++
-	}
 	for _, f := range c.box.flows {
 		if from := c.group.identity(f.rank); f.arrived > 0 && from.peer.run == j.run {
 			traffic.Add(snapshot.Flow{From: from.world / block, To: c.self.world / block, Messages: f.arrived, Bytes: f.arrivedBytes})
 		}
 	}
-	return depth
+	return c.box.depth()
 }
 
 // count notes a letter from the flow's rank.

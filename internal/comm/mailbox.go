@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -233,23 +232,5 @@ func (f *flow) repay(cost, share int64) {
 			s.Fire()
 		}
 		f.blocked = nil
-	}
-}
-
-// summary says what the mailbox holds, for a rank that waits for something else.
-func (b *mailbox) summary(members *roster) string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	count := 0
-	for l := b.letters.oldest; l != nil; l = l.next[byArrival] {
-		count++
-	}
-	switch l := b.letters.oldest; count {
-	case 0:
-		return ""
-	case 1:
-		return fmt.Sprintf("its mailbox holds 1 message from rank %d, with tag %d", members.shown(l.source), l.tag)
-	default:
-		return fmt.Sprintf("its mailbox holds %d messages, the oldest from rank %d, with tag %d", count, members.shown(l.source), l.tag)
 	}
 }

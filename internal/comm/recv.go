@@ -175,11 +175,9 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 		c.Follow(from)
 	}
 	return c.Await(ctx, &r.signal, Waiting{
-		Near:   near,
-		Doomed: func() error { return c.doomed(from) },
-		Describe: func() Wait {
-			return Wait{Call: describeRecv(c.group.shown(from), tag, probing), Note: c.box.summary(c.group.roster), For: []int{from}}
-		},
+		Near:     near,
+		Doomed:   func() error { return c.doomed(from) },
+		Describe: func() Wait { return c.receiving(from, tag, probing) },
 	})
 }
 

@@ -37,17 +37,17 @@ function among(runs) {
 // gridShape picks a power of two columns, so that regular patterns of ranks line up.
 function gridShape(count, width) {
   let columns = 8;
-  while (Math.ceil(count / columns) * width / columns > 420 || width / columns > 60) columns *= 2;
+  while (Math.ceil(count / columns) * width / columns > 480 || width / columns > 60) columns *= 2;
   return {columns, pitch: width / columns, rows: Math.ceil(count / columns)};
 }
 
 // drawGrid draws a tile for each rank. It fades those that are not lit, and rings those to blame.
 function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
-  const count = ranks.rank.length, shape = gridShape(count, Math.max(canvas.clientWidth, 1));
-  const {columns, pitch} = shape, margin = pitch < 12 ? 8 : 0;
+  const count = ranks.rank.length, margin = count > 512 ? 6 : 0; // for rings around small tiles
+  const shape = gridShape(count, Math.max(canvas.clientWidth - 2 * margin, 1)), {columns, pitch} = shape;
   const pen = surface(canvas, Math.ceil(shape.rows * pitch) + 2 * margin);
   const gap = pitch < 4 ? 0 : Math.max(1, Math.round(pitch / 9)), side = pitch - gap, radius = side / 5;
-  const place = i => [i % columns * pitch + gap / 2, margin + Math.floor(i / columns) * pitch + gap / 2];
+  const place = i => [margin + i % columns * pitch + gap / 2, margin + Math.floor(i / columns) * pitch + gap / 2];
   const fills = [], isLit = lit ? among(lit) : () => true, isBlamed = among(blamed), rings = [];
   const labelled = side >= 8 + 6.5 * String(ranks.rank[count - 1]).length;
   const ink = {text: cssColour('text'), card: cssColour('card')};
@@ -78,7 +78,7 @@ function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
   return {
     columns,
     at(x, y) {
-      const i = Math.floor((y - margin) / pitch) * columns + Math.min(Math.floor(x / pitch), columns - 1);
+      const i = Math.floor((y - margin) / pitch) * columns + Math.max(0, Math.min(Math.floor((x - margin) / pitch), columns - 1));
       return i >= 0 && i < count ? i : null;
     },
   };

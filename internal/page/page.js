@@ -68,7 +68,7 @@ function choose(key) {
 }
 
 function showTabs(group) {
-  const tabs = model.groups.filter((g, i) => g === group || (g.kind === 'job' || i < mostTabs));
+  const tabs = model.groups.filter((g, i) => g === group || g.kind === 'job' || i < mostTabs);
   const troubled = g => g.why.some(isVerdict);
   fill('tabs', tabs.map(g => [g.key, g === group, troubled(g)]), () => tabs.map(g =>
     make('button', {type: 'button', ariaPressed: String(g === group), onclick: () => choose(g.key)},

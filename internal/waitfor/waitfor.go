@@ -31,6 +31,7 @@ type Wait struct {
 	Ranks  []int
 	Call   string // such as "allreduce" or "recv from rank 0, tag 7"
 	Note   string // such as what the mailbox holds instead
+	Clue   bool   // the note points to a likely mistake, so it is not lost among waits that are alike
 	Line   string // of the user's program
 	Comm   string // names the communicator
 	Group  uint64 // identifies it

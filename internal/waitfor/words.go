@@ -128,7 +128,7 @@ func (t teller) clauses() []clause {
 	slices.SortStableFunc(all, func(a, b clause) int { return a.Ranks[0] - b.Ranks[0] })
 
 	var clauses []clause
-	for _, alike := range gather(all, func(c clause) [4]any { return [4]any{c.Verb(), c.Line, c.Comm, c.Aside} }) {
+	for _, alike := range gather(all, func(c clause) [5]any { return [5]any{c.Verb(), c.Line, c.Comm, c.Aside, c.Clue} }) {
 		variants := gather(alike, func(c clause) [3]any { return [3]any{c.Call, c.Note, c.Group} })
 		if len(variants) <= mostAlike {
 			for _, same := range variants {
@@ -136,10 +136,8 @@ func (t teller) clauses() []clause {
 			}
 			continue
 		}
-		// A note is most often the clue, so the example has one if any does.
-		noted := max(0, slices.IndexFunc(variants, func(same []clause) bool { return same[0].Note != "" }))
 		c := join(alike)
-		c.Call, c.Note, c.example = c.Verb(), "", new(join(variants[noted]))
+		c.Call, c.Note, c.example = c.Verb(), "", new(join(variants[0]))
 		clauses = append(clauses, c)
 	}
 	slices.SortStableFunc(clauses, func(a, b clause) int { return len(b.Ranks) - len(a.Ranks) })
@@ -165,7 +163,9 @@ func (w Wait) Where() string {
 }
 
 // namesPeer reports whether the call says whom it waits for as the job counts its ranks.
-func (w Wait) namesPeer() bool { return w.Comm == "world" && w.Need != Collective && w.Call != w.Verb() }
+func (w Wait) namesPeer() bool {
+	return w.Comm == "world" && w.Need != Collective && w.Call != w.Verb()
+}
 
 func (t teller) waiting() (findings []Finding) {
 	clauses, awaited := t.clauses(), map[int]bool{}
