@@ -2,6 +2,7 @@ package comm
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/troupe/troupe/internal/fault"
@@ -14,17 +15,17 @@ type inquiry struct {
 	silent   map[*peer]bool
 	absent   []int
 	answered chan struct{}
-	deadline time.Time
+	text     func() string // waits for the answers, once for all ranks
 }
 
 // awaited says which ranks the collective that c is in has been waiting for. A process that does not
 // answer soon counts as absent whole.
-func (c *Comm) awaited() string {
-	g := c.group
-	q := g.inquire(c.slot.calls.Load())
+func (c *Comm) awaited() string { return c.group.inquire(c.slot.calls.Load()).text() }
+
+func (g *group) conclude(q *inquiry) string {
 	select {
 	case <-q.answered:
-	case <-time.After(time.Until(q.deadline)):
+	case <-time.After(grace / 2):
 	}
 
 	g.mu.Lock()
@@ -48,10 +49,8 @@ func (g *group) inquire(call uint64) *inquiry {
 	if g.inquiry != nil {
 		return g.inquiry
 	}
-	q := &inquiry{
-		silent: map[*peer]bool{}, absent: g.absent(call),
-		answered: make(chan struct{}), deadline: time.Now().Add(grace / 2),
-	}
+	q := &inquiry{silent: map[*peer]bool{}, absent: g.absent(call), answered: make(chan struct{})}
+	q.text = sync.OnceValue(func() string { return g.conclude(q) })
 	for p := range g.peers {
 		if p != g.job.self {
 			q.silent[p] = true

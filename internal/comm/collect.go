@@ -94,7 +94,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	callsite.Capture(&s.stack)
 
 	state := st.state.Add(1)
-	if st.tallying.Load() > 0 {
+	if state&arrivalsMask == 1 && st.tallying.Load() > 0 { // those who tally later see this arrival
 		st.fireOthers(c)
 	}
 	var err error
@@ -174,10 +174,12 @@ func (c *Comm) attend(ctx context.Context, generation uint64) error {
 	waiting := Waiting{
 		Near: len(c.group.sites) == 1,
 		Doomed: func() error {
-			if c.group.job.isCalm() || led(st.state.Load()) {
-				return nil // the leader looks out for all
+			// A leader looks out for all. It is asked for last, or the news could be of what ranks
+			// have done since this very round.
+			if err := c.doomedAt(st.site); err != nil && !led(st.state.Load()) {
+				return err
 			}
-			return c.doomedAt(st.site)
+			return nil
 		},
 		Describe: func() Wait { return c.awaiting(st.site) },
 	}

@@ -20,6 +20,7 @@ type group struct {
 
 	unclaimed  int // local ranks that have not taken their handles; guarded by whatever holds the group for them
 	health     atomic.Pointer[health]
+	toll       toll // guarded by job.mu
 	finishers  atomic.Pointer[finishers]
 	followOnce sync.Once
 	mailboxes  sync.Map // rank to the mailbox of its subject

@@ -1,8 +1,10 @@
 package comm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fault"
@@ -17,14 +19,22 @@ type revocation struct {
 	completed uint64
 }
 
-// health is what stands in the way of a group's calls. It is worked out anew after each fault in
-// the job, and never while there has been none.
+// health is what stands in the way of a group's calls. It is worked out anew after each fault or
+// sweep in the job, and never while there has been no fault.
 type health struct {
-	faults    uint64
+	news      uint64      // the job's faults and sweeps so far
 	fatal     error       // the job has failed, or an ancestor is revoked
 	revoked   *revocation // the group itself is
 	abandoned *revocation
-	failed    error // a *fault.FailedError, if members have failed
+	toll
+}
+
+// A toll lists a group's failed members.
+type toll struct {
+	failed      error // a *fault.FailedError, if there are any
+	failedRanks []int
+	casualties  int // of the group's processes, when the list was made
+	sweep       uint64
 }
 
 var sound = new(health)
@@ -34,10 +44,11 @@ func (g *group) check() *health {
 	if faults == 0 {
 		return sound
 	}
-	if h := g.health.Load(); h != nil && h.faults == faults {
+	news := faults + g.job.finishes.Load()
+	if h := g.health.Load(); h != nil && h.news == news {
 		return h
 	}
-	h := &health{faults: faults, revoked: g.revoked.Load(), abandoned: g.abandoned.Load(), failed: g.failedMembers()}
+	h := &health{news: news, revoked: g.revoked.Load(), abandoned: g.abandoned.Load(), toll: g.countFailed()}
 	if f := g.job.failure.Load(); f != nil {
 		h.fatal, h.failed = f.calls, nil
 	}
@@ -50,27 +61,37 @@ func (g *group) check() *health {
 	return h
 }
 
-func (g *group) failedMembers() error {
+// exactUpTo is the largest group whose toll follows every failure. That of a larger one follows the
+// first, and then each sweep, or ranks that fail in turn would cost the square of their number.
+const exactUpTo = 1024
+
+func (g *group) countFailed() toll {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	var (
-		ranks []int
-		first error
-	)
+	t := toll{sweep: g.job.finishes.Load()}
+	for _, s := range g.sites {
+		if t.casualties += len(s.peer.failed); s.peer.lost != nil {
+			t.casualties++
+		}
+	}
+	if old := g.toll; old.casualties == t.casualties || old.failed != nil && old.sweep == t.sweep && len(g.members) > exactUpTo {
+		return old
+	}
+	var first error
 	for rank := range g.members {
 		who := g.identity(rank)
-		if who.peer.lost == nil && who.peer.failed == nil {
-			continue
-		}
 		if _, err := who.peer.fate(who.world); err != nil {
-			if ranks = append(ranks, rank); first == nil {
-				first = err
-			}
+			t.failedRanks, first = append(t.failedRanks, rank), cmp.Or(first, err)
 		}
 	}
-	if ranks == nil {
-		return nil
+	if first != nil {
+		t.failed = failedError(t.failedRanks, first)
 	}
+	g.toll = t
+	return t
+}
+
+func failedError(ranks []int, first error) error {
 	return fmt.Errorf("%w: %w", &fault.FailedError{Ranks: ranks}, first)
 }
 
@@ -125,7 +146,11 @@ func (c *Comm) Lacks(rank int) error {
 	case finished:
 		return finishedError(c.group.shown(rank))
 	case failure != nil:
-		return c.group.check().failed
+		h := c.group.check()
+		if _, listed := slices.BinarySearch(h.failedRanks, rank); !listed {
+			return failedError([]int{rank}, failure)
+		}
+		return h.failed
 	default:
 		return nil
 	}
@@ -151,9 +176,12 @@ func (g *group) finished() *finishers {
 	if f := g.finishers.Load(); f != nil && f.sweep == sweep {
 		return f
 	}
-	f := &finishers{sweep: sweep, bySite: map[int][]int{}}
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
+	if f := g.finishers.Load(); f != nil && f.sweep >= sweep {
+		return f // a sweep wakes all ranks at once, and one has done it for all
+	}
+	f := &finishers{sweep: sweep, bySite: map[int][]int{}}
 	for rank := range g.members {
 		who := g.identity(rank)
 		if finished, _ := who.peer.fate(who.world); finished {

@@ -139,18 +139,18 @@ func (c *Comm) renumber(err error) error {
 		return err
 	}
 	lo, hi := c.span()
-	across := new(fault.FailedError)
+	var across []int
 	for _, member := range failed.Ranks {
 		if lo <= member && member < hi {
-			across.Ranks = append(across.Ranks, member-lo)
+			across = append(across, member-lo)
 		}
 	}
-	if across.Ranks == nil {
+	if across == nil {
 		return err
 	}
-	j, first := c.group.job, c.group.identity(lo+across.Ranks[0])
+	j, first := c.group.job, c.group.identity(lo+across[0])
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	_, cause := first.peer.fate(first.world)
-	return fault.Also(fmt.Errorf("%w: %w", across, cause), err)
+	return fault.Also(failedError(across, cause), err)
 }
