@@ -85,8 +85,8 @@ func (s *settings) check() error {
 		return fmt.Errorf("node index %d is out of range: the nodes are 0 to %d", s.Index, nodes-1)
 	case s.NodeOf != nil && len(s.NodeOf) != s.Size:
 		return fmt.Errorf("the placement lists %d ranks, and the job has %d", len(s.NodeOf), s.Size)
-	case s.pin && s.Size > maxPinned*nodes:
-		return fmt.Errorf("%d ranks are too many to pin: a process can pin %d", s.Size, maxPinned)
+	case s.pin && s.busiest(nodes) > maxPinned:
+		return fmt.Errorf("%d ranks are too many to pin: a process can pin %d", s.busiest(nodes), maxPinned)
 	case s.FailOnStall < 0:
 		return errors.New("FailOnStall has a negative duration")
 	}
@@ -96,4 +96,14 @@ func (s *settings) check() error {
 		}
 	}
 	return nil
+}
+
+// busiest returns the most ranks that one node runs.
+func (s *settings) busiest(nodes int) int {
+	most, ranks := (s.Size+nodes-1)/nodes, map[int]int{}
+	for _, node := range s.NodeOf {
+		ranks[node]++
+		most = max(most, ranks[node])
+	}
+	return most
 }
