@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/troupe/troupe/internal/fault"
+
 	"github.com/troupe/troupe/internal/tap"
 )
 
@@ -55,7 +57,7 @@ func (st *station) newDeck() *deck {
 // buffer and none need lead. Equal keys stand for equal calls. op is nil if there is no data.
 //
 // If Tally reports false, data is unchanged, and the caller must make the call with Collect. It does
-// so whenever anything is amiss, and leaves the explaining to that.
+// so whenever the call is refused or the ranks disagree, and leaves the explaining to that.
 func (c *Comm) Tally(ctx context.Context, kind string, key uint64, data []byte, op Folder) (bool, error) {
 	if c == nil || len(c.group.sites) > 1 || c.Whole() != nil || c.freed.Load() || c.blocked() != nil || ctx.Err() != nil {
 		return false, nil
@@ -132,7 +134,7 @@ func (t *tally) amongFew(ctx context.Context, length int, op Folder) (*card, err
 			return nil, err
 		}
 	}
-	return t.fold(t.deck.stacks[c.rank*t.deck.height:], length, op), nil
+	return t.fold(t.deck.stacks[c.rank*t.deck.height:], length, op)
 }
 
 func (t *tally) amongMany(ctx context.Context, length int, op Folder) (*card, error) {
@@ -145,9 +147,9 @@ func (t *tally) amongMany(ctx context.Context, length int, op Folder) (*card, er
 		return result, nil
 	}
 	defer st.fireOthers(t.c)
-	sum := t.fold(t.deck.stacks, length, op)
+	sum, err := t.fold(t.deck.stacks, length, op)
 	if sum == nil {
-		return nil, nil
+		return nil, err
 	}
 	result.data = sum.data
 	st.tallying.Store(0)
@@ -175,14 +177,19 @@ func (t *tally) await(ctx context.Context, near bool, done func() bool) (bool, e
 	}
 }
 
-// fold follows the reduction tree. It returns nil if the keys differ or op fails.
-func (t *tally) fold(stack []card, length int, op Folder) (sum *card) {
-	defer func() { _ = recover() }() // Collect runs op again, and reports the panic
+// fold follows the reduction tree. It returns no card if the keys differ. An op that fails must not
+// get a second try in Collect: other ranks may have succeeded, and would meet it with their next call.
+func (t *tally) fold(stack []card, length int, op Folder) (sum *card, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fault.Recovered(v)
+		}
+	}()
 	seats, key, height := len(t.c.station.comms), t.card(0).key, 0
 	for rank := range seats {
 		next := t.card(rank)
 		if next.key != key {
-			return nil
+			return nil, nil
 		}
 		if op == nil {
 			continue
@@ -193,9 +200,9 @@ func (t *tally) fold(stack []card, length int, op Folder) (sum *card) {
 		for joins := rank; height > 1 && (joins&1 == 1 || rank == seats-1); joins >>= 1 {
 			height--
 			if _, err := op.Fold(stack[height-1].bytes(length), stack[height].bytes(length)); err != nil {
-				return nil
+				return nil, err
 			}
 		}
 	}
-	return &stack[0]
+	return &stack[0], nil
 }

@@ -1,0 +1,169 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// openLane gives c a lane however many cores there are.
+func (c *Comm) openLane() { c.lane.Store(new(lane)) }
+
+func sendNumbered(ctx context.Context, c *Comm, to, count int) (err error) {
+	random := rand.New(rand.NewPCG(3, uint64(c.rank)))
+	for n := 0; n < count && err == nil; n++ {
+		dawdle(random)
+		letter := []int{n}
+		if random.IntN(10) == 0 {
+			letter = append(letter, 0, 0, 0) // too large for the lane
+		}
+		err = Send(ctx, c, to, n%2, &letter)
+	}
+	return err
+}
+
+func TestLaneKeepsEachSendersOrder(t *testing.T) {
+	const count = 10 * laneCells
+	onEachCoreCount(t, func(t *testing.T, h *Host) {
+		for _, size := range []int{2, 4} {
+			mustRun(t, h, size, func(ctx context.Context, c *Comm) error {
+				if c.rank > 0 {
+					return sendNumbered(ctx, c, 0, count)
+				}
+				c.openLane()
+				random, next := rand.New(rand.NewPCG(4, 0)), make([]int, size)
+				var letter []int
+				for range (size - 1) * count {
+					dawdle(random)
+					from, tag := random.IntN(size), AnyTag
+					if from == 0 || next[from] == count {
+						from = AnySource
+					} else if random.IntN(2) == 0 {
+						tag = next[from] % 2
+					}
+					switch random.IntN(20) {
+					case 0:
+						c.Peek(from, tag)
+					case 1:
+						if _, err := c.Probe(ctx, from, tag); err != nil {
+							return err
+						}
+					case 2:
+						if _, err := Recv(ctx, c, from, tag, new(string)); !errors.Is(err, ErrType) {
+							return fmt.Errorf("a receive of another type got %w", err)
+						}
+					}
+					status, err := Recv(ctx, c, from, tag, &letter)
+					if err != nil {
+						return err
+					}
+					if want := next[status.Source]; letter[0] != want || status.Tag != want%2 {
+						return fmt.Errorf("got letter %d with %v, want %d", letter[0], status, want)
+					}
+					next[status.Source]++
+				}
+				return nil
+			})
+		}
+	})
+}
+
+func TestLaneWakesAReceiverThatIsAboutToPark(t *testing.T) {
+	onEachCoreCount(t, func(t *testing.T, h *Host) {
+		mustRun(t, h, 2, func(ctx context.Context, c *Comm) (err error) {
+			random := rand.New(rand.NewPCG(5, uint64(c.rank)))
+			for n := 0; n < 2000 && err == nil; n++ {
+				got := n
+				if dawdle(random); n%2 == c.rank {
+					err = Send(ctx, c, 1-c.rank, 0, &n)
+				} else if _, err = Recv(ctx, c, 1-c.rank, 0, &got); err == nil && got != n {
+					err = fmt.Errorf("got %d, want %d", got, n)
+				}
+			}
+			if err == nil && c.lane.Load() == nil {
+				return errors.New("the mailbox has no lane")
+			}
+			return err
+		})
+	})
+}
+
+func TestLaneGivesEachLetterToOneOfManyImpatientReceivers(t *testing.T) {
+	const count = 10 * laneCells
+	onEachCoreCount(t, func(t *testing.T, h *Host) {
+		var (
+			seen  [count]atomic.Int32
+			total atomic.Int32
+		)
+		mustRun(t, h, 2, func(ctx context.Context, c *Comm) error {
+			if c.rank == 1 {
+				return sendNumbered(ctx, c, 0, count)
+			}
+			c.openLane()
+			var wg sync.WaitGroup
+			for patience := range time.Duration(3) {
+				wg.Go(func() {
+					for err := error(nil); !errors.Is(err, ErrFinished); {
+						var letter []int
+						brief, cancel := context.WithTimeout(ctx, spinFor<<(4*patience)/4)
+						if _, err = Recv(brief, c, 1, AnyTag, &letter); err == nil {
+							seen[letter[0]].Add(1)
+							total.Add(1)
+						}
+						cancel()
+					}
+				})
+			}
+			wg.Wait()
+			return nil
+		})
+		for n := range seen {
+			if got := seen[n].Load(); got != 1 {
+				t.Fatalf("letter %d came %d times, and %d of %d in all", n, got, total.Load(), count)
+			}
+		}
+	})
+}
+
+func TestLaneKeepsASenderWithinItsShare(t *testing.T) {
+	onEachCoreCount(t, func(t *testing.T, h *Host) {
+		const share = 3 * laneCost
+		var sent atomic.Int64
+		mustRun(t, h, 2, func(ctx context.Context, world *Comm) error {
+			c := world.Dup()
+			if c.rank == 0 {
+				c.openLane()
+				c.group.share = share
+			}
+			if err := world.Agreed(ctx, &Call{Kind: "ready"}); err != nil {
+				return err
+			}
+			for ; c.rank == 1 && sent.Load() < share; sent.Add(letterCost + 8) {
+				if err := Send(ctx, c, 0, 0, new(int64)); err != nil {
+					return err
+				}
+			}
+			if c.rank == 1 {
+				return Send(ctx, c, 0, 0, new(int64))
+			}
+			for full := false; !full; runtime.Gosched() {
+				if c.group.job.local(1).returned.Load() {
+					return errors.New("the sender was never held back")
+				}
+				c.box.mu.Lock()
+				full = c.box.flow(1).blocked != nil
+				c.box.mu.Unlock()
+			}
+			if c.Free(); sent.Load() < share {
+				return fmt.Errorf("the sender was held back after %d of %d bytes", sent.Load(), share)
+			}
+			return nil
+		})
+	})
+}
