@@ -73,7 +73,7 @@ func (l *leader) addSeats(expendable bool) {
 func (l *leader) addItems(items []comm.Item, expendable bool) error {
 	slices.SortFunc(items, func(a, b comm.Item) int { return a.From - b.From })
 	for _, item := range items {
-		if l.unit > 0 && len(item.Data) != l.length {
+		if item.Mark <= item.From || item.Mark > l.ranks || l.unit > 0 && len(item.Data) != l.length {
 			return comm.ErrGarbled
 		}
 		l.inputs = append(l.inputs, piece{schedule.Span{Lo: item.From, Hi: item.Mark}, item.Data, expendable, false})

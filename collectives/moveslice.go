@@ -138,6 +138,9 @@ func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 			return err
 		}
 		for _, item := range items {
+			if item.To == comm.Everyone {
+				return comm.ErrGarbled
+			}
 			seat, _ := r.Seat(item.To)
 			copy(block(r.Data(seat), r.Size(), item.From), item.Data)
 		}

@@ -218,6 +218,9 @@ func (op packedOp[T]) Fold(acc, in []byte) ([]byte, error) {
 	if err := errors.Join(codec.Decode(t, acc, &a), codec.Decode(t, in, &b)); err != nil {
 		return nil, err
 	}
+	if len(a) != len(b) {
+		return nil, comm.ErrGarbled
+	}
 	op(a, b)
 	return codec.Encode(t, &a)
 }

@@ -157,7 +157,6 @@ func (r *Round) openDirectly(items []Item) ([]Item, error) {
 			}
 		}
 	}
-	items = keep(items, r.at(r.Site()))
 	for site := range r.Sites() {
 		if site != r.Site() {
 			var err error
@@ -166,7 +165,7 @@ func (r *Round) openDirectly(items []Item) ([]Item, error) {
 			}
 		}
 	}
-	return items, nil
+	return keep(items, r.at(r.Site())), nil
 }
 
 // notice is the Mark of an item that says that its From will send to its To directly.
