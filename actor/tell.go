@@ -44,22 +44,25 @@ func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none]
 	if err := ctx.Err(); err != nil {
 		return outcome{notRun, err}
 	}
-	c, local := to.(*cell)
-	if !local || c.node.viaNATS {
-		buffer := buffers.Get().(*[]byte)
-		defer recycle(buffer)
-		var err error
-		if *buffer, err = encode(*buffer, m.Homebound, msg); err == nil {
-			return to.tell(ctx, m.Name, *buffer)
-		}
-		if local {
-			err = c.node.flush(ctx)
-		}
-		if err != nil {
-			return outcome{notRun, err}
+	if c, local := to.(*cell); local && !c.node.viaNATS {
+		return outcome{notRun, tellCell(ctx, c, m, msg)}
+	}
+	return tellEncoded(ctx, to, m, msg)
+}
+
+func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none], msg M) outcome {
+	buffer := buffers.Get().(*[]byte)
+	defer recycle(buffer)
+	var err error
+	if *buffer, err = encode(*buffer, m.Homebound, msg); err == nil {
+		return to.tell(ctx, m.Name, *buffer)
+	}
+	if c, local := to.(*cell); local {
+		if err = c.node.flush(ctx); err == nil {
+			err = tellCell(ctx, c, m, msg)
 		}
 	}
-	return outcome{notRun, tellCell(ctx, c, m, msg)}
+	return outcome{notRun, err}
 }
 
 // encode fails for a call that cannot cross processes. To an actor of this process, such a call is
@@ -99,7 +102,11 @@ func tellCell[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none
 		c.mu.Unlock() // a mailbox that is not empty has a worker
 		return nil
 	}
+	return startRun(ctx, c, m, msg)
+}
 
+// startRun is called with the lock held, and releases it.
+func startRun[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none], msg M) error {
 	r, ok := m.Spare.Get().(*run[A, M])
 	if !ok {
 		r = &run[A, M]{method: m}
