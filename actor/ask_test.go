@@ -319,6 +319,13 @@ func TestHotPathAllocations(t *testing.T) {
 	if n := testing.AllocsPerRun(1000, func() { tell(); ask() }); n > 1 {
 		t.Errorf("Tell to an idle actor and Ask allocate %v times", n)
 	}
+	spawn := func() {
+		_, err := actor.Spawn(s.ctx, s.host, func(context.Context) (*tally, error) { return &tally{}, nil })
+		s.ok(err)
+	}
+	if n := testing.AllocsPerRun(1000, spawn); n > 9 {
+		t.Errorf("Spawn and its create allocate %v times", n)
+	}
 }
 
 type tally struct{ total int }
