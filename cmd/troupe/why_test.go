@@ -126,12 +126,13 @@ var hangs = map[string]struct {
 	},
 	"stopped process": {
 		func(ctx context.Context, world *topology.Comm, rank int) error {
-			if rank == 2 {
+			switch rank {
+			case 2:
 				if err := hear(ctx, world, 0, 0); err != nil {
 					return err
 				}
 				return errors.Join(syscall.Kill(os.Getpid(), syscall.SIGSTOP), compute(ctx))
-			} else if rank == 0 {
+			case 0:
 				_ = topology.Send(ctx, world, 2, 0, secret) // the barrier fails too
 			}
 			return collectives.Barrier(ctx, world)

@@ -83,14 +83,14 @@ type event struct {
 func (t *Trace) WriteJSON(w io.Writer) error {
 	out := bufio.NewWriter(w) // keeps the first error for Flush
 	encoder, separator := json.NewEncoder(out), ""
-	out.WriteString(`{"displayTimeUnit":"ns","otherData":`)
+	fmt.Fprint(out, `{"displayTimeUnit":"ns","otherData":`)
 	err := encoder.Encode(map[string][]string{"notes": append([]string{}, t.Notes...)})
-	out.WriteString(`,"traceEvents":[` + "\n")
+	fmt.Fprint(out, `,"traceEvents":[` + "\n")
 	for e := range t.events {
-		out.WriteString(separator)
+		fmt.Fprint(out, separator)
 		err, separator = cmp.Or(err, encoder.Encode(e)), ","
 	}
-	out.WriteString("]}\n")
+	fmt.Fprint(out, "]}\n")
 	return cmp.Or(err, out.Flush())
 }
 
