@@ -153,7 +153,7 @@ func TestInterruptedShrinkIsTakenUpAgain(t *testing.T) {
 			defer cancel()
 			_, err := world.Shrink(brief)
 			_, other := world.Agree(ctx, true)
-			if err := errors.Join(wantFailure(err, context.DeadlineExceeded, "waiting for"), wantFailure(other, nil, "call that again")); err != nil {
+			if err := errors.Join(wantFailure(err, context.DeadlineExceeded, "waiting for"), wantFailure(other, nil, "deadline exceeded", "call that again")); err != nil {
 				return err
 			}
 		}

@@ -51,7 +51,7 @@ type voter struct {
 	kind    string
 	ok      bool
 	waiting *Signal // while it is in the call
-	trouble error   // why this attempt is over
+	trouble error   // why its latest attempt ended without the outcome
 }
 
 // An outcome is what a call returns to the local ranks.
@@ -96,12 +96,12 @@ func (c *Comm) decide(ctx context.Context, kind string, ok bool) (*outcome, erro
 		v.calls++
 		return o, o.err
 	case v.trouble != nil:
-		return nil, v.trouble
 	case err == ctx.Err(): //nolint:errorlint // only the context's own error
-		return nil, fmt.Errorf("%s: %w", v.in.awaited(), err)
+		v.trouble = fmt.Errorf("%s: %w", v.in.awaited(), err)
 	default:
-		return nil, err
+		v.trouble = err
 	}
+	return nil, v.trouble
 }
 
 // undecidable returns what keeps c from Shrink and Agree, which revoking does not.
@@ -125,7 +125,7 @@ func (c *Comm) vote(kind string, ok bool, signal *Signal) (*voter, error) {
 	case v.waiting != nil:
 		return nil, errOverlap
 	case v.in != nil && v.kind != kind:
-		return nil, fmt.Errorf("this rank left %s before its outcome: call that again first", v.kind)
+		return nil, fmt.Errorf("this rank left %s before its outcome (%s): call that again first", v.kind, v.trouble.Error())
 	case v.in != nil:
 		v.in.retry = v.in.retry || v.in.troubled
 	case e.evicted != nil:
