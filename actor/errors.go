@@ -33,7 +33,8 @@ var (
 )
 
 // A PanicError reports that an actor's code panicked or called [runtime.Goexit]. Its field Value is
-// the panic's argument as text, and Stack is where it happened.
+// the panic's argument as text, Line the program's line that raised it, such as "solve.go:41",
+// and Stack the whole stack.
 type PanicError = fault.PanicError
 
 var errShutdown = fmt.Errorf("%w: its system is shutting down", ErrStopped)

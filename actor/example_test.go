@@ -194,10 +194,12 @@ func ExampleSupervise() {
 	check(actor.Tell(ctx, counter, (*Counter).Divide, 0))
 	fmt.Println(actor.Ask(ctx, counter, (*Counter).Add, 2)) // a fresh Counter
 	check(actor.Tell(ctx, counter, (*Counter).Divide, 0))
-	fmt.Println(counter.Wait(ctx))
+	if cause, ok := errors.AsType[*actor.PanicError](counter.Wait(ctx)); ok {
+		fmt.Println(cause.Value)
+	}
 	// Output:
 	// 2 <nil>
-	// panic: runtime error: integer divide by zero
+	// runtime error: integer divide by zero
 }
 
 type Mourner struct{}

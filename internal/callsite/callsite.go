@@ -42,6 +42,22 @@ func Here(inside string) (line string, found bool) {
 	}
 }
 
+// OfPanic returns the user's line that raised the panic under way, or that called the library
+// which did. It is for a deferred function, and returns "" if there is no such line nearby.
+func OfPanic() string {
+	callers := make([]uintptr, 64)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers)])
+	for raised, more := false, true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if raised && isUsers(frame) && !isStandard(frame) {
+			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
+		}
+		raised = raised || frame.Function == "runtime.gopanic"
+	}
+	return ""
+}
+
 func search(callers []uintptr, function string) (line string, found bool) {
 	frames := runtime.CallersFrames(callers)
 	for more := len(callers) > 0; more; {

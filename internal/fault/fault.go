@@ -6,20 +6,28 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+
+	"github.com/troupe/troupe/internal/callsite"
 )
 
 // A PanicError reports a panic in the user's code.
 type PanicError struct {
 	Value string // the panic's argument, as fmt prints it
 	Stack string // the stack of the goroutine that panicked
+	Line  string // the user's line that panicked, such as "solve.go:41", or "" if the stack has none
 }
 
-func (e *PanicError) Error() string { return "panic: " + e.Value }
+func (e *PanicError) Error() string {
+	if e.Line == "" {
+		return "panic: " + e.Value
+	}
+	return "panic: " + e.Value + " (" + e.Line + ")"
+}
 
 // Recovered describes the panic whose argument was v. Call it in the deferred function, while the
 // frames that panicked are still on the stack.
 func Recovered(v any) *PanicError {
-	return &PanicError{Value: fmt.Sprint(v), Stack: string(debug.Stack())}
+	return &PanicError{Value: fmt.Sprint(v), Stack: string(debug.Stack()), Line: callsite.OfPanic()}
 }
 
 // A RankError says which rank an error came from.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -27,14 +28,14 @@ func travel(t *testing.T, err error) error {
 }
 
 func tangle() error {
-	inner := fmt.Errorf("reading: %w", errors.Join(io.EOF, &PanicError{"boom", "stack"}))
+	inner := fmt.Errorf("reading: %w", errors.Join(io.EOF, &PanicError{"boom", "stack", "a.go:7"}))
 	return Also(fmt.Errorf("job: %w", &RankError{3, "b", inner}), nil, context.Canceled, &FailedError{[]int{3, 4}})
 }
 
 func TestErrorsKeepTextIdentityAndTypes(t *testing.T) {
 	err := tangle()
 	for hop := range 3 {
-		if got, want := err.Error(), "job: rank 3 on b: reading: EOF\npanic: boom"; got != want {
+		if got, want := err.Error(), "job: rank 3 on b: reading: EOF\npanic: boom (a.go:7)"; got != want {
 			t.Errorf("hop %d: text is %q", hop, got)
 		}
 		if !errors.Is(err, io.EOF) || !errors.Is(err, context.Canceled) || errors.Is(err, io.ErrShortWrite) {
@@ -43,7 +44,7 @@ func TestErrorsKeepTextIdentityAndTypes(t *testing.T) {
 		if e, ok := errors.AsType[*RankError](err); !ok || e.Rank != 3 || e.Node != "b" || !errors.Is(e, io.EOF) || errors.Is(e, context.Canceled) {
 			t.Errorf("hop %d: RankError is %v", hop, e)
 		}
-		if e, ok := errors.AsType[*PanicError](err); !ok || *e != (PanicError{"boom", "stack"}) {
+		if e, ok := errors.AsType[*PanicError](err); !ok || *e != (PanicError{"boom", "stack", "a.go:7"}) {
 			t.Errorf("hop %d: PanicError is %v", hop, e)
 		}
 		if e, ok := errors.AsType[*FailedError](err); !ok || !slices.Equal(e.Ranks, []int{3, 4}) {
@@ -54,7 +55,7 @@ func TestErrorsKeepTextIdentityAndTypes(t *testing.T) {
 }
 
 func TestOwnTypesAndNilArriveAsThemselves(t *testing.T) {
-	for _, err := range []error{nil, &PanicError{"v", "s"}, &FailedError{}, &RankError{Rank: -1}, Also(nil, io.EOF)} {
+	for _, err := range []error{nil, &PanicError{"v", "s", "l"}, &FailedError{}, &RankError{Rank: -1}, Also(nil, io.EOF)} {
 		if got := travel(t, err); !reflect.DeepEqual(got, err) {
 			t.Errorf("sent %#v, got %#v", err, got)
 		}
@@ -95,6 +96,28 @@ func TestRecoveredHasTheStackOfThePanic(t *testing.T) {
 		}
 	}()
 	panic(42)
+}
+
+func TestRecoveredNamesTheUsersLine(t *testing.T) {
+	var line int
+	here := func() int {
+		_, _, line, _ = runtime.Caller(1)
+		return -1
+	}
+	for name, f := range map[string]func(){
+		"by the program":          func() { panic(here()) },
+		"by the runtime":          func() { _ = t.Name()[here()] },
+		"by the standard library": func() { _ = strings.Repeat("a", here()) },
+	} {
+		func() {
+			defer func() {
+				if e := Recovered(recover()); !strings.HasSuffix(e.Error(), fmt.Sprintf(" (fault_test.go:%d)", line)) {
+					t.Errorf("%s, on line %d: got %v", name, line, e)
+				}
+			}()
+			f()
+		}()
+	}
 }
 
 func TestRanks(t *testing.T) {

@@ -69,7 +69,8 @@ func appendError(b []byte, err error, depth int) []byte {
 	case nil:
 		return append(b, isNil)
 	case *PanicError:
-		return wire.AppendString(wire.AppendString(append(b, isPanic), e.Value), e.Stack)
+		b = wire.AppendString(append(b, isPanic), e.Value)
+		return wire.AppendString(wire.AppendString(b, e.Stack), e.Line)
 	case *FailedError:
 		b = wire.AppendInt(append(b, isFailed), len(e.Ranks))
 		for _, rank := range e.Ranks {
@@ -153,7 +154,7 @@ func read(r *wire.Reader, depth int) error {
 	switch r.Byte() {
 	case isNil:
 	case isPanic:
-		return &PanicError{Value: r.Text(), Stack: r.Text()}
+		return &PanicError{Value: r.Text(), Stack: r.Text(), Line: r.Text()}
 	case isFailed:
 		e := new(FailedError)
 		for range r.Count() {
