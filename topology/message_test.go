@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -253,5 +254,35 @@ func TestPingPongDoesNotAllocate(t *testing.T) {
 			return fmt.Errorf("%v allocations a round trip", allocs)
 		}
 		return err
+	})
+}
+
+func TestAReceiveInVainShowsTheWrongTag(t *testing.T) {
+	troupetest.Run(t, 2, func(ctx context.Context, c *topology.Comm) error {
+		const mistake = "; it wants a message from rank 0, tag 2, and its mailbox holds 1 message from rank 0, with tag 1$"
+		if c.Rank() == 0 {
+			return errors.Join(topology.Send(ctx, c, 1, 1, 5), collectives.Barrier(ctx, c))
+		}
+		if _, err := c.Probe(ctx, 0, 1); err != nil {
+			return err
+		}
+		brief, cancel := context.WithTimeout(ctx, time.Millisecond)
+		defer cancel()
+		_, late := c.Probe(brief, 0, 2)
+		if err := collectives.Barrier(ctx, c); err != nil {
+			return err
+		}
+		_, _, finished := topology.Recv[int](ctx, c, 0, 2)
+		_, _, mistyped := topology.Recv[string](ctx, c, 0, 1)
+		for want, err := range map[string]error{
+			`^probe on world: context deadline exceeded` + mistake:                                    late,
+			`^recv on world \(message_test.go:\d+\): waiting for rank 0: rank has finished` + mistake: finished,
+			`^recv on world \(message_test.go:\d+\): message has another type`:                        mistyped,
+		} {
+			if !regexp.MustCompile(want).MatchString(fmt.Sprint(err)) {
+				t.Errorf("got %q, want %s", err, want)
+			}
+		}
+		return nil
 	})
 }

@@ -100,7 +100,7 @@ func lookUp(typ reflect.Type) *Type {
 func describe(typ reflect.Type) *Type {
 	t := &Type{Name: typ.String(), Size: int(typ.Size()), typ: typ}
 	if t.plan, t.packErr = (planner{}).plan(typ); t.packErr != nil {
-		t.packErr = fmt.Errorf("cannot send %s: %w", typ, t.packErr)
+		t.packErr = fmt.Errorf("%s cannot be sent: %w", typ, t.packErr)
 	}
 	switch {
 	case typ.Size() > 0 && isPlain(typ):

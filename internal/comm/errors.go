@@ -3,6 +3,8 @@ package comm
 import (
 	"errors"
 	"fmt"
+
+	"github.com/troupe/troupe/internal/callsite"
 )
 
 // Package topology exports and documents these.
@@ -34,7 +36,14 @@ func (c *Comm) Fail(call string, err error) error {
 	if c.Whole() != nil {
 		err = c.renumber(err)
 	}
-	return fmt.Errorf("%s on %s: %w", call, c.Name(), err)
+	where := c.Name()
+	if errors.Is(err, ErrFinished) || errors.Is(err, ErrType) {
+		// These are faults of the program, and nothing else says which of its calls is meant.
+		if line, _ := callsite.Here(""); line != "" {
+			where += " (" + line + ")"
+		}
+	}
+	return fmt.Errorf("%s on %s: %w", call, where, err)
 }
 
 // CheckRank returns an error unless rank is one of c's. role says what the caller calls it.

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"unsafe"
@@ -24,9 +25,22 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 		status, err = recv(ctx, c, c.member(from), tag, dst)
 	}
 	if err != nil {
-		return status, c.Fail("recv", err)
+		return status, c.Fail("recv", c.unmatched(err, from, tag))
 	}
 	return status, nil
+}
+
+// unmatched adds to the error of a wait in vain what was wanted and what has come instead, which
+// is how a wrong tag or source shows.
+func (c *Comm) unmatched(err error, from, tag int) error {
+	if from == NoRank || !errors.Is(err, ErrFinished) && !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	wanted := describeMatch(from, tag)
+	if held := c.receiving(c.member(from), tag, false).Note; held != "" {
+		wanted += ", and " + held
+	}
+	return fmt.Errorf("%w; it wants a message %s", err, wanted)
 }
 
 func (c *Comm) checkRecv(ctx context.Context, from, tag int) error {
@@ -80,7 +94,7 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 		}
 	}
 	if err != nil {
-		err = c.Fail("probe", err)
+		err = c.Fail("probe", c.unmatched(err, from, tag))
 	}
 	return fromNobody, err
 }
@@ -219,15 +233,19 @@ func describeRecv(from, tag int, probing bool) string {
 	case tagCreate, tagCreated:
 		return kindCreate
 	}
-	call, source, label := "recv", "any rank", "any tag"
 	if probing {
-		call = "probe"
+		return "probe " + describeMatch(from, tag)
 	}
+	return "recv " + describeMatch(from, tag)
+}
+
+func describeMatch(from, tag int) string {
+	source, label := "any rank", "any tag"
 	if from != AnySource {
 		source = "rank " + strconv.Itoa(from)
 	}
 	if tag != AnyTag {
 		label = "tag " + strconv.Itoa(tag)
 	}
-	return fmt.Sprintf("%s from %s, %s", call, source, label)
+	return "from " + source + ", " + label
 }
