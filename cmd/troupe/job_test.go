@@ -28,6 +28,7 @@ func init() {
 		programs[name] = func([]string) error { return embedded.Run(context.Background(), 0, body) }
 	}
 	job("sum", sum)
+	programs["alone"] = func([]string) error { return embedded.Run(context.Background(), 1, sum) }
 	job("forever", func(ctx context.Context, world *topology.Comm) error {
 		err := collectives.Barrier(ctx, world)
 		fmt.Printf("rank %d has pid %d on %s.\n", world.Rank(), os.Getpid(), world.Node(world.Rank()))
@@ -142,6 +143,11 @@ func TestLauncherRunsAJob(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		expectSums(t, []*process{run("-ranks", "5", self, "sum")}, "00011")
 	})
+}
+
+func TestProcessesThatWillRunNothingAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	troupe(t, "run", "-nodes", "2", self, "alone").expect(0, "some will run nothing", "unset TROUPE_JOB")
 }
 
 func TestLauncherUsesTheServerThatIsNamed(t *testing.T) {

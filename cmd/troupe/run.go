@@ -38,7 +38,7 @@ PROGRAM must be at the same path there.`,
 		HideHelpCommand:           true,   // a program may be called help
 		DisableSliceFlagSeparator: true,
 		Flags: []cli.Flag{
-			&cli.IntFlag{Name: "ranks", Usage: "run `N` ranks, if the program leaves its size open", DefaultText: "one a slot or CPU"},
+			&cli.IntFlag{Name: "ranks", Aliases: []string{"n", "np"}, Usage: "run `N` ranks, if the program leaves its size open", DefaultText: "one a slot or CPU"},
 			&cli.IntFlag{Name: "nodes", Usage: "run `K` processes", DefaultText: "1, or one a host"},
 			&cli.BoolFlag{Name: "tag", Usage: "start each line of output with its node"},
 			&cli.BoolFlag{Name: "survive", Usage: "keep the other nodes running when one fails, and fail only if all do"},
@@ -177,8 +177,12 @@ func checkProgram(job launch.Job, remote bool) error {
 	if err == nil {
 		return nil
 	}
-	if _, statErr := os.Stat(program); statErr != nil {
+	info, statErr := os.Stat(program)
+	if statErr != nil {
 		return &launch.ExitError{Status: 127, Reason: err.Error()}
+	}
+	if info.IsDir() || strings.HasSuffix(program, ".go") {
+		return &launch.ExitError{Status: 126, Reason: fmt.Sprintf(`%q is not a program: make one with "go build", and name that`, program)}
 	}
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, exec.ErrDot) {
 		return &launch.ExitError{Status: 127, Reason: fmt.Sprintf("%v: for the one in this folder, write .%c%s", err, os.PathSeparator, program)}

@@ -214,6 +214,9 @@ func TestMistakesAreExplained(t *testing.T) {
 		{"run -rankfile " + hosts + " true", 1, hosts + ":1: unexpected"},
 		{"run ./no-such-program", 127, "no-such-program"},
 		{"run " + hosts, 126, "permission denied"},
+		{"run .", 126, "go build"},
+		{"run main.go", 126, "go build"},
+		{"run -np -1 true", 2, "-ranks is -1"},
 		{"serve -listen 4222", 1, "not host:port"},
 	} {
 		troupe(t, strings.Fields(c.args)...).expect(c.status, c.want)

@@ -118,6 +118,7 @@ func instructions(variables []variable) string {
 		powerShell = append(powerShell, fmt.Sprintf("$env:%s='%s'", v.name, powerShellQuote.ReplaceAllString(v.value, "$0$0")))
 	}
 	return "# Paste one of these on each host, with TROUPE_NODES as the number of hosts, and start your program.\n" +
+		"# Programs that are separate jobs, such as a master and its workers, take only the first two variables.\n" +
 		"\n# sh\nexport " + strings.Join(sh, " ") + "\n" +
 		"\n# PowerShell\n" + strings.Join(powerShell, "; ") + "\n"
 }

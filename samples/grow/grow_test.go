@@ -33,6 +33,7 @@ func start(t *testing.T, url string, args ...string) *process {
 	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
 	p := &process{Cmd: exec.CommandContext(ctx, os.Args[0], args...)}
 	p.Env = append(os.Environ(), "GROW_TEST_CHILD=1", "NATS_URL="+url, "TROUPE_DEAD_AFTER=3s", "GORACE=atexit_sleep_ms=0")
+	p.Env = append(p.Env, "TROUPE_JOB=job", "TROUPE_NODES=2") // as pasted from "troupe serve"
 	p.Stdout, p.Stderr = &p.out, &p.errs
 	if err := p.Start(); err != nil {
 		t.Fatal(err)

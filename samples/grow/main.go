@@ -62,6 +62,10 @@ func run(body role) error {
 	if cfg.URL == "" && cfg.Listen == "" && cfg.ClusterListen == "" {
 		return errors.New(`master and workers cannot reach each other: set NATS_URL to a server that all use, such as that of "troupe serve"`)
 	}
+	// "troupe serve" prints these too, but here each process is a job of its own.
+	if err := errors.Join(os.Unsetenv("TROUPE_JOB"), os.Unsetenv("TROUPE_NODES")); err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	return embedded.Run(ctx, 1, body)
