@@ -78,6 +78,7 @@ func (s Spec) place(nodes []Place) Placement {
 func (j *Job) execute(parent context.Context, body Body) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(errJobEnded)
+	defer context.AfterFunc(ctx, j.wakeAll)() // by which time ctx has its error, unlike at parent's end
 
 	j.mu.Lock()
 	j.done, j.cancel = ctx.Done(), cancel
@@ -145,7 +146,6 @@ func (j *Job) supervise(ctx context.Context) {
 		case <-cancelled:
 			// The ranks' own errors say more than the context's, so they get the first word.
 			cancelled, overdue = nil, time.After(grace)
-			j.wakeAll()
 		case <-overdue:
 			j.quit(context.Cause(ctx))
 		case <-closing:
