@@ -31,7 +31,7 @@ type index struct {
 	files  int
 }
 
-func newIndex(ctx context.Context, sys *actor.System, folder fs.FS, size int) (*index, error) {
+func newIndex(ctx context.Context, sys *actor.System, folder fs.FS, size int, opts ...actor.Option) (*index, error) {
 	paths, err := listFiles(folder)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func newIndex(ctx context.Context, sys *actor.System, folder fs.FS, size int) (*
 			}
 		}
 		return s, ctx.Err()
-	})
+	}, opts...)
 	if err != nil {
 		return nil, err
 	}

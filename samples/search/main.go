@@ -1,8 +1,11 @@
 // Search is an HTTP service that finds words in a folder's text files. Its index is sharded over a
 // pool of actors, which score each query together.
 //
-//	go run ./samples/search [-shards N] [-listen ADDRESS] FOLDER
+//	go run ./samples/search [-shards N] [-name NAME] [-listen ADDRESS] FOLDER
 //	curl 'http://127.0.0.1:8080/search?q=full+mailbox&n=5'
+//
+// With -name and NATS_URL it runs as any number of replicas, which share the shards and may come and
+// go. Give each the same files, name and number of shards; any of them answers a query.
 package main
 
 import (
@@ -19,6 +22,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 )
 
@@ -27,17 +31,22 @@ const patience = 10 * time.Second
 
 func main() {
 	shards := flag.Int("shards", runtime.NumCPU(), "number of shards")
+	name := flag.String("name", "", "share the shards with the replicas of this `name`")
 	listen := flag.String("listen", "127.0.0.1:8080", "`address` to serve on")
 	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "usage: search [-shards N] [-listen ADDRESS] FOLDER")
+		fmt.Fprintln(os.Stderr, "usage: search [-shards N] [-name NAME] [-listen ADDRESS] FOLDER")
 		flag.PrintDefaults()
 	}
 	if flag.Parse(); flag.NArg() != 1 {
 		flag.Usage()
 		os.Exit(2)
 	}
+	var opts []actor.Option
+	if *name != "" {
+		opts = append(opts, actor.Name(*name))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, flag.Arg(0), *shards, *listen, os.Stdout)
+	err := run(ctx, flag.Arg(0), *shards, *listen, os.Stdout, opts...)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "search:", err)
@@ -46,7 +55,7 @@ func main() {
 }
 
 // run serves until ctx ends.
-func run(ctx context.Context, folder string, shards int, address string, out io.Writer) (err error) {
+func run(ctx context.Context, folder string, shards int, address string, out io.Writer, opts ...actor.Option) (err error) {
 	root, err := os.OpenRoot(folder) // so that no link leads out of the folder
 	if err != nil {
 		return err
@@ -62,7 +71,7 @@ func run(ctx context.Context, folder string, shards int, address string, out io.
 	}
 	defer func() { err = errors.Join(err, shutDown(node.Close)) }()
 
-	idx, err := newIndex(ctx, node.System(), root.FS(), shards)
+	idx, err := newIndex(ctx, node.System(), root.FS(), shards, opts...)
 	if err != nil {
 		return err
 	}
@@ -73,11 +82,12 @@ func run(ctx context.Context, folder string, shards int, address string, out io.
 	fmt.Fprintf(out, "%d files in %d shards: http://%s/search?q=WORDS\n", idx.files, shards, listener.Addr())
 
 	server := &http.Server{Handler: handler(idx), ReadHeaderTimeout: patience}
-	failed := make(chan error, 1)
+	failed := make(chan error, 2)
+	go func() { failed <- idx.shards.Wait(context.Background()) }() // as when the other replicas gave this one up
 	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
-		return err
+		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 		return shutDown(server.Shutdown)
 	}

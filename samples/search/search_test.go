@@ -23,6 +23,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -125,6 +126,41 @@ func TestHitsDoNotDependOnShardsOrLoad(t *testing.T) {
 			})
 		}
 		clients.Wait()
+	}
+}
+
+func TestReplicasGiveTheHitsOfOneProcessAsTheyComeAndGo(t *testing.T) {
+	files, folder := map[string]string{}, fstest.MapFS{}
+	for i := range 20 {
+		path := fmt.Sprint("f", i)
+		files[path] = strings.Repeat("cat ", i%5) + strings.Repeat("dog ", 1+i%3)
+		folder[path] = &fstest.MapFile{Data: []byte(files[path])}
+	}
+	want := mustGet(t, serve(t, files, 1, false), "q=cat")
+	cluster := troupetest.NewCluster(t, 3, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Minute })
+	var replicas []*index
+	check := func() {
+		t.Helper()
+		for _, idx := range replicas {
+			if hits, err := idx.search(t.Context(), Query{[]string{"cat"}, 10}); err != nil || !slices.Equal(hits, want) {
+				t.Fatalf("with %d replicas: got %v, %v; want %v", len(replicas), hits, err, want)
+			}
+		}
+	}
+	for node := range 3 {
+		idx, err := newIndex(t.Context(), cluster.System(node), folder, 5, actor.Name("search"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		replicas = append(replicas, idx)
+		check()
+	}
+	for node := range 2 {
+		if err := cluster.System(node).Shutdown(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		replicas = replicas[1:]
+		check()
 	}
 }
 
