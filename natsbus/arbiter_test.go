@@ -192,3 +192,25 @@ func TestWithoutJetStreamOnlyTheArbiterFails(t *testing.T) {
 		exchange(t, a, a)
 	}
 }
+
+func TestForgetRevisionSparesALaterWrite(t *testing.T) {
+	n := start(t, natstest.Server(t, natstest.JetStream(t)), natsbus.Config{})
+	ctx := t.Context()
+	_, err := n.Swap(ctx, "other", 0, []byte("kept"))
+	check(t, err)
+	first, err := n.Swap(ctx, "key", 0, []byte("first"))
+	check(t, err)
+	second, err := n.Swap(ctx, "key", first, []byte("second"))
+	check(t, err)
+	for _, c := range []struct {
+		revision uint64
+		left     string
+	}{{0, "second"}, {first, "second"}, {second, ""}} {
+		check(t, n.ForgetRevision(ctx, "key", c.revision))
+		value, _, err := n.Load(ctx, "key")
+		other, _, otherErr := n.Load(ctx, "other")
+		if check(t, errors.Join(err, otherErr)); string(value) != c.left || string(other) != "kept" {
+			t.Errorf("forgetting revision %d left %q and %q", c.revision, value, other)
+		}
+	}
+}
