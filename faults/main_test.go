@@ -40,6 +40,13 @@ var scenarios = []scenario{
 	{"kill-fragile", killNodeOfFragileJob},
 	{"kill-many", killManyNodes},
 	{"borderline", partitionForAboutDeadAfter},
+	{"pool-rolling", rollPool},
+	{"pool-kill", killPoolHost},
+	{"pool-pause", pausePoolHost},
+	{"pool-cut", cutPoolHost},
+	{"pool-together", askPoolTogether},
+	{"pool-sweep", killSweepWorkers},
+	{"pool-versions", mixVersions},
 }
 
 // programs are what the test binary runs in place of the tests when [host.run] starts it. Each is given
@@ -49,6 +56,9 @@ var programs = map[string]func(args []byte) error{
 	"steady":   program(steady),
 	"survivor": program(survivor),
 	"load":     program(load),
+	"replica":  program(replica),
+	"client":   program(client),
+	"release":  program(release),
 }
 
 // The main thread must stay in its namespace, since it stands for the process.
