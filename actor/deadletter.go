@@ -16,6 +16,7 @@ type DeadLetter struct {
 	Rank          int
 
 	// Message is the method's argument. One from another process that cannot be decoded is a []byte.
+	// So is one that never reached a named pool's rank.
 	// It is nil in a report of messages that were on their way to a lost node.
 	Message any
 	Err     error

@@ -239,7 +239,7 @@ func (h *host) apply(c *chart, born func() *birth) {
 		for rank := span.Start; rank < span.End && span.Epoch >= h.applied.Load(); rank++ {
 			k := *h.kind
 			k.tenure = &tenure{
-				host: h, id: cellID(c.ID, rank, span.Epoch), epoch: span.Epoch,
+				host: h, id: cellID(c.ID, rank, span.Epoch), epoch: span.Epoch, vacating: make(chan struct{}),
 				inner: k.creator, state: h.parcels[parcelKey{rank, span.Prior}],
 			}
 			k.creator = k.tenure

@@ -33,6 +33,14 @@ func (k *kind) describePool() snapshot.PoolPart {
 	if k.pool != nil {
 		part.Size = k.pool.size
 	}
+	if k.tenure != nil {
+		c := k.pool.view.chart.Load()
+		ranks := ranksByOwner(c.Table)
+		for _, h := range c.Hosts {
+			part.Places = append(part.Places, snapshot.Place{Node: snapshot.NodeID{Name: h.Node, ID: h.NodeID}, Ranks: ranks[h.ID]})
+		}
+		part.Named = true
+	}
 	return part
 }
 

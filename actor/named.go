@@ -37,10 +37,8 @@ func Name(name string) Option { return func(s *settings) { s.name = &name } }
 // finish a running method: fence outside effects with Epoch. It is 0 unless ctx belongs to such a
 // rank, or to one of its descendants.
 func Epoch(ctx context.Context) uint64 {
-	for c := cellOf(ctx); c != nil; c = c.parent {
-		if c.tenure != nil {
-			return c.tenure.epoch
-		}
+	if t := tenureOf(ctx); t != nil {
+		return t.epoch
 	}
 	return 0
 }
@@ -213,8 +211,11 @@ func (n *node) eachView(last bool, f func(*view) error) error {
 func (n *node) leavePools(ctx context.Context) error {
 	return n.eachView(false, func(v *view) error {
 		h := v.host.Load()
-		if h == nil || h.ctx.Err() != nil {
+		if h == nil {
 			return nil
+		}
+		if h.ctx.Err() != nil { // Wait has its cause
+			return await(ctx, h.ended)
 		}
 		h.leave()
 		err := h.wait(ctx)

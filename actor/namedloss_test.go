@@ -2,7 +2,9 @@ package actor_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -104,6 +106,7 @@ func TestPoolPausesWithoutTheArbiter(t *testing.T) {
 	f.ok(err)
 	time.Sleep(1500 * time.Millisecond) // a whole lease
 	f.fails(actor.Do(f.briefly(), pools[0].Rank(1), (*tenant).Note, 2), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
+	f.fails(errors.New(f.outsider()("tenants.0.Note", "2", "")), "503 pool tenants is paused")
 	waiting := later(func() error { return actor.Do(f.ctx, pools[0].Rank(0), (*tenant).Note, 3) })
 	equal(f.stage, f.ranOn(2))
 
@@ -142,4 +145,33 @@ func TestMapOutlivesAHost(t *testing.T) {
 		}
 	}
 	equal(f.stage, []int{next}, 600)
+}
+
+func TestMalformedRequestsHarmNoNamedPool(t *testing.T) {
+	f := newFleet(t, 2, 3)
+	bus := f.cluster.System(1).Bus()
+	beacons := make(chan []byte, 1)
+	stop, err := bus.Subscribe("pool.tenants", func(_ natsbus.Node, data []byte) {
+		if data[7] != 0 && len(beacons) == 0 { // it starts with a host's ID
+			beacons <- slices.Clone(data)
+		}
+	})
+	f.ok(err)
+	defer stop()
+	pool := f.join(0)
+	hostID := binary.LittleEndian.Uint64(<-beacons)
+
+	link, rng := bus.Link(f.cluster.System(0).Bus().Self()), rand.New(rand.NewPCG(1, 2))
+	for range 3000 {
+		// A well-formed header takes random bodies to every kind of request.
+		// Its number is 0, so that no real request of this node takes the response for its own.
+		frame := append(binary.AppendUvarint([]byte{byte(2 + rng.IntN(20))}, hostID), 0, 0, 0, 0, 0)
+		for range rng.IntN(24) {
+			frame = append(frame, byte(rng.IntN([]int{2, 4, 256}[rng.IntN(3)])))
+		}
+		f.ok(link.Post("@actor", frame))
+	}
+	sums, err := actor.AskTogether(f.ctx, f.lookUp(1), (*tenant).Sum, 1)
+	f.ok(errors.Join(err, pool.Stop(f.ctx)))
+	equal(f.stage, sums, 3, 3, 3)
 }

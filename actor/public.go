@@ -199,6 +199,9 @@ func (h *host) relay(m *nats.Msg, path string) (reply *nats.Msg, status int, err
 	} else if err != nil || rank < 0 || rank >= h.size {
 		return nil, statusNotFound, fmt.Errorf("pool %s has no rank %.20q: give 0 to %d, or any", h.name, rankText, h.size-1)
 	}
+	if !h.leased() {
+		return nil, statusUnavailable, fmt.Errorf("pool %s is paused: %v cannot reach JetStream", h.name, h.node.bus.Self())
+	}
 	kind := kindOf(m.Header)
 
 	responses := make(chan response, 1)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/outbox"
@@ -62,15 +61,12 @@ type route struct {
 type shipment struct {
 	request
 	deadline time.Time
-	done     func(response) // nil for a tell, whose failure is a dead letter
-	serial   uint64         // a tell's
+	done     func(response) // nil for a tell whose sender has gone on: its failure is a dead letter
+	serial   uint64         // not 0 for a tell
 	session  *session       // while it is flying
 }
 
 type entry = outbox.Entry[shipment]
-
-// toldBytes bounds the told messages that a route holds, but for one of any size.
-const toldBytes = 8 << 20
 
 // open returns the rank's route, or why a call is to fail at once. The caller holds the lock.
 func (a namedRank) open() (*route, error) {
@@ -114,7 +110,7 @@ func (r *route) abandon(e *entry, expired bool) {
 		s.session.cancel(s.number, expired)
 	case !e.Waiting():
 		return
-	case s.kind == kindAsk || s.kind == kindTogether || s.kind == kindOffer: // their callers may repeat them
+	case s.kind == kindAsk || s.kind == kindTogether: // their callers may repeat them
 		cause := context.Canceled
 		if expired {
 			cause = context.DeadlineExceeded
@@ -126,65 +122,6 @@ func (r *route) abandon(e *entry, expired bool) {
 }
 
 var errBetweenHosts = errors.New("the rank has no host that answers")
-
-// tell holds a message for a rank that is between hosts, and does not wait for it: two ranks that
-// tell each other as they empty their mailboxes would wait for ever.
-func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome {
-	v := a.view
-	if err := v.node.bus.CheckSize(int64(len(body))); err != nil {
-		return outcome{notRun, err}
-	}
-	if v.chart.Load() == unknownChart {
-		if err := v.refresh(ctx); err != nil {
-			return outcome{notRun, err}
-		}
-	}
-	req := request{kind: kindOffer, method: method, body: slices.Clone(body)}
-	to := a.locate()
-	if to.whenFull == Reject && !holdsUp(ctx, to.identity()) { // only the mailbox can say whether it is full
-		return roundTrip(ctx, a, req).outcome
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	r, err := a.awaitRoom(ctx, to)
-	if err != nil {
-		return outcome{notRun, err}
-	}
-	r.tells, r.bytes = r.tells+1, r.bytes+len(body)
-	r.outbox.Push(&entry{Message: shipment{request: req, serial: v.tells.add()}})
-	r.pump()
-	return outcome{}
-}
-
-// awaitRoom is called with the lock held, and lets go of it while it waits.
-func (a namedRank) awaitRoom(ctx context.Context, to location) (*route, error) {
-	share := to.size
-	if to.whenFull == DropOldest {
-		share = droppingShare
-	}
-	for {
-		r, err := a.open()
-		switch {
-		case err != nil:
-			return nil, err
-		case r.ended != nil && r.endedID == to.id:
-			return nil, r.ended
-		case r.tells < share && r.bytes < toldBytes || holdsUp(ctx, to.identity()):
-			return r, nil
-		case ctx.Err() != nil:
-			return nil, fullUntil(ctx)
-		case r.room == nil:
-			r.room = make(chan struct{})
-		}
-		room := r.room
-		a.view.mu.Unlock()
-		select {
-		case <-room:
-		case <-ctx.Done():
-		}
-		a.view.mu.Lock()
-	}
-}
 
 // pump sends what can be sent, or fails what never will be.
 func (r *route) pump() {
@@ -241,13 +178,14 @@ func (r *route) settle(e *entry, answer response) {
 	m := &e.Message
 	if m.done != nil {
 		m.done(answer)
-		return
-	}
-	if err := answer.err; err != nil {
+	} else if err := answer.err; err != nil {
 		if answer.fate != notRun {
 			err = fmt.Errorf("%w (%w)", err, ErrOutcomeUnknown)
 		}
 		r.view.node.chores.add(func() { r.locate().bury(m.method, m.body, err) })
+	}
+	if m.serial == 0 {
+		return
 	}
 	r.tells, r.bytes = r.tells-1, r.bytes-len(m.body)
 	r.view.tells.settle(m.serial)
@@ -255,54 +193,4 @@ func (r *route) settle(e *entry, answer response) {
 		close(r.room)
 		r.room = nil
 	}
-}
-
-// A tally counts the told messages on a view's routes, for those who wait for the ones told so far.
-type tally struct {
-	last      uint64
-	unsettled int
-	barriers  []*barrier
-}
-
-type barrier struct {
-	last      uint64
-	unsettled int
-	passed    chan struct{}
-}
-
-func (t *tally) add() (serial uint64) {
-	t.last++
-	t.unsettled++
-	return t.last
-}
-
-func (t *tally) settle(serial uint64) {
-	t.unsettled--
-	for _, b := range t.barriers {
-		if serial <= b.last {
-			if b.unsettled--; b.unsettled == 0 {
-				close(b.passed)
-			}
-		}
-	}
-}
-
-// flush waits until no message that was told so far can be overtaken or needs sending again.
-func (v *view) flush(ctx context.Context) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	b := &barrier{last: v.tells.last, unsettled: v.tells.unsettled}
-	if b.unsettled == 0 {
-		return nil
-	}
-	b.passed = make(chan struct{})
-	v.tells.barriers = append(v.tells.barriers, b)
-	v.mu.Unlock()
-	err := await(ctx, b.passed)
-	v.mu.Lock()
-	v.tells.barriers = slices.DeleteFunc(v.tells.barriers, func(other *barrier) bool { return other == b })
-	if err != nil {
-		return fmt.Errorf("%d told messages are still on their way: %w", b.unsettled, err)
-	}
-	return nil
 }

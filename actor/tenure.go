@@ -14,6 +14,8 @@ type tenure struct {
 	epoch uint64
 	inner creator
 
+	vacating chan struct{} // closed when it starts to empty its mailbox for a move
+
 	// state is what the rank was handed, until it is restored, and then what it hands on; nil if there
 	// is none. It is the worker's until the cell has ended.
 	state []byte
@@ -76,8 +78,27 @@ func (c *cell) vacate() {
 	if !c.closed {
 		c.extra().reason = errMoved
 		c.closeMailbox()
+		close(c.tenure.vacating)
 	}
 	c.unlockAndWake()
+}
+
+// vacating returns the channel of that name if ctx belongs to a tenure, and otherwise nil.
+func vacating(ctx context.Context) <-chan struct{} {
+	if t := tenureOf(ctx); t != nil {
+		return t.vacating
+	}
+	return nil
+}
+
+// tenureOf finds the rank that ctx belongs to, or whose descendant it belongs to.
+func tenureOf(ctx context.Context) *tenure {
+	for c := cellOf(ctx); c != nil; c = c.parent {
+		if c.tenure != nil {
+			return c.tenure
+		}
+	}
+	return nil
 }
 
 // address returns the way to the actor. That of a named pool's rank follows it when it moves.

@@ -44,6 +44,7 @@ var scenarios = []scenario{
 	{"pool-kill", killPoolHost},
 	{"pool-pause", pausePoolHost},
 	{"pool-cut", cutPoolHost},
+	{"pool-server-killed", killPoolServer},
 	{"pool-together", askPoolTogether},
 	{"pool-sweep", killSweepWorkers},
 	{"pool-versions", mixVersions},

@@ -53,9 +53,14 @@ func stop(processes ...*process) {
 }
 
 // rollPool replaces every replica in turn, while a client tells, asks, and asks all ranks together.
-func rollPool(r *round) {
-	s := r.startService(calm)
-	client := s.startClient(clientArgs{Task: entering})
+func rollPool(r *round) { r.startService(calm).roll(func() {}) }
+
+// killPoolServer is rollPool just after a server has died, which may be the arbiter's leader.
+func killPoolServer(r *round) { r.startService(calm).roll(func() { r.servers[r.IntN(3)].kill() }) }
+
+func (s *service) roll(first func()) {
+	r, client := s.round, s.startClient(clientArgs{Task: entering})
+	first()
 	all := append(slices.Clone(s.replicas), client)
 	for _, i := range r.Perm(poolHosts) {
 		time.Sleep(r.between(0, 500*time.Millisecond))

@@ -1,0 +1,148 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// toldBytes bounds the told messages that a route holds, but for one of any size.
+const toldBytes = 8 << 20
+
+// tell holds a message for a rank that is between hosts, and does not wait for it. A rank that is
+// moving waits for nothing at all: two that told each other as they emptied their mailboxes would
+// wait for ever.
+func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome {
+	v := a.view
+	if err := v.node.bus.CheckSize(int64(len(body))); err != nil {
+		return outcome{notRun, err}
+	}
+	if v.chart.Load() == unknownChart {
+		if err := v.refresh(ctx); err != nil {
+			return outcome{notRun, err}
+		}
+	}
+	e, to := &entry{Message: shipment{request: request{kind: kindOffer, method: method, body: slices.Clone(body)}}}, a.locate()
+	var verdict chan response
+	if to.whenFull == Reject { // only the mailbox can say whether it is full
+		verdict = make(chan response, 1)
+		e.Message.done = func(r response) { verdict <- r }
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	r, err := a.awaitRoom(ctx, to)
+	if err != nil {
+		return outcome{notRun, err}
+	}
+	r.tells, r.bytes, e.Message.serial = r.tells+1, r.bytes+len(body), v.tells.add()
+	r.outbox.Push(e)
+	if r.pump(); verdict != nil {
+		return r.awaitVerdict(ctx, e, verdict)
+	}
+	return outcome{}
+}
+
+// awaitRoom is called with the lock held, and lets go of it while it waits.
+func (a namedRank) awaitRoom(ctx context.Context, to location) (*route, error) {
+	share := to.size
+	if to.whenFull != Block {
+		share = droppingShare
+	}
+	for moving := false; ; {
+		r, err := a.open()
+		switch {
+		case err != nil:
+			return nil, err
+		case r.ended != nil && r.endedID == to.id:
+			return nil, r.ended
+		case r.tells < share && r.bytes < toldBytes || moving || holdsUp(ctx, to.identity()):
+			return r, nil
+		case ctx.Err() != nil:
+			return nil, fullUntil(ctx)
+		case r.room == nil:
+			r.room = make(chan struct{})
+		}
+		room := r.room
+		a.view.mu.Unlock()
+		select {
+		case <-room:
+		case <-vacating(ctx):
+			moving = true
+		case <-ctx.Done():
+		}
+		a.view.mu.Lock()
+	}
+}
+
+// awaitVerdict waits for a mailbox to take or refuse a message. It uses the lock as awaitRoom does.
+func (r *route) awaitVerdict(ctx context.Context, e *entry, verdict chan response) outcome {
+	r.view.mu.Unlock()
+	select {
+	case answer := <-verdict:
+		verdict <- answer
+	case <-vacating(ctx):
+	case <-ctx.Done():
+	}
+	r.view.mu.Lock()
+	if ctx.Err() != nil && e.Waiting() {
+		r.settle(e, response{outcome: outcome{notRun, fmt.Errorf("%w: %w", errBetweenHosts, ctx.Err())}})
+	}
+	switch {
+	case len(verdict) > 0:
+		return (<-verdict).outcome
+	case ctx.Err() != nil:
+		return outcome{unknown, ctx.Err()}
+	}
+	e.Message.done = nil
+	return outcome{}
+}
+
+// A tally counts the told messages on a view's routes, for those who wait for the ones told so far.
+type tally struct {
+	last      uint64
+	unsettled int
+	barriers  []*barrier
+}
+
+type barrier struct {
+	last      uint64
+	unsettled int
+	passed    chan struct{}
+}
+
+func (t *tally) add() (serial uint64) {
+	t.last++
+	t.unsettled++
+	return t.last
+}
+
+func (t *tally) settle(serial uint64) {
+	t.unsettled--
+	for _, b := range t.barriers {
+		if serial <= b.last {
+			if b.unsettled--; b.unsettled == 0 {
+				close(b.passed)
+			}
+		}
+	}
+}
+
+// flush waits until no message that was told so far can be overtaken or needs sending again.
+func (v *view) flush(ctx context.Context) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	b := &barrier{last: v.tells.last, unsettled: v.tells.unsettled}
+	if b.unsettled == 0 {
+		return nil
+	}
+	b.passed = make(chan struct{})
+	v.tells.barriers = append(v.tells.barriers, b)
+	v.mu.Unlock()
+	err := await(ctx, b.passed)
+	v.mu.Lock()
+	v.tells.barriers = slices.DeleteFunc(v.tells.barriers, func(other *barrier) bool { return other == b })
+	if err != nil {
+		return fmt.Errorf("%d told messages are still on their way: %w", b.unsettled, err)
+	}
+	return nil
+}
