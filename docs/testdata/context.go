@@ -37,12 +37,18 @@ var (
 	w        *window.Window[float64]
 	sys      *actor.System
 	mux      *http.ServeMux
+	newCart  func(context.Context) (*Cart, error)
 	parent   actor.Parent
 	create   func(context.Context) (*struct{}, error)
 	relax    func([]float64)
 
 	n, steps, tag, left, right, owner, account int
+	user, item                                 string
 	amount                                     float64
 	ghosts                                     []int
 	cells, halo, balance, boundary             []float64
 )
+
+type Cart struct{}
+
+func (*Cart) Add(context.Context, string) (int, error) { return 0, nil }
