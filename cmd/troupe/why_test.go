@@ -128,11 +128,12 @@ var hangs = map[string]struct {
 		func(ctx context.Context, world *topology.Comm, rank int) error {
 			switch rank {
 			case 2:
-				if err := hear(ctx, world, 0, 0); err != nil {
+				// Rank 3 is stopped too, and must have begun by then.
+				if err := errors.Join(hear(ctx, world, 0, 0), hear(ctx, world, 3, 0)); err != nil {
 					return err
 				}
 				return errors.Join(syscall.Kill(os.Getpid(), syscall.SIGSTOP), compute(ctx))
-			case 0:
+			case 0, 3:
 				_ = topology.Send(ctx, world, 2, 0, secret) // the barrier fails too
 			}
 			return collectives.Barrier(ctx, world)
