@@ -15,10 +15,8 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/natsbus"
-	"github.com/troupe/troupe/topology"
 )
 
 func get(t *testing.T, url, host string) (status int, body string) {
@@ -78,38 +76,34 @@ func TestRunPrintsThePagesAddress(t *testing.T) {
 	}
 }
 
-func init() {
-	programs["barriers"] = func([]string) error {
-		return embedded.Run(context.Background(), 2, func(ctx context.Context, world *topology.Comm) (err error) {
-			for fmt.Println("began"); err == nil; {
-				err = collectives.Barrier(ctx, world)
-			}
-			return err
-		})
-	}
-}
-
-func TestTraceSaysWhenABufferIsFull(t *testing.T) {
+func TestTraceShowsAStuckJob(t *testing.T) {
 	t.Parallel()
-	env := []string{"XDG_RUNTIME_DIR=" + t.TempDir()}
-	s := scene{command(t, env, "troupe", "run", self, "barriers").start(), env}
-	s.await(2, "(began)")
-	file := filepath.Join(t.TempDir(), "trace.json")
-	for length := 1; ; length *= 3 { // as long as this machine needs
-		p := s.troupe("trace", "-for", fmt.Sprint(length*200, "ms"), "-out", file, "-timeout", "20s").start()
-		if p.wait() == nil && strings.Contains(p.stderr.String(), "filled its buffer of 250000 events") {
-			p.expect(0, "wrote 250000 events of 2 ranks on 1 node")
-			break
-		} else if length > 50 {
-			t.Fatal(&p.stderr)
+	s, file := startHang(t, "receive cycle", "solve"), filepath.Join(t.TempDir(), "trace.json")
+	var p *process
+	if !eventually(func() bool { // until all ranks have come to their waits
+		p = s.troupe("trace", "-for", "500ms", "-out", file, "-timeout", "20s").start()
+		return p.wait() == nil && strings.Contains(p.stderr.String(), "wrote 4 events of 4 ranks on 2 nodes")
+	}) {
+		t.Fatal(&p.stderr)
+	}
+	var trace struct {
+		TraceEvents []struct {
+			Name, Ph string
+			Dur      float64
 		}
 	}
-	s.signal(os.Interrupt)
-	var start struct{ Notes []string }
 	data, err := os.ReadFile(file)
-	_, other, _ := strings.Cut(string(data), `"otherData":`)
-	if err != nil || json.NewDecoder(strings.NewReader(other)).Decode(&start) != nil || len(start.Notes) != 1 {
-		t.Errorf("%v: the file starts with %.300s", err, data)
+	if err != nil || json.Unmarshal(data, &trace) != nil {
+		t.Fatalf("%v: the file holds %s", err, data)
+	}
+	waits := 0
+	for _, e := range trace.TraceEvents {
+		if e.Ph == "X" && e.Name == "wait in recv" && e.Dur > 0 {
+			waits++
+		}
+	}
+	if waits != 4 {
+		t.Errorf("the file has %d waits: %s", waits, data)
 	}
 }
 

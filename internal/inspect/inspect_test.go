@@ -25,6 +25,7 @@ import (
 	"github.com/troupe/troupe/internal/snapshot"
 	"github.com/troupe/troupe/internal/system"
 	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/timeline"
 	"github.com/troupe/troupe/internal/waitfor"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
@@ -314,4 +315,41 @@ func TestTracingStopsWhenTheAskerVanishes(t *testing.T) {
 	if got := fmt.Sprint(<-notes); !strings.Contains(got, "node node1 fell silent") {
 		t.Errorf("the trace has the notes %s", got)
 	}
+}
+
+func TestTraceSaysWhenABufferIsFull(t *testing.T) {
+	s, _ := newStage(t, 1, false)
+	ctx, stop := context.WithCancel(t.Context())
+	s.start(1, func(rank context.Context, world *topology.Comm) (err error) {
+		defer stop()
+		for !listening(s.systems[0]) && rank.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		for listening(s.systems[0]) && err == nil {
+			err = collectives.Barrier(rank, world)
+		}
+		return err
+	})
+	trace, _, err := inspect.NewClient(s.systems[0].Bus(), time.Minute).Trace(ctx)
+	check(t, err)
+	if events, _ := trace.Size(); events != timeline.MostEvents || !strings.Contains(fmt.Sprint(trace.Notes), "node0 filled its buffer") {
+		t.Errorf("the trace has %d events, and the notes %q", events, trace.Notes)
+	}
+}
+
+func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
+	s, c := newStage(t, 2, false)
+	for _, sys := range s.systems {
+		_, err := actor.SpawnPool(t.Context(), sys, 4, newWorker, actor.Name("shop"))
+		check(t, err)
+	}
+	pools := func(v *snapshot.View) (text string) {
+		for _, p := range v.Pools {
+			text += fmt.Sprintln(p.Name, p.Size, len(p.Nodes), p.States)
+		}
+		return text + why(v)
+	}
+	s.sees(`^shop 4 2 map\[idle:4\]\n$`, pools)
+	defer c.Cut(1)()
+	s.sees(`^shop 4 2 map\[idle:2 silent:2\]\nsilent: the host of ranks`, pools)
 }
