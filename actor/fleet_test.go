@@ -186,4 +186,3 @@ func (s *tenant) Pass(ctx context.Context, n int) error {
 func (s *tenant) AskSelf(ctx context.Context, n int) (int, error) {
 	return actor.Ask(ctx, actor.Self[*tenant](ctx), (*tenant).Double, n)
 }
-

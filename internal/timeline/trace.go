@@ -85,7 +85,7 @@ func (t *Trace) WriteJSON(w io.Writer) error {
 	encoder, separator := json.NewEncoder(out), ""
 	fmt.Fprint(out, `{"displayTimeUnit":"ns","otherData":`)
 	err := encoder.Encode(map[string][]string{"notes": append([]string{}, t.Notes...)})
-	fmt.Fprint(out, `,"traceEvents":[` + "\n")
+	fmt.Fprint(out, `,"traceEvents":[`+"\n")
 	for e := range t.events {
 		fmt.Fprint(out, separator)
 		err, separator = cmp.Or(err, encoder.Encode(e)), ","
