@@ -15,6 +15,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -54,8 +55,11 @@ func main() {
 		os.Exit(2)
 	}
 
-	// The heap is a few large slices without pointers: cheap to collect, and costly to let double.
+	// A large graph is a few slices without pointers: cheap to collect, and costly to let double.
+	// The ballast is never touched, so it takes no memory, and spares a small graph constant collection.
 	debug.SetGCPercent(10)
+	ballast := make([]byte, 256<<20)
+	defer runtime.KeepAlive(ballast)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second interrupt kills

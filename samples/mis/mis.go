@@ -29,7 +29,7 @@ func solve(ctx context.Context, world *topology.Comm, b *block.Block, state []st
 		}
 	}
 	for round := 1; ; round++ {
-		waiting = slices.DeleteFunc(waiting, func(v int32) bool { return state[v] != undecided })
+		waiting = stillUndecided(waiting, state)
 		if err := ghosts.refresh(ctx); err != nil {
 			return 0, err
 		}
@@ -43,6 +43,20 @@ func solve(ctx context.Context, world *topology.Comm, b *block.Block, state []st
 			}
 		}
 	}
+}
+
+// stillUndecided filters vertices in place. It compiles to a loop with no branch to mispredict.
+func stillUndecided(vertices []int32, state []status) []int32 {
+	kept := 0
+	for _, v := range vertices {
+		vertices[kept] = v
+		step := 0
+		if state[v] == undecided {
+			step = 1
+		}
+		kept += step
+	}
+	return vertices[:kept]
 }
 
 // visit applies the rule to an undecided vertex, and returns what became of it.
