@@ -126,6 +126,7 @@ func (m *meeting) lead(r *Round) error {
 	}
 	early, err := r.Open(r.withdrawals(), nil)
 	if err != nil {
+		j.miss(ticket, err) // the envoy's site may have heard from all, and gone on
 		return err
 	}
 	defer r.forwardWithdrawals(ticket)()
