@@ -79,7 +79,7 @@ func (c *Comm) meet(ctx context.Context, m *meeting) (admission, error) {
 
 // patience returns the context of the round. It ends only if the rank's own has, and a grace later
 // there are still ranks that have not come: then the call is cancelled like any other collective.
-func (a *attendee) patience() (ctx context.Context, stop func()) {
+func (a *attendee) patience() (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(a.ctx))
 	unwatch := context.AfterFunc(a.ctx, func() {
 		// In steps, so that a pause of this process does not use up the grace.
