@@ -40,10 +40,6 @@ func Run(ctx context.Context, size int, body func(ctx context.Context, world *to
 	if job.Nodes > 1 && cfg.URL == "" && cfg.Listen == "" && cfg.ClusterListen == "" {
 		return fmt.Errorf("TROUPE_NODES is %d but the processes cannot reach each other: set NATS_URL to a server that all use, or TROUPE_CLUSTER_LISTEN and TROUPE_ROUTES, or start them with \"troupe run\"", job.Nodes)
 	}
-	if size > 0 && size < job.Nodes && job.Node <= 0 {
-		cfg.logger().Warn("troupe: the program has fewer ranks than the job has processes, so some will run nothing; "+
-			"if these are separate programs, unset TROUPE_JOB and TROUPE_NODES", "size", size, "TROUPE_NODES", job.Nodes)
-	}
 	if size == 0 {
 		size = job.Ranks
 	} else if job.Ranks != 0 && job.Ranks != size && job.Node <= 0 {
