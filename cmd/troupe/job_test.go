@@ -145,9 +145,12 @@ func TestLauncherRunsAJob(t *testing.T) {
 	})
 }
 
-func TestProcessesThatWillRunNothingAreWarnedOf(t *testing.T) {
+func TestNodeWithoutRanksIsSilent(t *testing.T) {
 	t.Parallel()
-	troupe(t, "run", "-nodes", "2", self, "alone").expect(0, "some will run nothing", "unset TROUPE_JOB")
+	p := troupe(t, "run", "-nodes", "2", self, "alone")
+	if expectLines(t, p.expect(0), sums("0")...); strings.Contains(p.stderr.String(), "WARN") {
+		t.Errorf("a correct run warned: %s", &p.stderr)
+	}
 }
 
 func TestLauncherUsesTheServerThatIsNamed(t *testing.T) {
