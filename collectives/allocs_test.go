@@ -6,11 +6,12 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
 func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
-	if underRace {
+	if testkit.Race {
 		t.Skip("the race detector makes sync.Pool drop what it is given")
 	}
 	const size, runs = 4, 100

@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +12,8 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -43,9 +42,8 @@ func (k *checker) want(call string, want any) func(got any, err error) {
 
 // fails checks that err matches target, unless that is nil, and has all the words.
 func (k *checker) fails(call string, err, target error, words ...string) {
-	if err == nil || target != nil && !errors.Is(err, target) ||
-		slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
-		k.errorf("%s: got %v, want an error that matches %v and has %q", call, err, target, words)
+	if wrong := testkit.WantError(err, target, words...); wrong != nil {
+		k.errorf("%s: %v", call, wrong)
 	}
 }
 
@@ -67,22 +65,7 @@ func run(t *testing.T, size int, b body) {
 // runPlaced runs b with rank r on node nodeOf[r].
 func runPlaced(t *testing.T, nodeOf []int, b body, configure ...func(*natsbus.Config)) {
 	t.Helper()
-	nodes := slices.Max(nodeOf) + 1
-	cluster := troupetest.NewCluster(t, nodes, append(configure, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Minute })...)
-	errs := make([]error, nodes)
-	var wg sync.WaitGroup
-	for node := range nodes {
-		wg.Go(func() {
-			errs[node] = topology.Run(t.Context(), cluster.System(node), len(nodeOf), b.rank,
-				topology.Across("test", nodes), topology.AsNode(node), topology.Place(nodeOf), topology.FailOnStall(20*time.Second))
-		})
-	}
-	wg.Wait()
-	for _, err := range errs {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
+	jobtest.MustRun(t, nodeOf, b.rank, configure...)
 }
 
 func errorOf[T any](_ T, err error) error { return err }

@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
 // Splits shuffle the ranks, so a node's share of a communicator takes every shape.
 func TestRandomProgramsOnRandomPlacements(t *testing.T) {
-	for seed := range either[uint64](underRace, 2, 12) {
+	for seed := range uint64(testkit.Size(2, 12)) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			nodes := 1 + rng.IntN(9)

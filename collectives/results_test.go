@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -152,7 +153,7 @@ func TestEveryCollectiveOnEveryKindOfType(t *testing.T) {
 
 func TestLargeVectors(t *testing.T) {
 	run(t, 5, func(ctx context.Context, c *topology.Comm, k *checker) {
-		matrices.vectors(ctx, c, k, 3, either(underRace, 3001, 10_007))
+		matrices.vectors(ctx, c, k, 3, testkit.Size(3001, 10_007))
 		texts.vectors(ctx, c, k, 1, 1001)
 		long := func(seed int) []byte { return slices.Repeat([]byte{byte(seed)}, 40_000+seed%7) }
 		blobs := newModel(long, func(a, b []byte) []byte { return slices.Concat(a[:1], b[len(b)-1:]) })
@@ -165,7 +166,7 @@ func TestManyNodes(t *testing.T) {
 	b := func(ctx context.Context, c *topology.Comm, k *checker) {
 		matrices.all(ctx, c, k, 13)
 		texts.all(ctx, c, k, 19)
-		matrices.vectors(ctx, c, k, 7, either(underRace, 1031, 2063))
+		matrices.vectors(ctx, c, k, 7, testkit.Size(1031, 2063))
 	}
 	run(t, 20, b)
 	t.Run("scattered", func(t *testing.T) {

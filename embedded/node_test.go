@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -81,7 +82,7 @@ func TestCloseNamesTheNodesThatItGaveUpOn(t *testing.T) {
 }
 
 func TestNodeReconnectsForEverAndDecisionsOutliveARestart(t *testing.T) {
-	cfg := embedded.Config{Listen: "127.0.0.1:0", StoreDir: t.TempDir()}
+	cfg := embedded.Config{Listen: testkit.FreeAddress(t), StoreDir: t.TempDir()}
 	host := start(t, cfg)
 	attempts := make(chan int, 1)
 	guest := start(t, embedded.Config{URL: host.URL(), Options: []nats.Option{nats.CustomReconnectDelay(func(n int) time.Duration {
@@ -99,7 +100,6 @@ func TestNodeReconnectsForEverAndDecisionsOutliveARestart(t *testing.T) {
 		t.Fatalf("Close gave %v", err)
 	}
 	<-attempts
-	cfg.Listen = host.URL()
 	start(t, cfg)
 	if got, err := guest.System().Bus().Decide(t.Context(), "key", []byte("second")); err != nil || string(got) != "first" {
 		t.Errorf("Decide gave %q, %v", got, err)

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // patience bounds every wait of the suite's. It is no target: those are checked against events' times.
@@ -38,7 +40,7 @@ type process struct {
 func (h *host) start(name string, env []string, command ...string) *process {
 	h.t.Helper()
 	p := &process{host: h, name: name, cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
-	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + h.dir, "GORACE=atexit_sleep_ms=0"}, env...)
+	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + h.dir, testkit.NoLinger}, env...)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, input := io.Pipe()
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = input, input, time.Second

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -168,7 +169,7 @@ func TestDupInheritsKeys(t *testing.T) {
 }
 
 func TestSplitsLeaveNothingBehind(t *testing.T) {
-	splits := many(100_000)
+	splits := testkit.Size(500, testkit.Full(5000, 100_000))
 	onEachStage(t, func(t *testing.T, s stage) {
 		var before, after int64
 		s.mustRun(2, func(ctx context.Context, world *topology.Comm) error {
@@ -198,7 +199,7 @@ func TestSplitsLeaveNothingBehind(t *testing.T) {
 func TestManyLiveAndDeeplyNestedCommunicators(t *testing.T) {
 	troupetest.Run(t, 2, func(ctx context.Context, world *topology.Comm) error {
 		chain := []*topology.Comm{world}
-		for range many(10_000) {
+		for range testkit.Size(200, 10_000) {
 			c, err := chain[len(chain)-1].Split(ctx, 0, 0)
 			if err != nil {
 				return err

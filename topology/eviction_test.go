@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
-
-func impatient(cfg *natsbus.Config) { cfg.DeadAfter = time.Second }
 
 // outlive makes collective calls until one fails, and shrinks.
 func outlive(ctx context.Context, c *topology.Comm) (*topology.Comm, error) {
@@ -29,8 +28,8 @@ func TestShrinkAfterACrash(t *testing.T) {
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			t.Parallel()
-			s := newStage(t, nodes, impatient)
-			errs := s.run(t.Context(), 2*nodes, func(ctx context.Context, world *topology.Comm) error {
+			s := newStage(t, nodes, jobtest.Impatient)
+			errs := s.Run(t.Context(), 2*nodes, func(ctx context.Context, world *topology.Comm) error {
 				if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
 					s.Crash(0)
 				}
@@ -51,10 +50,10 @@ func TestNodeThatComesBackEvictsNobody(t *testing.T) {
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			t.Parallel()
-			s := newStage(t, nodes, impatient)
+			s := newStage(t, nodes, jobtest.Impatient)
 			var heal atomic.Value
 			cut, out := make(chan struct{}), make(chan struct{})
-			errs := s.run(t.Context(), nodes, func(ctx context.Context, world *topology.Comm) error {
+			errs := s.Run(t.Context(), nodes, func(ctx context.Context, world *topology.Comm) error {
 				if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
 					defer close(out)
 					heal.Store(s.Cut(0))
@@ -88,7 +87,7 @@ func TestNodeThatComesBackEvictsNobody(t *testing.T) {
 // they never shrank.
 func TestEvictionOutlastsTheWinningSide(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, 3, impatient)
+	s := newStage(t, 3, jobtest.Impatient)
 	cut := make(chan func(), 1)
 	body := func(ctx context.Context, world *topology.Comm) error {
 		other := world.Dup()
@@ -120,7 +119,7 @@ func TestEvictionOutlastsTheWinningSide(t *testing.T) {
 
 func TestShrinkOfMergedJobs(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, 3, impatient)
+	s := newStage(t, 3, jobtest.Impatient)
 	errs := make([]error, 3)
 	var wg sync.WaitGroup
 	for node := range errs {
@@ -167,7 +166,7 @@ func TestNodeThatWasAnnouncedLostIsTold(t *testing.T) {
 		}
 	})
 	cut, out := make(chan func(), 1), make(chan struct{})
-	errs := s.run(t.Context(), 9, func(ctx context.Context, world *topology.Comm) error {
+	errs := s.Run(t.Context(), 9, func(ctx context.Context, world *topology.Comm) error {
 		switch err := collectives.Barrier(ctx, world); world.Rank() {
 		case 1:
 			defer close(out)
@@ -189,7 +188,7 @@ func TestNodeThatWasAnnouncedLostIsTold(t *testing.T) {
 
 func TestJobThatAnotherHasEvictedLivesOnAndRejoins(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, 2, impatient)
+	s := newStage(t, 2, jobtest.Impatient)
 	cut := make(chan func(), 1)
 	bodies := []rankBody{func(ctx context.Context, world *topology.Comm) error {
 		all, err := world.Admit(ctx, "door", 1)

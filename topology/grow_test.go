@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -34,9 +35,9 @@ func atEachFair(t *testing.T, test func(t *testing.T, f *fair)) {
 func (f *fair) start(size int, body rankBody) (wait func() error) {
 	f.jobs++
 	name, first, done := fmt.Sprint("job", f.jobs), f.jobs, make(chan error, 1)
-	nodeOf := tabulate(size, func(rank int) int { return (first + rank*2/3) % f.nodes })
+	nodeOf := tabulate(size, func(rank int) int { return (first + rank*2/3) % f.Nodes })
 	go func() {
-		done <- cmp.Or(f.run(f.t.Context(), size, body, topology.Across(name, f.nodes), topology.Place(nodeOf))...)
+		done <- cmp.Or(f.Run(f.t.Context(), size, body, topology.Across(name, f.Nodes), topology.Place(nodeOf))...)
 	}()
 	return sync.OnceValue(func() error { return <-done })
 }
@@ -179,7 +180,7 @@ func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
 		}
 		jobs := []func() error{f.start(1, admitting(1, grow))}
 		for i := range 20 {
-			jobs = append(jobs, f.startOn(i%f.nodes, 1, joining(grow)))
+			jobs = append(jobs, f.startOn(i%f.Nodes, 1, joining(grow)))
 		}
 		f.succeed(jobs...)
 	})
@@ -376,7 +377,7 @@ func TestAnotherJobsEndIsReportedAndThisOneGoesOn(t *testing.T) {
 }
 
 func newFragileFair(t *testing.T, nodes int) *fair {
-	return &fair{stage: newStage(t, nodes, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })}
+	return &fair{stage: newStage(t, nodes, jobtest.Impatient)}
 }
 
 func TestAJoinerThatDiesAfterKnockingIsPassedOver(t *testing.T) {
@@ -458,7 +459,7 @@ func TestRanksThatMissedTheDecisionCountAsFailed(t *testing.T) {
 
 func TestAStalledAdmitSaysWhoIsMissing(t *testing.T) {
 	onEachStage(t, func(t *testing.T, s stage) {
-		errs := s.run(t.Context(), 3, admitting(2, answersAs("m", "nothing")), topology.FailOnStall(200*time.Millisecond))
+		errs := s.Run(t.Context(), 3, admitting(2, answersAs("m", "nothing")), topology.FailOnStall(200*time.Millisecond))
 		if err := wantFailure(errs[0], topology.ErrStalled, `0 of 2 ranks have come to join "fair"`); err != nil {
 			t.Error(err)
 		}

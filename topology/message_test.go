@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -158,7 +159,7 @@ func TestBadMessagesAreRefusedInEveryLayout(t *testing.T) {
 func TestSenderIsHeldBackWithinTheMailboxLimit(t *testing.T) {
 	const mailbox = 4 << 20
 	type kibibyte [128]int
-	total := many(1_000_000)
+	total := testkit.Size(5000, testkit.Full(50_000, 1_000_000))
 	onEachStage(t, func(_ *testing.T, s stage) {
 		var sent atomic.Int64
 		full := make(chan struct{})
@@ -231,7 +232,7 @@ func TestFullMailboxDelaysNothingElse(t *testing.T) {
 }
 
 func TestPingPongDoesNotAllocate(t *testing.T) {
-	if racing() {
+	if testkit.Race {
 		t.Skip("the race detector allocates")
 	}
 	const runs = 1000

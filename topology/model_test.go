@@ -87,7 +87,7 @@ func (p *program) run(t *testing.T, s stage, worlds []*modelGroup) {
 	defer cancel()
 	var wg sync.WaitGroup
 	for job, g := range worlds {
-		nodeOf := tabulate(len(g.players), func(int) int { return p.IntN(s.nodes) })
+		nodeOf := tabulate(len(g.players), func(int) int { return p.IntN(s.Nodes) })
 		body := func(ctx context.Context, world *topology.Comm) error {
 			me := &player{g.players[world.Rank()], map[*modelGroup]*topology.Comm{g: world}}
 			for i, step := range p.steps {
@@ -100,7 +100,7 @@ func (p *program) run(t *testing.T, s stage, worlds []*modelGroup) {
 			return nil
 		}
 		wg.Go(func() {
-			errs := s.run(ctx, len(g.players), body, topology.Across(fmt.Sprint("job", job), s.nodes), topology.Place(nodeOf))
+			errs := s.Run(ctx, len(g.players), body, topology.Across(fmt.Sprint("job", job), s.Nodes), topology.Place(nodeOf))
 			if err := cmp.Or(errs...); err != nil {
 				t.Errorf("job %d, of players %v on nodes %v: %v", job, g.players, nodeOf, err)
 				cancel()

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/ranks"
 	"github.com/troupe/troupe/topology"
@@ -70,7 +71,7 @@ func TestFirstFailureEndsEveryWait(t *testing.T) {
 		for name, f := range failures {
 			var waiting sync.WaitGroup
 			waiting.Add(4)
-			errs := s.run(t.Context(), 5, func(ctx context.Context, world *topology.Comm) (err error) {
+			errs := s.Run(t.Context(), 5, func(ctx context.Context, world *topology.Comm) (err error) {
 				if world.Rank() == 3 {
 					waiting.Wait()
 					return f.fail()
@@ -123,14 +124,14 @@ func TestWaitingForAFinishedRankFails(t *testing.T) {
 
 func TestLostNodeEndsTheJobWithItsName(t *testing.T) {
 	for _, victim := range []int{0, 4} {
-		s := newStage(t, 6, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
+		s := newStage(t, 6, jobtest.Impatient)
 		var started sync.WaitGroup
 		started.Add(6)
 		go func() {
 			started.Wait()
 			s.Crash(victim)
 		}()
-		errs := s.run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
+		errs := s.Run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
 			started.Done()
 			return recvErr[int](ctx, world, victim, 0)
 		})
@@ -235,7 +236,7 @@ func TestRunRefusesBadOptions(t *testing.T) {
 
 func TestStallSaysWhoWaitsForWhom(t *testing.T) {
 	onEachStage(t, func(t *testing.T, s stage) {
-		errs := s.run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
+		errs := s.Run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
 			switch world.Rank() {
 			case 3:
 				return recvErr[int](ctx, world, 0, 7)

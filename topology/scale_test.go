@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
 // If any of these cost the square of the number of ranks, it would take minutes.
 func TestTroubleInALargeJob(t *testing.T) {
-	s, size := newStage(t, 1), many(30_000)
+	s, size := newStage(t, 1), testkit.Size(500, 30_000)
 
 	s.mustRun(size, func(ctx context.Context, world *topology.Comm) error {
 		alone, err := world.Split(ctx, world.Rank(), 0)
@@ -34,7 +35,7 @@ func TestTroubleInALargeJob(t *testing.T) {
 	// Each rank fails because another has, and the last must be told of the one that it waits for.
 	errFirst := errors.New("first")
 	var last error
-	errs := s.run(t.Context(), size, func(ctx context.Context, world *topology.Comm) error {
+	errs := s.Run(t.Context(), size, func(ctx context.Context, world *topology.Comm) error {
 		if world.Rank() == 0 {
 			return errFirst
 		}

@@ -42,7 +42,7 @@ func wantAgreed(ctx context.Context, c *topology.Comm, vote, want bool) error {
 // so the others are reported here.
 func (s stage) survive(size int, body rankBody) {
 	s.t.Helper()
-	for _, err := range s.run(s.t.Context(), size, func(ctx context.Context, world *topology.Comm) error {
+	for _, err := range s.Run(s.t.Context(), size, func(ctx context.Context, world *topology.Comm) error {
 		err := body(ctx, world)
 		if err != nil && err != errPlanned { //nolint:errorlint // other ranks' errors may wrap it
 			s.t.Errorf("rank %d: %v", world.Rank(), err)

@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/natsserver"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -118,26 +118,6 @@ func serverURL(t *testing.T) string {
 	t.Cleanup(func() { _ = server.Close() })
 	return "NATS_URL=" + server.URL()
 }
-
-// freeAddresses returns addresses that were free a moment ago. They are below the range from which
-// systems pick ports, so no connection takes one meanwhile, and none is returned twice.
-func freeAddresses(t *testing.T, n int) []string {
-	t.Helper()
-	var free []string
-	for range 100 {
-		address := fmt.Sprint("127.0.0.1:", 10000+(os.Getpid()*100+int(portsTried.Add(1)))%20000)
-		if l, err := net.Listen("tcp", address); err == nil {
-			l.Close()
-			if free = append(free, address); len(free) == n {
-				return free
-			}
-		}
-	}
-	t.Fatal("no free ports")
-	return nil
-}
-
-var portsTried atomic.Int64
 
 func TestLauncherRunsAJob(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
@@ -282,7 +262,7 @@ func TestServePrintsWhatToPaste(t *testing.T) {
 
 func TestOneNodeServesTheOthers(t *testing.T) {
 	t.Parallel()
-	address := freeAddresses(t, 1)[0]
+	address := testkit.FreeAddress(t)
 	shared := []string{"NATS_TOKEN=secret", "TROUPE_RANKS=3", "TROUPE_NODES=2"}
 	host := byHand(t, "decide", shared, "TROUPE_LISTEN="+address)
 	if !eventually(func() bool {
@@ -296,7 +276,7 @@ func TestOneNodeServesTheOthers(t *testing.T) {
 
 func TestCopiesFormAClusterOverTLS(t *testing.T) {
 	t.Parallel()
-	routes := freeAddresses(t, 3)
+	routes := []string{testkit.FreeAddress(t), testkit.FreeAddress(t), testkit.FreeAddress(t)}
 	shared := append(newCertificate(t).variables(), "NATS_TOKEN=secret", "TROUPE_RANKS=4", "TROUPE_ROUTES="+strings.Join(routes, ","))
 	const listen = "TROUPE_CLUSTER_LISTEN="
 	expectSums(t, byHand(t, "decide", shared, listen+routes[0], listen+routes[1], listen+routes[2]), "0012")

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,6 +19,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // patience bounds every wait. Only a test that is about to fail uses it up.
@@ -54,7 +55,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
-	_ = flag.Set("test.parallel", "6")           // a default: these tests mostly wait
+	testkit.Parallel(6)
 	goleak.VerifyTestMain(m)
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -22,7 +24,7 @@ func TestOneMessageEachWayBetweenNodesThatShareLinks(t *testing.T) {
 	// Node 1 has leaves of both ranks of node 0 and of node 2. Node 3 has only links of its own.
 	nodeOf, ghosts := []int{0, 1, 0, 1, 2, 3}, [][]int{{2}, {0, 2, 4}, nil, {4, 2, 0, 1}, nil, {5}}
 	const exchanges = 10
-	cluster := newCluster(t, 4)
+	cluster := jobtest.NewCluster(t, 4)
 	conn, err := nats.Connect(cluster.URL())
 	if err != nil {
 		t.Fatal(err)
@@ -33,7 +35,7 @@ func TestOneMessageEachWayBetweenNodesThatShareLinks(t *testing.T) {
 		t.Fatal("cannot watch the server: ", err)
 	}
 
-	runOn(t, cluster, nodeOf, func(ctx context.Context, c *topology.Comm) error {
+	errs := cluster.RunPlaced(t.Context(), nodeOf, func(ctx context.Context, c *topology.Comm) error {
 		roots, leaves := make([]int, 1), make([]int, 4)
 		f, err := starforest.FromGlobal(ctx, c, 1, ghosts[c.Rank()])
 		for range exchanges / 2 {
@@ -44,7 +46,7 @@ func TestOneMessageEachWayBetweenNodesThatShareLinks(t *testing.T) {
 		return err
 	})
 
-	if err := conn.Flush(); err != nil {
+	if err := errors.Join(append(errs, conn.Flush())...); err != nil {
 		t.Fatal(err)
 	}
 	got, counted := map[string]int{}, map[[3]uint64]bool{}
@@ -68,7 +70,7 @@ func TestOneMessageEachWayBetweenNodesThatShareLinks(t *testing.T) {
 }
 
 func TestNodesWithoutLinksAreNotAwaited(t *testing.T) {
-	runOn(t, newCluster(t, 3), []int{0, 1, 2}, func(ctx context.Context, c *topology.Comm) error {
+	jobtest.MustRun(t, []int{0, 1, 2}, func(ctx context.Context, c *topology.Comm) error {
 		f, err := starforest.FromGlobal(ctx, c, 2, [][]int{{2, 3}, {0, 1}, nil}[c.Rank()])
 		for round := 0; round < 10 && err == nil && c.Rank() < 2; round++ {
 			err = echo(ctx, f, round)
@@ -79,7 +81,7 @@ func TestNodesWithoutLinksAreNotAwaited(t *testing.T) {
 
 func TestAnOwnerDoesNotRunAheadOfItsLeaves(t *testing.T) {
 	var begun atomic.Int64 // by the rank with the leaf
-	runOn(t, newCluster(t, 2), []int{0, 1}, func(ctx context.Context, c *topology.Comm) error {
+	jobtest.MustRun(t, []int{0, 1}, func(ctx context.Context, c *topology.Comm) error {
 		f, err := starforest.FromGlobal(ctx, c, 1, make([]int, c.Rank()))
 		for round := int64(1); round <= 200 && err == nil; round++ {
 			if c.Rank() == 1 {
@@ -96,7 +98,7 @@ func TestAnOwnerDoesNotRunAheadOfItsLeaves(t *testing.T) {
 func TestConsecutiveRootsAreReadWhereTheyAre(t *testing.T) {
 	const n = 5000
 	roots := [2][]int{make([]int, n), make([]int, n)}
-	runOn(t, newCluster(t, 1), []int{0, 0}, func(ctx context.Context, c *topology.Comm) error {
+	jobtest.MustRun(t, []int{0, 0}, func(ctx context.Context, c *topology.Comm) error {
 		other, leaves := 1-c.Rank(), make([]int, n-1)
 		f, err := starforest.FromGlobal(ctx, c, n, table(n-1, func(i int) int { return other*n + 1 + i }))
 		var direct []bool
@@ -123,9 +125,9 @@ func TestAnOpGetsScatteredValuesInBatches(t *testing.T) {
 
 func TestExchangesInOneProcessDoNotAllocate(t *testing.T) {
 	const size, runs = 4, 50
-	for _, scale := range []int{8, choose(underRace, 2000, 20_000)} {
+	for _, scale := range []int{8, testkit.Size(2000, 20_000)} {
 		m := randomModel(rand.New(rand.NewPCG(1, 1)), size, scale, nil)
-		runOn(t, newCluster(t, 1), make([]int, size), func(ctx context.Context, c *topology.Comm) error {
+		jobtest.MustRun(t, make([]int, size), func(ctx context.Context, c *topology.Comm) error {
 			f, err := m.forest(ctx, c)
 			roots, leaves, small := make([]float64, scale), make([]float64, scale), make([]int8, scale)
 			perRoot, failure := starforest.Gather(ctx, f, leaves)
@@ -169,7 +171,7 @@ func BenchmarkExchange(b *testing.B) {
 		for _, p := range patterns {
 			each := func(name string, step func(context.Context, *starforest.Forest) func() error) {
 				b.Run(layout.name+"/"+p.name+"/"+name, func(b *testing.B) {
-					runOn(b, newCluster(b, layout.nodeOf[1]+1), layout.nodeOf, func(ctx context.Context, c *topology.Comm) error {
+					jobtest.MustRun(b, layout.nodeOf, func(ctx context.Context, c *topology.Comm) error {
 						first := (c.Rank() + 1) % c.Size() * roots
 						f, err := starforest.FromGlobal(ctx, c, roots, table(p.leaves, func(i int) int { return first + p.root(i) }))
 						call := step(ctx, f)

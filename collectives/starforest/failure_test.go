@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -263,41 +264,32 @@ func TestANeighbourThatHasReturnedIsNamed(t *testing.T) {
 }
 
 func TestALostNeighbourIsNamed(t *testing.T) {
-	cluster := troupetest.NewCluster(t, 2)
-	var (
-		wg      sync.WaitGroup
-		planned = make(chan struct{})
-		outcome = errors.New("rank 0 made no exchange")
-	)
-	for node := range 2 {
-		wg.Go(func() {
-			_ = topology.Run(t.Context(), cluster.System(node), 2, func(ctx context.Context, c *topology.Comm) error {
-				f, err := ring(ctx, c)
-				if node == 1 {
-					<-planned
-					cluster.Crash(1)
-					return err
-				}
-				close(planned)
-				outcome = fails(echo(ctx, f, 1), natsbus.ErrNodeLost, "node1")
-				return err
-			}, topology.Across("test", 2), topology.AsNode(node))
-		})
-	}
-	if wg.Wait(); outcome != nil {
+	cluster := jobtest.NewCluster(t, 2, jobtest.Impatient)
+	planned, outcome := make(chan struct{}), errors.New("rank 0 made no exchange")
+	cluster.Run(t.Context(), 2, func(ctx context.Context, c *topology.Comm) error {
+		f, err := ring(ctx, c)
+		if c.Rank() == 1 {
+			<-planned
+			cluster.Crash(1)
+			return err
+		}
+		close(planned)
+		outcome = fails(echo(ctx, f, 1), natsbus.ErrNodeLost, "node1")
+		return err
+	})
+	if outcome != nil {
 		t.Error(outcome)
 	}
 }
 
 func TestTheMessageLimitHoldsInEveryLayout(t *testing.T) {
 	for _, nodeOf := range [][]int{{0, 0}, {0, 1}} {
-		cluster := newCluster(t, nodeOf[1]+1, func(cfg *natsbus.Config) { cfg.MaxMessage = 4096 })
-		runOn(t, cluster, nodeOf, func(ctx context.Context, c *topology.Comm) error {
+		jobtest.MustRun(t, nodeOf, func(ctx context.Context, c *topology.Comm) error {
 			f, err := ring(ctx, c)
 			g, errSecond := ring(ctx, c)
 			return errors.Join(err, errSecond, fails(echo(ctx, f, [4097]byte{}), natsbus.ErrTooLarge),
 				fails(echo(ctx, g, make([]byte, 4097)), natsbus.ErrTooLarge))
-		})
+		}, func(cfg *natsbus.Config) { cfg.MaxMessage = 4096 })
 	}
 }
 

@@ -2,12 +2,8 @@ package starforest_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -16,7 +12,8 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/natsbus"
+	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -45,20 +42,11 @@ func same[T any](err error, what string, got, want []T) error {
 	return nil
 }
 
-// fails returns nil if err matches target, unless that is nil, and has all the words.
-func fails(err, target error, words ...string) error {
-	if err == nil || target != nil && !errors.Is(err, target) ||
-		slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
-		return fmt.Errorf("got %v, want an error that matches %v and has %q", err, target, words) //nolint:errorlint // they are only shown
-	}
-	return nil
-}
-
-type body = func(ctx context.Context, c *topology.Comm) error
+var fails = testkit.WantError
 
 // run runs b in the three layouts, on a communicator that it may revoke. No rank returns before all
 // are done, so none sees another as finished.
-func run(t *testing.T, size int, b body) {
+func run(t *testing.T, size int, b jobtest.Body) {
 	t.Helper()
 	troupetest.Run(t, size, func(ctx context.Context, world *topology.Comm) error {
 		if err := b(ctx, world.Dup()); err != nil {
@@ -66,27 +54,6 @@ func run(t *testing.T, size int, b body) {
 		}
 		return collectives.Barrier(ctx, world)
 	}, topology.FailOnStall(20*time.Second))
-}
-
-func newCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *troupetest.Cluster {
-	return troupetest.NewCluster(t, nodes, append(configure, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Minute })...)
-}
-
-// runOn runs b with rank r on node nodeOf[r].
-func runOn(t testing.TB, cluster *troupetest.Cluster, nodeOf []int, b body) {
-	t.Helper()
-	errs := make([]error, slices.Max(nodeOf)+1)
-	var wg sync.WaitGroup
-	for node := range errs {
-		wg.Go(func() {
-			errs[node] = topology.Run(t.Context(), cluster.System(node), len(nodeOf), b,
-				topology.Across("test", len(errs)), topology.AsNode(node), topology.Place(nodeOf), topology.FailOnStall(20*time.Second))
-		})
-	}
-	wg.Wait()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
 }
 
 // ring gives each rank two roots, and two leaves: of the next rank's root 0 and the previous one's root 1.

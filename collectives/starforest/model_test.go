@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -150,8 +151,8 @@ func seeded(t *testing.T, property func(ctx context.Context, c *topology.Comm, r
 	for _, size := range []int{1, 3, 7} {
 		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
 			run(t, size, func(ctx context.Context, c *topology.Comm) error {
-				for seed := range choose(underRace, 4, 16) {
-					scale := choose(seed == 0 && size == 3, choose(underRace, 5000, 20_000), choose(seed%2 == 0, 200, 8))
+				for seed := range testkit.Size(4, 16) {
+					scale := choose(seed == 0 && size == 3, testkit.Size(5000, 20_000), choose(seed%2 == 0, 200, 8))
 					if err := property(ctx, c, rand.New(rand.NewPCG(uint64(seed), uint64(size))), scale); err != nil {
 						return fmt.Errorf("seed %d: %w", seed, err)
 					}

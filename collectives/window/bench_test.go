@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives/window"
-	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 )
 
 // benchmark times a step of two ranks, in one node and in two.
@@ -13,8 +13,8 @@ func benchmark(b *testing.B, step func(r rank[float64], buf []float64)) {
 	for nodes, name := range []string{"memory", "nodes"} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			c := troupetest.NewCluster(b, nodes+1, patient)
-			must(errors.Join(runOn(b.Context(), c, []int{0, nodes}, with(1000, func(r rank[float64]) {
+			c := jobtest.NewCluster(b, nodes+1)
+			must(errors.Join(c.RunPlaced(b.Context(), []int{0, nodes}, with(1000, func(r rank[float64]) {
 				buf := make([]float64, 1000)
 				if r.barrier(); r.id == 0 {
 					b.ResetTimer()

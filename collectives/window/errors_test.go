@@ -2,7 +2,6 @@ package window_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -10,6 +9,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -204,9 +204,6 @@ func TestAccessPastTheMessageLimit(t *testing.T) {
 		must(r.Close(r.ctx))
 	})
 	for _, nodeOf := range [][]int{{0, 0}, {0, 1}} {
-		c := troupetest.NewCluster(t, nodeOf[1]+1, patient, func(cfg *natsbus.Config) { cfg.MaxMessage = 1 << 16 })
-		if err := errors.Join(runOn(t.Context(), c, nodeOf, job)...); err != nil {
-			t.Error(err)
-		}
+		jobtest.MustRun(t, nodeOf, job, func(cfg *natsbus.Config) { cfg.MaxMessage = 1 << 16 })
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -265,7 +266,5 @@ func TestSteadyStateInOneProcessDoesNotAllocate(t *testing.T) {
 		}
 		must(r.Close(r.ctx))
 	})
-	if err := topology.Run(t.Context(), troupetest.NewCluster(t, 1, patient).System(0), 3, job); err != nil {
-		t.Fatal(err)
-	}
+	jobtest.MustRun(t, make([]int, 3), job)
 }

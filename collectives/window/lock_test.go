@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -195,8 +196,8 @@ func TestLocksOfAFailedRankAreReleased(t *testing.T) {
 }
 
 func TestLocksOfALostNodeAreReleased(t *testing.T) {
-	c := troupetest.NewCluster(t, 2)
-	errs := runOn(t.Context(), c, []int{0, 0, 1}, leaveLocked(func() { c.Crash(1) }), topology.Survive())
+	c := jobtest.NewCluster(t, 2, jobtest.Impatient)
+	errs := c.RunPlaced(t.Context(), []int{0, 0, 1}, leaveLocked(func() { c.Crash(1) }), topology.Survive())
 	if errs[0] != nil {
 		t.Error(errs[0])
 	}

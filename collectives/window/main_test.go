@@ -5,16 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -30,7 +29,7 @@ type rank[T any] struct {
 	local []T
 }
 
-type body = func(context.Context, *topology.Comm) error
+type body = jobtest.Body
 
 // with returns a job whose ranks each expose n elements, and run f.
 func with[T any](n int, f func(r rank[T])) body {
@@ -80,39 +79,14 @@ func equal[T any](got, want T) {
 }
 
 // fails checks that err matches is, unless that is nil, and has all the words.
-func fails(err, is error, words ...string) {
-	if err == nil || is != nil && !errors.Is(err, is) {
-		panic(fmt.Sprintf("got error %v, want %v %q", err, is, words))
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			panic(fmt.Sprintf("error %q lacks %q", err, word))
-		}
-	}
-}
-
-func patient(cfg *natsbus.Config) { cfg.DeadAfter = time.Minute }
-
-// runOn runs a job with rank r on node nodeOf[r] of c, and returns each node's error.
-func runOn(ctx context.Context, c *troupetest.Cluster, nodeOf []int, job body, opts ...topology.Option) []error {
-	errs := make([]error, nodeOf[len(nodeOf)-1]+1)
-	var wg sync.WaitGroup
-	for node := range errs {
-		wg.Go(func() {
-			own := []topology.Option{topology.Across("test", len(errs)), topology.AsNode(node), topology.Place(nodeOf)}
-			errs[node] = topology.Run(ctx, c.System(node), len(nodeOf), job, append(own, opts...)...)
-		})
-	}
-	wg.Wait()
-	return errs
-}
+func fails(err, is error, words ...string) { must(testkit.WantError(err, is, words...)) }
 
 // runFailing runs a job of three ranks in the three layouts, and checks the errors of its nodes.
 func runFailing(t *testing.T, job body, check func(t *testing.T, err error), opts ...topology.Option) {
 	for name, nodeOf := range map[string][]int{"memory": {0, 0, 0}, "nats": {0, 0, 0}, "nodes": {0, 1, 1}} {
 		t.Run(name, func(t *testing.T) {
-			c := troupetest.NewCluster(t, nodeOf[2]+1, patient, func(cfg *natsbus.Config) { cfg.ViaNATS = name == "nats" })
-			check(t, errors.Join(runOn(t.Context(), c, nodeOf, job, opts...)...))
+			c := jobtest.NewCluster(t, nodeOf[2]+1, func(cfg *natsbus.Config) { cfg.ViaNATS = name == "nats" })
+			check(t, errors.Join(c.RunPlaced(t.Context(), nodeOf, job, opts...)...))
 		})
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/collectives/window"
-	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/jobtest"
 )
 
 // traffic is what the server has carried for a window. A message of many chunks counts once.
@@ -17,12 +17,12 @@ type traffic struct{ messages, large, chunks, bytes int }
 
 // observe runs f with ranks 0 and 1 on one node and ranks 2 and 3 on another, beside a subscriber.
 func observe(t *testing.T, f func(r rank[int])) (seen traffic) {
-	c := troupetest.NewCluster(t, 2, patient)
+	c := jobtest.NewCluster(t, 2)
 	conn := value(nats.Connect(c.URL()))
 	defer conn.Close()
 	all := value(conn.SubscribeSync(">"))
 	must(conn.Flush())
-	err := errors.Join(runOn(t.Context(), c, []int{0, 0, 1, 1}, with(1000, func(r rank[int]) {
+	err := errors.Join(c.RunPlaced(t.Context(), []int{0, 0, 1, 1}, with(1000, func(r rank[int]) {
 		for i := range r.local {
 			r.local[i] = 1000*r.id + i
 		}

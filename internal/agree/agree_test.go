@@ -3,9 +3,10 @@ package agree
 import (
 	"bytes"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 type fault int
@@ -55,10 +56,7 @@ func (w *world) inflict(f fault) []*node {
 
 func TestTenThousandFaultSchedules(t *testing.T) {
 	var evictions, withdrawals, clean int
-	schedules := 10_000
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		schedules /= 10 // one goroutine has no races to find
-	}
+	schedules := testkit.Size(300, 10_000)
 	for seed := range uint64(schedules) {
 		w := newWorld(t, seed)
 		var blamed []*node

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -109,19 +110,15 @@ func TestStartSaysWhyItCannot(t *testing.T) {
 
 func TestDialSaysWhyItCannot(t *testing.T) {
 	address := strings.TrimPrefix(start(t, Config{Listen: "127.0.0.1:0", Token: "right"}).URL(), "nats://")
-	listen := func() net.Listener {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { l.Close() })
-		return l
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
 	}
-	silent, closed := listen(), listen()
-	closed.Close()
+	t.Cleanup(func() { silent.Close() })
+	closed := testkit.FreeAddress(t)
 	for name, c := range map[string]struct{ url, want string }{
 		"wrong token":    {"nats://s3cret@" + address, "NATS_TOKEN"},
-		"nobody listens": {"nats://me:s3cret@" + closed.Addr().String(), closed.Addr().String() + ": nats: no servers available for connection: connection refused"},
+		"nobody listens": {"nats://me:s3cret@" + closed, closed + ": nats: no servers available for connection: connection refused"},
 		"nobody answers": {"s3cret@" + silent.Addr().String(), "NATS server's client port"},
 		"malformed":      {"nats://me:s3cret%zz@" + address, "NATS_URL) is malformed"},
 		"unescaped":      {"nats://s3cret/x@" + address, "NATS_URL) is malformed"},
@@ -149,14 +146,10 @@ func (l logLines) Write(p []byte) (int, error) {
 }
 
 func TestTokenGuardsRoutes(t *testing.T) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	l.Close()
-	first := start(t, Config{ClusterListen: l.Addr().String(), Token: secret, Logger: slog.New(slog.DiscardHandler)})
+	routes := testkit.FreeAddress(t)
+	first := start(t, Config{ClusterListen: routes, Token: secret, Logger: slog.New(slog.DiscardHandler)})
 	log := make(logLines, 1)
-	stranger := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{l.Addr().String()}, Token: "wrong", Logger: slog.New(slog.NewTextHandler(log, nil))})
+	stranger := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{routes}, Token: "wrong", Logger: slog.New(slog.NewTextHandler(log, nil))})
 	if line := <-log; !strings.Contains(line, "same token") || strings.Contains(line, "wrong") {
 		t.Errorf("logged %s", line)
 	}
@@ -164,11 +157,12 @@ func TestTokenGuardsRoutes(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	second := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{l.Addr().String()}, Token: secret})
+	second := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{routes}, Token: secret})
 	if _, err := connect(t, first, nats.Token(secret)).Subscribe("ping", func(m *nats.Msg) { _ = m.Respond(nil) }); err != nil {
 		t.Fatal(err)
 	}
 	nc := connect(t, second, nats.Token(secret))
+	var err error
 	for err = nats.ErrNoResponders; errors.Is(err, nats.ErrNoResponders); time.Sleep(5 * time.Millisecond) {
 		_, err = nc.Request("ping", nil, time.Minute)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // TestMain makes the test binary the sample itself, for the processes that the tests start.
@@ -32,7 +33,7 @@ func start(t *testing.T, url string, args ...string) *process {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
 	p := &process{Cmd: exec.CommandContext(ctx, os.Args[0], args...)}
-	p.Env = append(os.Environ(), "GROW_TEST_CHILD=1", "NATS_URL="+url, "TROUPE_DEAD_AFTER=3s", "GORACE=atexit_sleep_ms=0")
+	p.Env = append(os.Environ(), "GROW_TEST_CHILD=1", "NATS_URL="+url, "TROUPE_DEAD_AFTER=3s", testkit.NoLinger)
 	p.Env = append(p.Env, "TROUPE_JOB=job", "TROUPE_NODES=2") // as pasted from "troupe serve"
 	p.Stdout, p.Stderr = &p.out, &p.errs
 	if err := p.Start(); err != nil {

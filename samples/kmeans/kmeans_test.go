@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -103,7 +104,7 @@ func TestProcessCrashesAndIsReplaced(t *testing.T) {
 	for node := range errs {
 		cmd := exec.CommandContext(ctx, os.Args[0], strings.Fields(fmt.Sprintf(
 			"-ranks 6 -points %d -k %d -steps %d -crash 3 -respawn -wait 1m", points, clusters, steps))...)
-		cmd.Env = append(os.Environ(), "KMEANS_MAIN=1", "GORACE=atexit_sleep_ms=0", "NATS_URL="+url,
+		cmd.Env = append(os.Environ(), "KMEANS_MAIN=1", testkit.NoLinger, "NATS_URL="+url,
 			"TROUPE_DEAD_AFTER=2s", "TROUPE_JOB=test", "TROUPE_NODES=3", fmt.Sprint("TROUPE_NODE=", node))
 		cmd.Stdout, cmd.Stderr = &out[node], &logs[node]
 		wg.Go(func() { errs[node] = cmd.Run() }) // which waits for the replacement too, since it has the pipes

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/samples/internal/block"
 	"github.com/troupe/troupe/topology"
 )
@@ -187,7 +188,7 @@ func TestCommandLine(t *testing.T) {
 	} {
 		out := filepath.Join(t.TempDir(), "set")
 		cmd := exec.CommandContext(t.Context(), os.Args[0], append([]string{"-out", out}, c.args...)...)
-		cmd.Env = append(os.Environ(), "MIS_TEST_MAIN=1")
+		cmd.Env = append(os.Environ(), "MIS_TEST_MAIN=1", testkit.NoLinger)
 		cmd.Stdin = bytes.NewBufferString(people)
 		output, err := cmd.CombinedOutput()
 		if cmd.ProcessState.ExitCode() != c.status || !regexp.MustCompile(c.output).Match(output) {

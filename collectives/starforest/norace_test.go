@@ -1,5 +1,0 @@
-//go:build !race
-
-package starforest_test
-
-const underRace = false

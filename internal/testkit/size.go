@@ -1,0 +1,36 @@
+// Package testkit has what the tests of many packages share, and that needs neither NATS nor troupe.
+package testkit
+
+import (
+	"flag"
+	"os"
+	"strconv"
+	"testing"
+)
+
+// Size returns light under the race detector, which is ten to twenty times slower, and otherwise usual.
+func Size(light, usual int) int {
+	if Race {
+		return light
+	}
+	return usual
+}
+
+// Full returns full if TROUPE_TEST_FULL is set, as it is in CI, and otherwise quick. It is for the
+// counts that would take more than a second or two.
+func Full(quick, full int) int {
+	if os.Getenv("TROUPE_TEST_FULL") != "" {
+		return full
+	}
+	return quick
+}
+
+// Parallel sets the default of -parallel, for a package whose tests mostly wait. TestMain calls it.
+func Parallel(n int) {
+	testing.Init()
+	_ = flag.Set("test.parallel", strconv.Itoa(n)) // Init has defined it
+}
+
+// NoLinger is the variable that keeps a child process from sleeping for a second as it exits, which
+// it does under the race detector.
+const NoLinger = "GORACE=atexit_sleep_ms=0"
