@@ -297,9 +297,13 @@ func TestAbandonedAsksLeaveNothingBehind(t *testing.T) {
 			}
 			wg.Wait()
 		}
-		abandon(10 * askers)
+		abandon(2 * askers)
 		before := liveHeap()
-		abandon(scaled(100_000))
+		if raceDetector {
+			abandon(10 * askers)
+		} else {
+			abandon(100_000)
+		}
 		natstest.Eventually(s, "the heap returns to its baseline", func() bool { return liveHeap()-before < 2<<20 })
 	})
 }

@@ -26,11 +26,12 @@ type cell struct {
 	rare   *rare
 
 	*kind
-	work     func() // run, bound once so that starting a worker does not allocate
-	id       uint64
-	rank     int32
-	exported atomic.Bool
-	closing  atomic.Bool // it is ending a life, and handles nothing meanwhile
+	work       func() // run, bound once so that starting a worker does not allocate
+	id         uint64
+	rank       int32
+	exported   atomic.Bool
+	closing    atomic.Bool  // it is ending a life, and handles nothing meanwhile
+	unreported atomic.Int32 // see reportLater
 
 	// Guarded by node.tree.
 	older, younger *cell

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/seat"
 )
 
 // A DeadLetter is a told message that was dropped, or whose method failed. A message for which
@@ -29,7 +28,7 @@ type deadLetters struct {
 
 // OnDeadLetter calls f for each of the system's dead letters, until stop is called. While there is
 // no such f they are logged. f may be called from several goroutines at once, and holds up the
-// actor or the sender while it runs.
+// letter's actor or sender while it runs. Letters from other processes are reported one at a time.
 func (s *System) OnDeadLetter(f func(DeadLetter)) (stop func()) {
 	if f == nil {
 		return func() {}
@@ -64,6 +63,18 @@ func (l location) bury(method string, msg any, err error) {
 	}
 }
 
+// reportLater has a chore announce what became of messages for the actor, which will not end before.
+func (c *cell) reportLater(announce func()) {
+	if announce == nil {
+		return
+	}
+	c.unreported.Add(1)
+	c.node.chores.add(func() {
+		announce()
+		c.unreported.Add(-1)
+	})
+}
+
 // callHandler keeps a handler's panic from passing for an actor's.
 func (n *node) callHandler(f func(DeadLetter), letter DeadLetter) {
 	defer func() {
@@ -78,49 +89,4 @@ func (n *node) callHandler(f func(DeadLetter), letter DeadLetter) {
 // logDeadLetter leaves the message out, since it may be large or secret.
 func logDeadLetter(log *slog.Logger, d DeadLetter) {
 	log.Warn("dead letter", "group", d.Group, "rank", d.Rank, "method", d.Method, "error", d.Err)
-}
-
-// chores runs, in order, the work that the bus's goroutine must not: whatever calls users' code.
-type chores struct {
-	mu    sync.Mutex
-	queue []func()
-	busy  bool
-}
-
-func (c *chores) add(f func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.queue = append(c.queue, f)
-	if !c.busy {
-		c.busy = true
-		go c.run()
-	}
-}
-
-func (c *chores) run() {
-	seat.Leave()
-	for {
-		c.mu.Lock()
-		batch := c.queue
-		c.queue, c.busy = nil, len(batch) > 0
-		c.mu.Unlock()
-		if len(batch) == 0 {
-			return
-		}
-		for _, f := range batch {
-			f()
-		}
-	}
-}
-
-// done returns a channel that is closed once the chores added so far are done.
-func (c *chores) done() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.busy {
-		return alreadyDone
-	}
-	done := make(chan struct{})
-	c.queue = append(c.queue, func() { close(done) })
-	return done
 }

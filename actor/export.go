@@ -69,6 +69,11 @@ func (e *exports) rememberFailure(c *cell) {
 	e.failed = append(e.failed, c)
 }
 
+// refFormat is the first byte of an encoded Ref, which a program may have stored.
+const refFormat = 1
+
+var errNotRef = errors.New("these bytes are not an actor's Ref, or are one of a later release")
+
 // MarshalBinary encodes the Ref for another process of the same namespace. The result is good for
 // as long as the actor lives, and for a named pool's rank wherever that moves.
 func (r Ref[A]) MarshalBinary() ([]byte, error) {
@@ -85,7 +90,7 @@ func (r Ref[A]) MarshalBinary() ([]byte, error) {
 	default:
 		l = at.locate()
 	}
-	b := wire.AppendString(make([]byte, 0, 96), l.via.bus.Config().Namespace)
+	b := wire.AppendString(append(make([]byte, 0, 96), refFormat), l.via.bus.Config().Namespace)
 	b = wire.AppendID(wire.AppendString(b, l.node.Name), l.node.ID)
 	b = wire.AppendInt(wire.AppendString(wire.AppendUint(b, l.id), l.group), l.rank)
 	return wire.AppendInt(wire.AppendInt(b, l.size), int(l.whenFull)), nil
@@ -99,20 +104,20 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 		return nil
 	}
 	in := wire.Read(data)
-	namespace := in.Text()
+	format, namespace := in.Byte(), in.Text()
 	var l location
 	l.node.Name, l.node.ID = in.Text(), in.ID()
 	l.id, l.group, l.rank = in.Uint(), in.Text(), in.Int()
 	l.size, l.whenFull = in.Int(), Overflow(in.Below(int(DropOldest)+1))
-	if in.Err() != nil || l.size == 0 {
-		return errors.New("these bytes are not an actor's Ref")
+	if in.Err() != nil || format != refFormat || l.size == 0 {
+		return errNotRef
 	}
 	if l.via = gateway(namespace, l); l.via == nil {
 		return fmt.Errorf("the Ref of %s is for the namespace %q, in which this process runs no system", l.name(), namespace)
 	}
 	if l.node.ID == 0 {
 		if l.size > largestPool || l.rank >= l.size {
-			return errors.New("these bytes are not an actor's Ref")
+			return errNotRef
 		}
 		v, err := l.via.viewOf(l.group, l.size)
 		if err == nil {

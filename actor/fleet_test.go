@@ -36,14 +36,20 @@ type fleet struct {
 	runs map[int][]string // the nodes on which each number was noted
 }
 
-func newFleet(t *testing.T, nodes, size int, configure ...func(*natsbus.Config)) *fleet {
-	cluster := troupetest.NewCluster(t, nodes, append([]func(*natsbus.Config){quiet}, configure...)...)
+// fleetOf returns a fleet without a cluster.
+func fleetOf(t *testing.T, size int) *fleet {
 	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
 	t.Cleanup(cancel)
-	f := &fleet{
-		stage: &stage{T: t, ctx: ctx, cluster: cluster}, size: size,
+	return &fleet{
+		stage: &stage{T: t, ctx: ctx}, size: size,
 		entered: make(chan string, 64), gate: make(chan struct{}), runs: map[int][]string{},
 	}
+}
+
+func newFleet(t *testing.T, nodes, size int, configure ...func(*natsbus.Config)) *fleet {
+	cluster := troupetest.NewCluster(t, nodes, append([]func(*natsbus.Config){quiet}, configure...)...)
+	f := fleetOf(t, size)
+	f.cluster = cluster
 	for i := range nodes {
 		cluster.System(i).OnDeadLetter(func(d actor.DeadLetter) {
 			f.stage.mu.Lock()

@@ -32,6 +32,7 @@ type host struct {
 	ended   chan struct{} // closed once its ranks have ended too
 	cause   error         // set before ctx ends
 
+	enrolled atomic.Bool // it has asked for a lease, and so may have a key
 	leaseEnd atomic.Pointer[time.Time]
 	steady   atomic.Pointer[time.Time] // since when its renewals have been on time
 	renewal  atomic.Uint64             // the revision of its key
@@ -77,6 +78,7 @@ func (k *kind) hostPool(ctx context.Context, size int) error {
 	} else if old != nil && old.ctx.Err() == nil {
 		err = fmt.Errorf("this process already hosts %q: use that Pool, or LookupPool", v.name)
 	} else {
+		v.use()
 		v.host.Store(h)
 		v.barred = nil
 	}
@@ -99,13 +101,25 @@ func (h *host) start(ctx context.Context) error {
 		orphaned.attach()
 		context.AfterFunc(h.ctx, orphaned.detach)
 	}
-	if err := h.join(ctx); h.ctx.Err() != nil {
-		return stoppedBy(h.wait(ctx))
-	} else if err != nil {
-		return err
-	}
 	starting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
+	defer context.AfterFunc(h.ctx, func() { giveUp(ErrStopped) })()
+	err := h.join(starting)
+	if err == nil {
+		// Before the host is heard of: from then on it may be handed state, which a failure would drop.
+		err = h.door.open(starting, h)
+	}
+	if err == nil {
+		err = h.spawnShare(ctx, starting, giveUp)
+	}
+	if h.ctx.Err() != nil {
+		return stoppedBy(h.wait(ctx))
+	}
+	return err
+}
+
+// spawnShare creates the ranks that were without a host, and sets the membership going.
+func (h *host) spawnShare(ctx, starting context.Context, giveUp context.CancelCauseFunc) error {
 	joined := h.chart.Load()
 	var births []*birth
 	h.apply(joined, func() *birth {
@@ -116,25 +130,21 @@ func (h *host) start(ctx context.Context) error {
 	background(func() { h.keepRanks(joined) })
 	background(h.evictSilent)
 	background(h.orderMoves)
+	background(h.sweep)
 	for _, born := range births {
 		if born.wait(starting) != nil {
 			return context.Cause(starting)
 		}
 	}
-	if err := h.door.open(ctx, h); err != nil || h.ctx.Err() == nil {
-		return err
-	}
-	return stoppedBy(h.wait(ctx))
+	return nil
 }
 
 // join takes a lease and enters the table.
 func (h *host) join(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(h.ctx, cancel)()
 	if err := h.refresh(ctx); err != nil {
 		return err
 	}
+	h.enrolled.Store(true)
 	if err := h.renew(ctx); err != nil {
 		return err
 	}
@@ -187,20 +197,6 @@ func (h *host) parentEnds(cause error) {
 	}
 	h.leave()
 	<-h.ended
-}
-
-// beacon announces the host when there is news, and at least as often as it should renew.
-func (h *host) beacon() {
-	for h.ctx.Err() == nil {
-		b := beacon{h.id, h.chart.Load().revision, h.applied.Load(), h.renewal.Load()}
-		h.hear(b)
-		h.announce(b)
-		select {
-		case <-h.speak:
-		case <-time.After(h.interval() * 5 / 4):
-		case <-h.ctx.Done():
-		}
-	}
 }
 
 // keepRanks follows the table.
@@ -312,7 +308,7 @@ func (h *host) end(cause error) {
 func (h *host) resign() {
 	ctx, cancel := context.WithTimeout(h.view.ctx, h.node.bus.Config().DeadAfter)
 	defer cancel()
-	if h.renewal.Load() != 0 {
+	if h.enrolled.Load() {
 		_ = h.expel(ctx, h.id)
 	}
 }

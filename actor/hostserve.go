@@ -18,6 +18,11 @@ type ticket struct {
 
 func (t ticket) answer(o outcome) { t.peer.respond(t.number, response{outcome: o}) }
 
+// posted answers a tell with the mailbox's verdict.
+func (t ticket) posted(err error) {
+	t.peer.respond(t.number, response{outcome: refusalOf(err), closed: errors.Is(err, ErrStopped)})
+}
+
 func refusalOf(err error) outcome {
 	if err == nil {
 		return outcome{}
@@ -46,7 +51,7 @@ func (p *peer) serveNamed(req request) *cell {
 	case kindTogether:
 		h.serveTogether(from, c, req)
 	case kindOffer, kindNotice:
-		serveTold(from, c, req)
+		h.serveTold(from, c, req)
 	default:
 		if err := c.refusal(); errors.Is(err, errMoved) {
 			from.answer(outcome{notRun, err})
@@ -109,7 +114,7 @@ func (h *host) dismiss(cause error) {
 	}
 }
 
-// owe counts a call that reply must be called for.
+// owe counts calls that the host must answer before it leaves.
 func (h *host) owe(calls int) {
 	h.state.Lock()
 	defer h.state.Unlock()
@@ -153,9 +158,7 @@ func (h *host) serveAsk(from ticket, c *cell, req request) {
 	a.format = formats[req.kind]
 	a.sink = func(r response) { h.reply(from, r) }
 	from.peer.track(from.number, a.abandon)
-	if dropped := a.submit(); dropped != nil {
-		h.node.chores.add(dropped)
-	}
+	c.reportLater(a.submit())
 }
 
 // A toldLetter is a told message that its sender keeps until it is answered. For a mailbox that
@@ -166,19 +169,28 @@ type toldLetter struct {
 	from    ticket // zero once it is answered
 }
 
-func serveTold(from ticket, c *cell, req request) {
+func (h *host) serveTold(from ticket, c *cell, req request) {
 	t := &toldLetter{message: encoded{req.method, req.body}}
 	t.letter, t.vital = t, req.kind == kindNotice
 	if c.whenFull == Block {
 		t.from = from
+		if _, err := c.post(&t.envelope); err != nil {
+			from.posted(err)
+		}
+		return
 	}
+	h.owe(1) // were the host to leave before it answers, the sender would repeat a message that ran
 	dropped, err := c.post(&t.envelope)
-	if dropped != nil {
-		c.node.chores.add(dropped)
+	if dropped == nil {
+		from.posted(err)
+		h.owe(-1)
+		return
 	}
-	if err != nil || c.whenFull != Block {
-		from.peer.respond(from.number, response{outcome: refusalOf(err), closed: errors.Is(err, ErrStopped)})
-	}
+	c.reportLater(func() { // the sender waits for the dead letter, which bounds the chores
+		dropped()
+		from.posted(err)
+		h.owe(-1)
+	})
 }
 
 func (t *toldLetter) deliver(l *life, _ int) {

@@ -109,7 +109,7 @@ func (p *peer) serveTell(actor uint64, name, body []byte) {
 
 	switch {
 	case dropped != nil: // the credit waits for the dead letter, which bounds the chores
-		p.node.chores.add(func() {
+		c.reportLater(func() {
 			dropped()
 			p.credit(actor, 1, err)
 		})

@@ -3,8 +3,11 @@ package actor
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/lease"
@@ -21,7 +24,13 @@ var (
 	leaseRevoked = []byte{1, 0}
 )
 
-func leaseKey(host uint64) string { return fmt.Sprintf("lease/%016x", host) }
+// leasePrefix has a hash of the pool's name, since the arbiter cannot list long keys.
+func leasePrefix(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("lease/%x/", sum[:8])
+}
+
+func (v *view) leaseKey(host uint64) string { return fmt.Sprintf("%s%016x", leasePrefix(v.name), host) }
 
 func (h *host) interval() time.Duration { return lease.Interval(h.node.bus.Config().DeadAfter) }
 
@@ -51,24 +60,27 @@ func (h *host) resume() {
 }
 
 func (h *host) keepLease() {
-	for wait := h.interval(); pause(h.ctx, wait); {
+	for wait, warned := h.interval(), false; pause(h.ctx, wait); {
 		// A request that meets an election is never answered, so none gets long.
 		ctx, cancel := context.WithTimeout(h.ctx, max(2*h.interval(), time.Second))
 		err := h.renew(ctx)
 		cancel()
 		switch wait = h.checkPeriod(); {
 		case err == nil:
-			wait = h.interval()
+			wait, warned = h.interval(), false
 		case errors.Is(err, errEvicted), errors.Is(err, natsbus.ErrClosed):
 			h.end(err)
 		case h.leaving.Load() && time.Since(*h.leaseEnd.Load()) > h.patience():
 			h.end(fmt.Errorf("without the arbiter its ranks could not be handed over: %w", err))
+		case !warned && !h.leased() && h.ctx.Err() == nil:
+			warned = true
+			h.node.log.Warn("a pool is paused, since its host cannot renew its lease", "pool", h.name, "error", err)
 		}
 	}
 }
 
 func (h *host) renew(ctx context.Context) error {
-	bus, key, length := h.node.bus, leaseKey(h.id), h.node.bus.Config().DeadAfter
+	bus, key, length := h.node.bus, h.leaseKey(h.id), h.node.bus.Config().DeadAfter
 	for {
 		asked := time.Now()
 		revision, err := bus.Swap(ctx, key, h.renewal.Load(), leaseValid)
@@ -117,7 +129,7 @@ func (h *host) revoked(ctx context.Context, other placement.Host) bool {
 	h.mu.Lock()
 	watch := h.sighting(other.ID).lease
 	h.mu.Unlock()
-	bus, key := h.node.bus, leaseKey(other.ID)
+	bus, key := h.node.bus, h.leaseKey(other.ID)
 	switch watch.Next(other.Lease, *h.steady.Load(), time.Now()) {
 	case lease.Wait:
 		return false
@@ -136,10 +148,52 @@ func (h *host) revoked(ctx context.Context, other placement.Host) bool {
 	return bytes.Equal(value, leaseRevoked)
 }
 
-// expel takes a host whose lease is over out of the table, and then removes its key.
+// expel takes a host whose lease is over out of the table, and then removes its key. It goes on if
+// ctx ends, since nobody looks at the key of a host that is not listed.
 func (v *view) expel(ctx context.Context, host uint64) error {
-	if err := v.update(ctx, func(t *placement.Table, _ uint64) *placement.Table { return t.Remove(host) }); err != nil {
+	result := make(chan error, 1)
+	background(func() {
+		err := v.update(v.ctx, func(t *placement.Table, _ uint64) *placement.Table { return t.Remove(host) })
+		if err == nil {
+			err = v.node.bus.Forget(v.ctx, v.leaseKey(host))
+		}
+		result <- err
+	})
+	select {
+	case err := <-result:
 		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return v.node.bus.Forget(ctx, leaseKey(host))
+}
+
+// sweep removes the keys of hosts that crashed as they joined or left, and so are not in the table.
+// Each host does it once, which is enough to keep them from piling up; what fails is left to the next.
+//
+// It is safe even if the holder lives: that cannot renew a key which is gone, and others count a whole
+// lease from when they find it so.
+func (v *view) sweep() {
+	bus := v.node.bus
+	keys, _ := bus.Keys(v.ctx, leasePrefix(v.name))
+	strays := map[string]uint64{} // revisions
+	for _, key := range v.unlisted(keys) {
+		if _, revision, err := bus.Load(v.ctx, key); err == nil && revision > 0 {
+			strays[key] = revision
+		}
+	}
+	if len(strays) == 0 || !pause(v.ctx, bus.Config().DeadAfter) || v.refresh(v.ctx) != nil {
+		return
+	}
+	for _, key := range v.unlisted(slices.Collect(maps.Keys(strays))) {
+		_ = bus.ForgetRevision(v.ctx, key, strays[key])
+	}
+}
+
+// unlisted returns those of the keys whose hosts are not in the table.
+func (v *view) unlisted(keys []string) []string {
+	listed := map[string]bool{}
+	for _, h := range v.chart.Load().Hosts {
+		listed[v.leaseKey(h.ID)] = true
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return listed[key] })
 }

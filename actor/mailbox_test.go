@@ -98,7 +98,8 @@ func actorsAreIdle() bool {
 }
 
 func TestHandledPlusDroppedIsSent(t *testing.T) {
-	const senders, each = 8, 100
+	const senders = 8
+	each := max(scaled(100), 25) // together more than the largest mailbox
 	inLayouts(t, func(s *stage) {
 		for _, size := range []int{1, 2, 3, 10, 100} {
 			for _, policy := range []actor.Overflow{actor.Block, actor.Reject, actor.DropOldest} {

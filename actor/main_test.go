@@ -3,6 +3,7 @@ package actor_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"log/slog"
 	"runtime"
 	"runtime/debug"
@@ -24,7 +25,13 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The parallel tests are those that wait for a lease or a heartbeat, so they need no core each.
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 var raceDetector = func() bool {
 	info, _ := debug.ReadBuildInfo()

@@ -165,7 +165,12 @@ func (h *host) handOver(batch []departure) error {
 
 // insist updates the table, however long the arbiter is away. It fails only when the host ends.
 func (h *host) insist(apply change) error {
-	for h.update(h.ctx, apply) != nil && pause(h.ctx, h.checkPeriod()) {
+	err := h.update(h.ctx, apply)
+	if err != nil && h.ctx.Err() == nil {
+		h.node.log.Warn("a pool's ranks wait to move, since its record cannot be changed", "pool", h.name, "error", err)
+	}
+	for err != nil && pause(h.ctx, h.checkPeriod()) {
+		err = h.update(h.ctx, apply)
 	}
 	return h.ctx.Err()
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/natstest"
 )
 
 func TestWaitAndRefFollowARankThatMoves(t *testing.T) {
@@ -81,6 +81,7 @@ func TestNamedPoolLeavesWithItsParent(t *testing.T) {
 		if err := pool.Wait(f.ctx); (err == nil) != (n == 0) {
 			t.Errorf("ending %d: got %v", n, err)
 		}
+		f.ok(other.WaitHosts(f.ctx, 1)) // a call to a host that has just dropped its ranks is lost with them
 		equal(f.stage, []int{len(f.survey(other)[rank].Log)}, 1-n)
 	}
 }
@@ -102,9 +103,7 @@ func TestFullMailboxOfANamedRank(t *testing.T) {
 			f.fails(actor.Tell(f.ctx, ref, (*tenant).Note, 3), actor.ErrFull)
 		}
 		f.gate <- struct{}{}
-		for len(f.ranOn(2)) == 0 && f.ctx.Err() == nil {
-			time.Sleep(time.Millisecond)
-		}
+		natstest.Eventually(t, "the mailbox to empty", func() bool { return len(f.ranOn(2)) > 0 })
 		equal(f.stage, f.survey(f.lookUp(1))[0].Log, 0, 1, 2)
 	}
 }
@@ -118,7 +117,7 @@ func TestHostsComeAndGoAllAtOnce(t *testing.T) {
 	for node := range hosts {
 		churn = append(churn, later(func() error {
 			defer left.Add(1)
-			for round := range 6 {
+			for round := range max(scaled(6), 2) {
 				pool, err := actor.SpawnPool(f.ctx, f.cluster.System(node), f.size, f.create, actor.Name("tenants"))
 				if err == nil && round%2 == 0 {
 					_, err = actor.AskTogether(f.ctx, pool, (*tenant).Sum, 1)
@@ -184,8 +183,8 @@ func TestRanksThatFloodEachOtherAsTheyMoveDoNotDeadlock(t *testing.T) {
 // awaitClosed returns once a rank that is held in a method has begun to move.
 func (f *fleet) awaitClosed(ref actor.Ref[*tenant]) {
 	f.Helper()
-	for err := error(nil); !strings.Contains(fmt.Sprint(err), "no host"); {
-		f.ok(f.ctx.Err())
-		_, err = actor.Ask(f.briefly(), ref, (*tenant).Double, 1)
-	}
+	natstest.Eventually(f, "the rank to refuse messages", func() bool {
+		_, err := actor.Ask(f.briefly(), ref, (*tenant).Double, 1)
+		return strings.Contains(fmt.Sprint(err), "no host")
+	})
 }

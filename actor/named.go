@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/seat"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -145,126 +143,4 @@ func (p *pool) wait(ctx context.Context) error {
 		failed.add(rank, c, c.reason())
 	}
 	return failed.err()
-}
-
-// namedPools is what a node knows of named pools.
-type namedPools struct {
-	mu     sync.Mutex
-	closed bool
-	views  map[viewKey]*view
-
-	hosts sync.Map // *host by ID
-	cells sync.Map // *cell by ID
-}
-
-// A viewKey has the size, since a Pool's cannot change: a successor of another size is another pool.
-type viewKey struct {
-	name string
-	size int
-}
-
-// viewOf returns the node's view of a pool. It lasts until Shutdown, as the pool's Refs may.
-func (n *node) viewOf(name string, size int) (*view, error) {
-	n.named.mu.Lock()
-	defer n.named.mu.Unlock()
-	key := viewKey{name, size}
-	if v := n.named.views[key]; v != nil {
-		return v, nil
-	}
-	if n.named.closed {
-		return nil, errShutdown
-	}
-	v, err := newView(n, name, size)
-	if err != nil {
-		return nil, err
-	}
-	if n.named.views == nil {
-		n.named.views = map[viewKey]*view{}
-	}
-	n.named.views[key] = v
-	return v, nil
-}
-
-// eachView calls f for all views at once. With last, no more are made.
-func (n *node) eachView(last bool, f func(*view) error) error {
-	n.named.mu.Lock()
-	n.named.closed = n.named.closed || last
-	results := make(chan error, len(n.named.views))
-	for _, v := range n.named.views {
-		go func() {
-			err := f(v)
-			if err != nil {
-				err = fmt.Errorf("pool %s: %w", v.name, err)
-			}
-			results <- err
-		}()
-	}
-	n.named.mu.Unlock()
-	var errs []error
-	for range cap(results) {
-		errs = append(errs, <-results)
-	}
-	return errors.Join(errs...)
-}
-
-// leavePools hands this process's ranks to other hosts, or drops them when ctx ends.
-func (n *node) leavePools(ctx context.Context) error {
-	return n.eachView(false, func(v *view) error {
-		h := v.host.Load()
-		if h == nil {
-			return nil
-		}
-		if h.ctx.Err() != nil { // Wait has its cause
-			return await(ctx, h.ended)
-		}
-		h.leave()
-		err := h.wait(ctx)
-		if err != nil {
-			h.end(errShutdown)
-		}
-		return err
-	})
-}
-
-// closePools waits for the told messages that are on their way to named pools, and ends the views.
-func (n *node) closePools(ctx context.Context) error {
-	err := n.eachView(true, func(v *view) error {
-		defer v.close()
-		return v.flush(ctx)
-	})
-	if err != nil {
-		return err
-	}
-	return await(ctx, n.chores.done())
-}
-
-// A prompt tells a goroutine that there is work. Several prompts may count as one.
-type prompt chan struct{}
-
-func newPrompt() prompt { return make(prompt, 1) }
-
-func (p prompt) raise() {
-	select {
-	case p <- struct{}{}:
-	default:
-	}
-}
-
-// background runs f on a goroutine that has no rank.
-func background(f func()) {
-	go func() {
-		seat.Leave()
-		f()
-	}()
-}
-
-// pause sleeps, and reports whether ctx has lasted.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/natstest"
 )
 
 func TestNamedPoolIsCalledFromAnyProcess(t *testing.T) {
@@ -101,13 +102,11 @@ func TestPlannedMovesKeepOrderAndState(t *testing.T) {
 func TestRanksThatTellEachOtherCanMove(t *testing.T) {
 	f := newFleet(t, 2, 4)
 	first := f.join(0)
-	const hops = 300
+	hops := max(scaled(300), 100)
 	f.ok(actor.Tell(f.ctx, first.Rank(0), (*tenant).Pass, hops))
 	second := f.join(1)
 	f.ok(f.cluster.System(0).Shutdown(f.ctx))
-	for len(f.ranOn(0)) == 0 {
-		f.survey(second)
-	}
+	natstest.Eventually(t, "the last hop", func() bool { return len(f.ranOn(0)) > 0 })
 	noted := 0
 	for _, w := range f.survey(second) {
 		noted += len(w.Log)

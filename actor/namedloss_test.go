@@ -4,14 +4,17 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/natstest"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -74,9 +77,7 @@ func TestHostThatWasCutOffStartsNothingMore(t *testing.T) {
 	f.ok(actor.Tell(f.ctx, pools[1].Rank(rank), (*tenant).Note, 7))
 
 	heal := f.cluster.Cut(1)
-	for pools[0].Rank(rank).Node() != "node0" && f.ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
-	}
+	natstest.Eventually(t, "the rank to move", func() bool { return pools[0].Rank(rank).Node() == "node0" })
 	f.ok(actor.Do(f.ctx, pools[0].Rank(rank), (*tenant).Note, 8))
 	f.gate <- struct{}{}
 	heal()
@@ -90,9 +91,24 @@ func TestHostThatWasCutOffStartsNothingMore(t *testing.T) {
 	equal(f.stage, f.survey(pools[1])[rank].Log, 8)
 }
 
+// logLines takes the lines of a log.
+type logLines func(line string)
+
+func (f logLines) Write(line []byte) (int, error) {
+	f(string(line))
+	return len(line), nil
+}
+
 func TestPoolPausesWithoutTheArbiter(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, 2, 2, impatient)
+	var pauses atomic.Int32
+	f := newFleet(t, 2, 2, impatient, func(cfg *natsbus.Config) {
+		cfg.Logger = slog.New(slog.NewTextHandler(logLines(func(line string) {
+			if strings.Contains(line, "pool is paused") {
+				pauses.Add(1)
+			}
+		}), nil))
+	})
 	pools := f.joinAll(2)
 	f.ok(actor.TellAll(f.ctx, pools[0], (*tenant).Note, 1))
 	before := f.survey(pools[0])
@@ -104,7 +120,7 @@ func TestPoolPausesWithoutTheArbiter(t *testing.T) {
 	broken.MaxMsgSize = 1 // so that every write is refused
 	_, err = js.UpdateStream(f.ctx, broken)
 	f.ok(err)
-	time.Sleep(1500 * time.Millisecond) // a whole lease
+	natstest.Eventually(t, "both hosts to say that they pause", func() bool { return pauses.Load() >= 2 })
 	f.fails(actor.Do(f.briefly(), pools[0].Rank(1), (*tenant).Note, 2), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
 	f.fails(errors.New(f.outsider()("tenants.0.Note", "2", "")), "503 pool tenants is paused")
 	waiting := later(func() error { return actor.Do(f.ctx, pools[0].Rank(0), (*tenant).Note, 3) })

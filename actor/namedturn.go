@@ -250,9 +250,7 @@ func (h *host) servePart(from ticket, req request) {
 		revoke(fmt.Errorf("%w: rank 0's host gave up the call", natsbus.ErrNodeLost), true)
 	})
 	for _, a := range asks {
-		if dropped := a.submit(); dropped != nil {
-			h.node.chores.add(dropped)
-		}
+		a.cell.reportLater(a.submit())
 		t.enlist(&a.call)
 	}
 }

@@ -119,7 +119,7 @@ func TestWhatCannotTravelIsRefused(t *testing.T) {
 	s.fails(err, "reply does not fit string", actor.ErrOutcomeUnknown)
 
 	s.fails(newer.UnmarshalBinary(data[:len(data)-1]), "not an actor's Ref")
-	data[1]++
+	data[2]++
 	s.fails(newer.UnmarshalBinary(data), "namespace")
 }
 
@@ -179,6 +179,7 @@ func TestTellToAStoppedActorIsADeadLetterThenAnError(t *testing.T) {
 }
 
 func TestLostNodeFailsAllThatWaitsForIt(t *testing.T) {
+	t.Parallel()
 	s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
 	ref, j := s.spawn(actor.Mailbox(1, actor.Block))
 	watcher, log := s.spawnUnder(s.caller)
@@ -206,6 +207,7 @@ func TestLostNodeFailsAllThatWaitsForIt(t *testing.T) {
 }
 
 func TestLostAskerCancelsItsCall(t *testing.T) {
+	t.Parallel()
 	s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
 	ref, j := s.spawn()
 	go func() { <-j.entered; s.cluster.Crash(1) }()

@@ -11,6 +11,7 @@ import (
 )
 
 // errMoved is how a host refuses a message for an epoch that is ending. Its sender tries the next.
+// Errors cross processes by their text, so this one's is part of the protocol.
 var errMoved = fmt.Errorf("%w: its rank is moving to another host", ErrStopped)
 
 // namedBit marks the IDs of named pools' hosts and ranks. Other actors' are counted from 1.
@@ -71,7 +72,7 @@ type entry = outbox.Entry[shipment]
 // open returns the rank's route, or why a call is to fail at once. The caller holds the lock.
 func (a namedRank) open() (*route, error) {
 	v := a.view
-	if v.routes[a.rank] == nil {
+	if v.use(); v.routes[a.rank] == nil {
 		v.routes[a.rank] = &route{namedRank: a}
 	}
 	return v.routes[a.rank], v.obstacle(v.chart.Load())
@@ -140,7 +141,7 @@ func (r *route) pump() {
 		return
 	}
 	span := c.At(r.rank)
-	if !v.ready(span) {
+	if !v.ready(span) || c.Size != v.size { // the latter only while the chart is outdated
 		return
 	}
 	s := v.session(c, span.Owner)

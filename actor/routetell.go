@@ -17,7 +17,7 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 	if err := v.node.bus.CheckSize(int64(len(body))); err != nil {
 		return outcome{notRun, err}
 	}
-	if v.chart.Load() == unknownChart {
+	if c := v.chart.Load(); (c.staying == 0 || c.Size != v.size) && v.doubtful() {
 		if err := v.refresh(ctx); err != nil {
 			return outcome{notRun, err}
 		}
@@ -40,6 +40,14 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 		return r.awaitVerdict(ctx, e, verdict)
 	}
 	return outcome{}
+}
+
+// doubtful reports whether the pool may have come since the chart was read.
+func (v *view) doubtful() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.use()
+	return v.outdated && v.barred == nil
 }
 
 // awaitRoom is called with the lock held, and lets go of it while it waits.

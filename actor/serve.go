@@ -54,9 +54,7 @@ func (p *peer) serveOffer(c *cell, req request) {
 	n := &notice{message: encoded{req.method, req.body}}
 	n.letter, n.vital = n, req.kind == kindNotice
 	dropped, err := c.post(&n.envelope)
-	if dropped != nil {
-		p.node.chores.add(dropped)
-	}
+	c.reportLater(dropped)
 	r := response{closed: errors.Is(err, ErrStopped)}
 	if err != nil {
 		r.outcome = outcome{notRun, err}
@@ -132,9 +130,7 @@ func (p *peer) serveAsk(c *cell, req request) {
 	a := newServedAsk(c, req)
 	a.from = p
 	p.track(req.number, a.abandon)
-	if dropped := a.submit(); dropped != nil {
-		p.node.chores.add(dropped)
-	}
+	c.reportLater(a.submit())
 }
 
 // abandon ends the call for an asker that has left. If that was at its deadline, a running method

@@ -283,7 +283,9 @@ func runClose(closer io.Closer, err *error, done chan<- struct{}) {
 // finish frees the rank, and tells all who wait that the actor has ended.
 func (c *cell) finish(closeErr error) {
 	n := c.node
-	<-n.chores.done() // some may be this actor's dead letters
+	if c.unreported.Load() > 0 {
+		<-n.chores.done()
+	}
 	if closeErr != nil {
 		n.log.Warn("an actor's Close failed", c.logAttrs(closeErr)...)
 	}

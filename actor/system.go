@@ -43,6 +43,7 @@ type node struct {
 	named       namedPools
 	deadLetters deadLetters
 	chores      chores
+	exits       chores // of other nodes' actors, apart so that no dead letter handler delays a watcher
 	signals     signals
 
 	closing atomic.Bool
@@ -138,27 +139,6 @@ func (n *node) stopActors(ctx context.Context) error {
 	}
 	return errors.Join(err, await(ctx, n.chores.done()))
 }
-
-// await waits for done, and prefers it to the end of ctx.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	default:
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-var alreadyDone = func() chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}()
 
 // running lists the systems of this process, for a Ref that is decoded and must find one.
 var running nodeList

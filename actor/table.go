@@ -45,14 +45,18 @@ func (v *view) adopt(before *chart, t *placement.Table, revision uint64) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch now := v.chart.Load(); {
-	case revision > now.revision || now == unknownChart:
+	case revision > now.revision:
 	case t.ID == now.ID:
+		if v.outdated {
+			v.outdated = false
+			v.react()
+		}
 		return true
 	case now != before:
 		return false
 	}
 	v.chart.Store(&chart{t, revision, t.Staying(), t.Plan()})
-	v.silence = 0
+	v.silence, v.outdated = 0, false
 	v.react()
 	return true
 }

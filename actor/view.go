@@ -2,16 +2,13 @@ package actor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/troupe/troupe/internal/lease"
 	"github.com/troupe/troupe/internal/link"
 	"github.com/troupe/troupe/internal/placement"
-	"github.com/troupe/troupe/internal/wire"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -37,7 +34,13 @@ type view struct {
 	tells     tally
 	silence   time.Duration // for which no host has been heard
 	barred    error         // this process was evicted, or has shut down
-	unread    error         // why the table could not be read, the last time
+
+	// See use.
+	sleep    context.CancelFunc // nil while it is asleep
+	unused   time.Duration
+	waiters  int   // calls of until
+	outdated bool  // the table has not been read since it woke
+	unread   error // why not, if that was tried
 }
 
 // A chart is a table as read from the arbiter.
@@ -46,38 +49,6 @@ type chart struct {
 	revision uint64
 	staying  int
 	moves    []placement.Move
-}
-
-// unknownChart is a view's chart until the arbiter has answered.
-var unknownChart = &chart{Table: new(placement.Table)}
-
-// A sighting is the latest news of a host.
-type sighting struct {
-	at      time.Time
-	alive   bool   // it has been heard lately, and since its last session ended
-	applied uint64 // the revision of the table for which it has spawned its ranks
-	lease   lease.Watch
-}
-
-// A beacon is what hosts announce with each renewal and each change. Others send one to say that
-// they changed the table or, if it is all zero, to ask for the hosts'.
-type beacon struct {
-	host           uint64
-	table, applied uint64 // revisions of the table
-	lease          uint64 // the revision of the host's key
-}
-
-func readBeacon(data []byte) (beacon, bool) {
-	in := wire.Read(data)
-	b := beacon{in.ID(), in.Uint(), in.Uint(), in.Uint()}
-	return b, in.Err() == nil
-}
-
-func poolTopic(token string) string { return "pool." + token }
-
-func (v *view) announce(b beacon) {
-	data := wire.AppendUint(wire.AppendUint(wire.AppendUint(wire.AppendID(nil, b.host), b.table), b.applied), b.lease)
-	_ = v.node.bus.Announce(poolTopic(v.token), data) // fails only once the bus has closed
 }
 
 func newView(n *node, name string, size int) (*view, error) {
@@ -89,7 +60,7 @@ func newView(n *node, name string, size int) (*view, error) {
 		node: n, name: name, token: token, size: size, stale: newPrompt(), changed: make(chan struct{}),
 		sightings: map[uint64]*sighting{}, sessions: map[uint64]*session{}, routes: map[int]*route{},
 	}
-	v.chart.Store(unknownChart)
+	v.chart.Store(&chart{Table: new(placement.Table)})
 	v.pool = sync.OnceValue(func() *pool {
 		p := &pool{node: n, name: name, size: size, view: v, ranks: make([]address, size)}
 		for rank := range p.ranks {
@@ -97,20 +68,7 @@ func newView(n *node, name string, size int) (*view, error) {
 		}
 		return p
 	})
-	unsubscribe, err := n.bus.Subscribe(poolTopic(token), func(_ natsbus.Node, data []byte) {
-		if b, ok := readBeacon(data); ok {
-			v.hear(b)
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
 	v.ctx, v.cancel = context.WithCancel(context.Background())
-	context.AfterFunc(v.ctx, unsubscribe)
-	v.announce(beacon{})
-	v.stale.raise()
-	background(v.follow)
-	background(v.keepTime)
 	return v, nil
 }
 
@@ -136,55 +94,25 @@ func (v *view) react() {
 }
 
 // until waits for a condition, which is tested under the lock.
-func (v *view) until(ctx context.Context, holds func(*chart) bool) error {
-	for {
-		v.mu.Lock()
-		ok, changed := holds(v.chart.Load()), v.changed
+func (v *view) until(ctx context.Context, holds func(*chart) bool) (err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.use()
+	v.waiters++
+	for err == nil && !holds(v.chart.Load()) {
+		changed := v.changed
 		v.mu.Unlock()
-		if ok {
-			return nil
-		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return ctx.Err()
+			err = ctx.Err()
 		case <-v.ctx.Done():
-			return errShutdown
+			err = errShutdown
 		}
+		v.mu.Lock()
 	}
-}
-
-func (v *view) hear(b beacon) {
-	if b.table > v.chart.Load().revision {
-		v.stale.raise()
-	}
-	if h := v.host.Load(); h != nil && b == (beacon{}) {
-		h.speak.raise()
-	}
-	if b.host == 0 {
-		return
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	s := v.sighting(b.host)
-	news := !s.alive || b.applied > s.applied
-	s.at, s.alive, s.applied, v.silence = time.Now(), true, max(s.applied, b.applied), 0
-	s.lease.Heard(b.lease, s.at)
-	if news {
-		v.react()
-	}
-}
-
-func (v *view) sighting(host uint64) *sighting {
-	if v.sightings[host] == nil {
-		v.sightings[host] = new(sighting)
-	}
-	return v.sightings[host]
-}
-
-func (v *view) alive(host uint64) bool {
-	s := v.sightings[host]
-	return s != nil && s.alive
+	v.waiters--
+	return err
 }
 
 // ready reports whether a span's owner is alive and has spawned its ranks. An epoch is the revision
@@ -232,7 +160,7 @@ func (v *view) obstacle(c *chart) error {
 	switch {
 	case v.barred != nil:
 		return v.barred
-	case c == unknownChart:
+	case v.outdated:
 		return v.unread
 	case c.staying == 0:
 		return errNoHosts
@@ -263,61 +191,4 @@ func (v *view) waitHosts(ctx context.Context, n int) error {
 		return fmt.Errorf("it has %d, but its ranks have not settled: %w", living, err)
 	}
 	return fmt.Errorf("it has %d: %w", living, err)
-}
-
-func (v *view) keepTime() {
-	period := min(v.node.bus.Config().DeadAfter/4, 250*time.Millisecond)
-	for pause(v.ctx, period) {
-		v.tick(period)
-	}
-}
-
-// tick notices silence. That only holds calls back: it takes the arbiter to move a rank.
-func (v *view) tick(period time.Duration) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	c, now, deadAfter := v.chart.Load(), time.Now(), v.node.bus.Config().DeadAfter
-	news := v.silence < v.patience() && v.silence+period >= v.patience()
-	v.silence += period
-	for id, s := range v.sightings {
-		switch h, listed := c.Host(id); {
-		case !listed && now.Sub(s.at) > deadAfter:
-			delete(v.sightings, id)
-		case listed && s.alive && now.Sub(s.at) > 3*lease.Interval(h.Lease):
-			s.alive, news = false, true
-			v.stale.raise() // the beacon that said goodbye may have been lost
-		}
-	}
-	for id, s := range v.sessions {
-		if _, listed := c.Host(id); !listed {
-			if s.unlisted += period; s.unlisted > deadAfter { // it is linked, but does not know that it is out
-				s.end(outcome{lost, fmt.Errorf("%w: %v: the pool went on without it", natsbus.ErrNodeLost, s.node)})
-				news = true
-			}
-		}
-	}
-	if news {
-		v.react()
-	}
-}
-
-// follow reads the table whenever there is a later one.
-func (v *view) follow() {
-	for {
-		select {
-		case <-v.stale:
-		case <-v.ctx.Done():
-			return
-		}
-		if err := v.refresh(v.ctx); err != nil {
-			v.mu.Lock()
-			v.unread = err
-			v.react()
-			v.mu.Unlock()
-			if errors.Is(err, natsbus.ErrClosed) || !pause(v.ctx, time.Second) {
-				return
-			}
-			v.stale.raise()
-		}
-	}
 }

@@ -76,7 +76,7 @@ func (w *watch) follow(actor address, ended func(reason error)) {
 		return
 	}
 	abandon, err := actor.begin(context.Background(), request{kind: kindWait}, func(r response) {
-		actor.locate().via.chores.add(func() { ended(r.err) })
+		actor.locate().via.exits.add(func() { ended(r.err) })
 	})
 	if err != nil {
 		ended(err)

@@ -44,7 +44,7 @@ func Decode(data []byte) (*Table, error) {
 			ID: in.ID(), Node: in.Text(), NodeID: in.ID(), ViaNATS: in.Bool(), Leaving: in.Bool(),
 			Lease: time.Duration(in.Uint()), Mailbox: in.Int(), Overflow: in.Int(),
 		}
-		if seen[h.ID] || h.Lease <= 0 {
+		if seen[h.ID] || h.Lease <= 0 || h.Mailbox == 0 {
 			in.Reject()
 		}
 		seen[h.ID], t.Hosts = true, append(t.Hosts, h)

@@ -123,3 +123,18 @@ func TestDamagedRecordsAreRefusedOrHarmless(t *testing.T) {
 		}
 	}
 }
+
+// Records outlast the processes that wrote them, and hosts of two releases share them.
+func TestStoredFormat(t *testing.T) {
+	const stored = "\x01" + "\x07\x00\x00\x00\x00\x00\x00\x00" + "\x04" + // format, ID, version
+		"\x01" + "\x02\x00\x00\x00\x00\x00\x00\x00" + "\x01n" + "\x03\x00\x00\x00\x00\x00\x00\x00" + "\x01\x00\x64\x0a\x02" + // a host
+		"\x02" + "\x02\x01\x09\x08" + "\x03\x00\x00\x00" // two spans
+	want := &Table{
+		ID: 7, Version: 4, Size: 5,
+		Hosts: []Host{{ID: 2, Node: "n", NodeID: 3, ViaNATS: true, Lease: 100, Mailbox: 10, Overflow: 2}},
+		Spans: []Span{{End: 2, Owner: 2, Epoch: 9, Prior: 8}, {Start: 2, End: 5}},
+	}
+	if got, err := Decode([]byte(stored)); !reflect.DeepEqual(got, want) || string(want.Append(nil)) != stored {
+		t.Errorf("read %+v, %v; wrote %q", got, err, want.Append(nil))
+	}
+}
