@@ -183,7 +183,7 @@ func (h *host) disagreement() error {
 	c := h.chart.Load()
 	for _, other := range c.Hosts {
 		if c.Size != h.size && h.alive(other.ID) {
-			return fmt.Errorf("%q has %d ranks on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
+			return fmt.Errorf("%q has size %d on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
 				h.name, c.Size, other.Node, h.size)
 		}
 	}

@@ -3,6 +3,8 @@ package actor
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // A letter is an entry in a mailbox: an ask, or a run of told messages for one method. Runs are what
@@ -178,7 +180,7 @@ func (c *cell) accept(e *envelope) (dropped func(), err error) {
 		return nil, nil
 	case e.vital:
 	case c.whenFull == Reject:
-		return nil, fmt.Errorf("%w: it holds %d messages", ErrFull, c.size)
+		return nil, fmt.Errorf("%w: it holds %s", ErrFull, fault.Count(c.size, "message"))
 	default:
 		dropped = c.dropOldest()
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -113,7 +114,7 @@ func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
 		err = errors.New("only this process can host it: spawn it with Name")
 	}
 	if err != nil {
-		return fmt.Errorf("wait for %d hosts of pool %s: %w", n, p.shared.name, err)
+		return fmt.Errorf("wait for %s of pool %s: %w", fault.Count(n, "host"), p.shared.name, err)
 	}
 	return nil
 }

@@ -162,7 +162,7 @@ func TestBadUsesOfNameAreRefused(t *testing.T) {
 
 	pool := f.join(0)
 	_, err = actor.SpawnPool(f.ctx, sys, 4, f.create, actor.Name("tenants"))
-	f.fails(err, "has 3 ranks on node0, and this process asks for 4")
+	f.fails(err, "has size 3 on node0, and this process asks for 4")
 	_, err = actor.SpawnPool(f.ctx, f.cluster.System(0), 3, f.create, actor.Name("tenants"))
 	f.fails(err, "already hosts")
 	_, err = actor.SpawnPool(f.ctx, sys, 3, f.create, actor.Name(""))

@@ -147,7 +147,7 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	// A node that is closing has had all its messages acknowledged, or Shutdown says so.
 	for _, a := range accounts {
 		if a.wakeSenders(); !n.closing.Load() {
-			report := fmt.Errorf("%d told messages were on their way: %w (%w)", a.owed, err, ErrOutcomeUnknown)
+			report := fmt.Errorf("%s on the way: %w (%w)", fault.Count(a.owed, "told message"), err, ErrOutcomeUnknown)
 			n.chores.add(func() { a.to.bury(a.method, nil, report) })
 		}
 	}

@@ -198,7 +198,7 @@ func TestLostNodeFailsAllThatWaitsForIt(t *testing.T) {
 	s.fails((<-log.exits).Err, natsbus.ErrNodeLost)
 	natstest.Eventually(t, "the told message is reported", func() bool {
 		for _, d := range s.deadLetters() {
-			if strings.Contains(d.Err.Error(), "1 told messages were on their way") {
+			if strings.Contains(d.Err.Error(), "1 told message on the way") {
 				return true
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // toldBytes bounds the told messages that a route holds, but for one of any size.
@@ -150,7 +152,7 @@ func (v *view) flush(ctx context.Context) error {
 	v.mu.Lock()
 	v.tells.barriers = slices.DeleteFunc(v.tells.barriers, func(other *barrier) bool { return other == b })
 	if err != nil {
-		return fmt.Errorf("%d told messages are still on their way: %w", b.unsettled, err)
+		return fmt.Errorf("%s still on the way: %w", fault.Count(b.unsettled, "told message"), err)
 	}
 	return nil
 }

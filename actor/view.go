@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/link"
 	"github.com/troupe/troupe/internal/placement"
 	"github.com/troupe/troupe/natsbus"
@@ -165,7 +166,7 @@ func (v *view) obstacle(c *chart) error {
 	case c.staying == 0:
 		return errNoHosts
 	case c.Size != v.size:
-		return fmt.Errorf("%w: one of %d ranks has replaced it: look it up again", ErrNoPool, c.Size)
+		return fmt.Errorf("%w: one of %s has replaced it: look it up again", ErrNoPool, fault.Count(c.Size, "rank"))
 	case v.silence >= v.patience():
 		return fmt.Errorf("%w: none of its hosts has been heard for %v", ErrNoPool, v.patience())
 	}

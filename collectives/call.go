@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -40,7 +41,7 @@ func (k *call) isPlain() bool { return k.Type.Form == codec.Plain }
 
 func (k *call) needOneEach(values int) {
 	if values != k.c.Size() {
-		k.object(fmt.Errorf("%d values for %d ranks: pass one for each rank", values, k.c.Size()))
+		k.object(fmt.Errorf("%s for %s: pass one for each rank", fault.Count(values, "value"), fault.Count(k.c.Size(), "rank")))
 	}
 }
 

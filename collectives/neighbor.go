@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -29,7 +30,7 @@ func NeighborAllToAll[T any](ctx context.Context, g *topology.Graph, each []T) (
 	k := newCall[T](commOf(g), "neighboralltoall", comm.OneValue)
 	destinations := g.Destinations()
 	if len(each) != len(destinations) {
-		k.object(fmt.Errorf("%d values for %d destinations: pass one for each", len(each), len(destinations)))
+		k.object(fmt.Errorf("%s for %s: pass one for each", fault.Count(len(each), "value"), fault.Count(len(destinations), "destination")))
 		return nil, k.refuse(ctx)
 	}
 	out := make([]comm.Item, 0, len(each))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/cpus"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/jobenv"
 	"github.com/troupe/troupe/topology"
 )
@@ -28,7 +29,7 @@ func makePlan(ctx context.Context, sys *actor.System, job jobenv.Job, size int) 
 	case size < 0 || size > jobenv.MaxRanks: // for topology.Run to refuse
 	case job.Place != nil:
 		if p.size = len(job.Place); size != 0 && size != p.size {
-			return p, fmt.Errorf("the job has %d ranks but the rankfile (TROUPE_PLACE) places %d", size, p.size)
+			return p, fmt.Errorf("the job has %s but the rankfile (TROUPE_PLACE) places %d", fault.Count(size, "rank"), p.size)
 		}
 		for _, place := range job.Place {
 			p.nodeOf = append(p.nodeOf, place.Node)

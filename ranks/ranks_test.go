@@ -118,7 +118,7 @@ func TestFullRegistryWaitsWithinTheContext(t *testing.T) {
 		err := r.Do(ctx, func(ctx context.Context) error {
 			return r.Do(ctx, func(context.Context) error { return nil })
 		})
-		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "all 1 are in use") {
+		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "every rank below 1 is in use") {
 			t.Errorf("got %v", err)
 		}
 	})

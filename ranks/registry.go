@@ -57,7 +57,7 @@ func (r *Registry) take(ctx context.Context) (*seat.Seat, error) {
 		select {
 		case r.held <- struct{}{}:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("all %d are in use: %w", r.capacity, ctx.Err())
+			return nil, fmt.Errorf("every rank below %d is in use: %w", r.capacity, ctx.Err())
 		}
 	}
 	r.mu.Lock()

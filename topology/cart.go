@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // A Cart is a communicator whose ranks fill a grid in row-major order: the last coordinate
@@ -35,7 +36,7 @@ func NewCart(ctx context.Context, c *Comm, dims []int, periodic []bool) (*Cart, 
 
 func gridSize(dims []int, periodic []bool, ranks int) (int, error) {
 	if len(periodic) != len(dims) {
-		return 0, fmt.Errorf("periodic has %d entries for %d dimensions: pass one for each, or nil", len(periodic), len(dims))
+		return 0, fmt.Errorf("periodic has %s for %s: pass one for each, or nil", fault.Count(len(periodic), "value"), fault.Count(len(dims), "dimension"))
 	}
 	size := 1
 	for dim, n := range dims {
@@ -43,7 +44,7 @@ func gridSize(dims []int, periodic []bool, ranks int) (int, error) {
 			return 0, fmt.Errorf("dims[%d] is %d: pass a positive length, or let Dims choose one", dim, n)
 		}
 		if n > ranks/size {
-			return 0, fmt.Errorf("dims %v need more than the %d ranks that there are", dims, ranks)
+			return 0, fmt.Errorf("dims %v need more than the communicator's %s", dims, fault.Count(ranks, "rank"))
 		}
 		size *= n
 	}
@@ -134,7 +135,7 @@ func (c *Cart) Sub(ctx context.Context, keep []bool) (*Cart, error) {
 	c = c.orEmpty()
 	call := &comm.Call{Kind: "sub", Terms: fmt.Sprint("keep ", keep)}
 	if len(keep) != len(c.dims) {
-		call.Problem = fmt.Errorf("keep has %d entries for %d dimensions: pass one for each", len(keep), len(c.dims))
+		call.Problem = fmt.Errorf("keep has %s for %s: pass one for each", fault.Count(len(keep), "value"), fault.Count(len(c.dims), "dimension"))
 		return nil, c.insides().Agreed(ctx, call)
 	}
 	var dims []int

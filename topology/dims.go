@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/factor"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // Dims chooses the shape of a grid of size ranks. It returns a copy of dims in which the zeros
@@ -28,7 +29,7 @@ func Dims(size int, dims []int) ([]int, error) {
 		}
 	}
 	if free == 0 && rest != 1 {
-		return nil, fmt.Errorf("dims: %v holds %d ranks, not %d; set a length to 0 to have it chosen", dims, size/rest, size)
+		return nil, fmt.Errorf("dims: %v holds %s, not %d; set a length to 0 to have it chosen", dims, fault.Count(size/rest, "rank"), size)
 	}
 	filled, lengths := slices.Clone(dims), factor.Balanced(rest, free)
 	for i, n := range dims {

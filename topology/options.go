@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/lobby"
 )
 
@@ -84,7 +85,7 @@ func (s *settings) check() error {
 	case s.indexed && (s.Index < 0 || s.Index >= nodes):
 		return fmt.Errorf("node index %d is out of range: the nodes are 0 to %d", s.Index, nodes-1)
 	case s.NodeOf != nil && len(s.NodeOf) != s.Size:
-		return fmt.Errorf("the placement lists %d ranks, and the job has %d", len(s.NodeOf), s.Size)
+		return fmt.Errorf("the placement lists %s, and the job has %d", fault.Count(len(s.NodeOf), "rank"), s.Size)
 	case s.pin && s.busiest(nodes) > maxPinned:
 		return fmt.Errorf("%d ranks are too many to pin: a process can pin %d", s.busiest(nodes), maxPinned)
 	case s.FailOnStall < 0:

@@ -216,7 +216,7 @@ func TestRunRefusesBadOptions(t *testing.T) {
 		"node count 0":       {topology.Across("j", 0)},
 		"job name":           {topology.Across("", 1)},
 		"node index 2":       {topology.Across("j", 2), topology.AsNode(2)},
-		"lists 1 ranks":      {topology.Place([]int{0})},
+		"lists 1 rank,":      {topology.Place([]int{0})},
 		"rank 1 is placed":   {topology.Place([]int{0, 1})},
 		"negative duration":  {topology.FailOnStall(-1)},
 		"size 2097152 is":    nil,

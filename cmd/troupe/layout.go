@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/hostfile"
 	"github.com/troupe/troupe/internal/jobenv"
 )
@@ -43,7 +44,7 @@ func readLayout(cmd *cli.Command) (l layout, err error) {
 	case l.hosts == nil:
 		l.hosts = make([]hostfile.Host, max(nodes, 1))
 	case nodes > len(l.hosts):
-		return l, usageError(cmd, "-nodes is %d but there are %d hosts: to run several nodes on a host, repeat it in -hosts", nodes, len(l.hosts))
+		return l, usageError(cmd, "-nodes is %d but the list has %s: to run several nodes on a host, repeat it in -hosts", nodes, fault.Count(len(l.hosts), "host"))
 	default:
 		l.hosts = l.hosts[:cmp.Or(nodes, len(l.hosts))]
 		err = l.useSlots()
@@ -106,7 +107,7 @@ func (l *layout) placeRanks(cmd *cli.Command) error {
 		return usageError(cmd, "-ranks (TROUPE_RANKS) is %d but %s places %d", l.job.Ranks, f.Name(), len(l.job.Place))
 	}
 	if cmd.IsSet("nodes") && cmd.Int("nodes") != len(l.hosts) {
-		return usageError(cmd, "-nodes is %d but %s uses %d hosts", cmd.Int("nodes"), f.Name(), len(l.hosts))
+		return usageError(cmd, "-nodes is %d but %s uses %s", cmd.Int("nodes"), f.Name(), fault.Count(len(l.hosts), "host"))
 	}
 	l.job.Ranks = len(l.job.Place)
 	return nil

@@ -166,14 +166,7 @@ func (t *tables) ranks(kind string, g *snapshot.Group) {
 }
 
 func title(kind string, g *snapshot.Group) string {
-	return fmt.Sprintf("%s %s, %s on %s", kind, printable.Text(g.Name), count(g.Size, "rank"), count(len(g.Nodes), "node"))
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
+	return fmt.Sprintf("%s %s, %s on %s", kind, printable.Text(g.Name), fault.Count(g.Size, "rank"), fault.Count(len(g.Nodes), "node"))
 }
 
 // states words how many ranks are in each state, the commonest first.

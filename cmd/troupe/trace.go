@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 func traceCommand() *cli.Command {
@@ -64,6 +66,6 @@ func trace(ctx context.Context, cmd *cli.Command) error {
 		fmt.Fprintln(os.Stderr, "troupe:", note)
 	}
 	events, ranks := timeline.Size()
-	fmt.Fprintf(os.Stderr, "wrote %s of %s on %s to %s\n", count(events, "event"), count(ranks, "rank"), count(nodes, "node"), name)
+	fmt.Fprintf(os.Stderr, "wrote %s of %s on %s to %s\n", fault.Count(events, "event"), fault.Count(ranks, "rank"), fault.Count(nodes, "node"), name)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // Each call here starts with a planned exchange, and only then involves all ranks. So a rank that
@@ -23,7 +24,7 @@ func (f *Forest) SelectRoots(ctx context.Context, roots []int) (*Forest, error) 
 	selected, kept := make([]bool, f.roots), make([]bool, f.sides[asLeaf].hi)
 	for _, root := range roots {
 		if root < 0 || root >= f.roots {
-			call.Problem = fmt.Errorf("it owns %d roots, but selects root %d", f.roots, root)
+			call.Problem = fmt.Errorf("it owns %s, but selects root %d", fault.Count(f.roots, "root"), root)
 			break
 		}
 		selected[root] = true

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // Broadcast pulls: it folds each root's value into its leaves, which are op's acc. With
@@ -113,7 +114,7 @@ func (t *transfer[T]) lineUp(perRoot [][]T) error {
 	f := t.forest
 	for root, degree := range f.sharedDegrees() {
 		if len(perRoot[root]) != degree {
-			return fmt.Errorf("perRoot[%d] has %d values, but that root has %d leaves", root, len(perRoot[root]), degree)
+			return fmt.Errorf("perRoot[%d] has %s, but that root's degree is %d: pass one for each leaf", root, fault.Count(len(perRoot[root]), "value"), degree)
 		}
 	}
 	if t.taken == nil {

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 	"github.com/troupe/troupe/topology"
 )
@@ -62,7 +63,7 @@ func (n *numbering) locate(ghosts []int) ([]Leaf, error) {
 	leaves, owner := make([]Leaf, len(ghosts)), 0
 	for i, ghost := range ghosts {
 		if ghost < 0 || ghost >= total {
-			return nil, fmt.Errorf("ghosts[%d] is %d, but the ranks own %d roots in all, numbered from 0", i, ghost, total)
+			return nil, fmt.Errorf("ghosts[%d] is %d, but the ranks own %s in all, numbered from 0", i, ghost, fault.Count(total, "root"))
 		}
 		if ghost < starts[owner] || ghost >= starts[owner+1] {
 			owner = sort.SearchInts(starts, ghost+1) - 1

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 	"github.com/troupe/troupe/topology"
 )
@@ -33,7 +34,7 @@ func build(ctx context.Context, c *comm.Comm, call *comm.Call, roots int, leaves
 	err := c.Route(ctx, call, requests, func(request comm.Item) error {
 		highest, err := f.planRoots(request)
 		if highest >= roots && missing == nil {
-			missing = fmt.Errorf("it owns %d roots, but leaf %d of rank %d names root %d", roots, request.Mark, request.From, highest)
+			missing = fmt.Errorf("it owns %s, but leaf %d of rank %d names root %d", fault.Count(roots, "root"), request.Mark, request.From, highest)
 		}
 		return err
 	})

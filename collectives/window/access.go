@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/internal/callsite"
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // Get queues a read of len(dst) elements of rank's memory, from offset on. dst is filled by the call
@@ -72,7 +73,7 @@ func (w *Window[T]) check(at span) error {
 		return err
 	}
 	if length := w.places[at.rank].length; !at.within(length) {
-		return fmt.Errorf("%w: rank %d exposes %d elements", ErrRange, at.rank, length)
+		return fmt.Errorf("%w: rank %d exposes %s", ErrRange, at.rank, fault.Count(length, "element"))
 	}
 	return w.c.CheckSize(at.count * w.site.values.size)
 }

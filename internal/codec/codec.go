@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"reflect"
 	"unsafe"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // Encode returns the bytes of *v, where t is Of[T](). For the raw forms they are a view of the
@@ -68,7 +70,7 @@ func Adopt[T any](t *Type, data []byte, dst *T) error {
 }
 
 func (t *Type) wrongSize(n int) error {
-	return fmt.Errorf("cannot read %s: %d bytes do not make values of %d bytes", t.Name, n, t.Size)
+	return fmt.Errorf("cannot read %s: got %s, and a value takes %d", t.Name, fault.Count(n, "byte"), t.Size)
 }
 
 // Bytes returns the memory of s. T must be Plain.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // A byte of msgpack can stand for a struct of any size, whose fields are all missing. So a decoder
@@ -88,7 +90,7 @@ func (d *decoder) value(p *plan, v reflect.Value) error {
 func (d *decoder) resize(p *plan, v reflect.Value, n uint64) error {
 	if p.kind == reflect.Array {
 		if n != uint64(v.Len()) {
-			return fmt.Errorf("found %d elements in place of %s", n, p.typ)
+			return fmt.Errorf("found %s in place of %s", fault.Count(n, "element"), p.typ)
 		}
 		return nil
 	}

@@ -93,7 +93,7 @@ func TestTinyValuesCannotStandForHugeOnes(t *testing.T) {
 }
 
 func TestMalformedInputIsRefused(t *testing.T) {
-	wantError(t, Unmarshal([]byte{1, 2, 3}, new(int)), "2 bytes follow")
+	wantError(t, Unmarshal([]byte{1, 2, 3}, new(int)), "followed by 2 bytes")
 	wantError(t, Unmarshal(nil, new(int)), "cut short")
 	wantError(t, Unmarshal([]byte{0xc1}, new(any)), "malformed")
 	wantError(t, Unmarshal([]byte{0x81, 0x90, 1}, new(map[any]any)), "map key")

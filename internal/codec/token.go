@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // maxDepth limits how many arrays and maps may lie inside one another.
@@ -183,7 +185,7 @@ func scan(b []byte, depth int) ([]byte, error) {
 func scanOne(b []byte, depth int) error {
 	rest, err := scan(b, depth)
 	if len(rest) > 0 {
-		return fmt.Errorf("%d bytes follow the msgpack value", len(rest))
+		return fmt.Errorf("the msgpack value is followed by %s", fault.Count(len(rest), "byte"))
 	}
 	return err
 }

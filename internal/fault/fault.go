@@ -72,6 +72,14 @@ type also []error
 func (a *also) Error() string   { return (*a)[0].Error() }
 func (a *also) Unwrap() []error { return *a }
 
+// Count words a number of things whose plural ends in s: "1 message", "2 messages".
+func Count[N int | int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
 // maxRuns keeps a list of scattered ranks to about a line.
 const maxRuns = 16
 

@@ -146,3 +146,9 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestCount(t *testing.T) {
+	if got := []string{Count(0, "rank"), Count(1, "rank"), Count(2, "rank")}; !slices.Equal(got, []string{"0 ranks", "1 rank", "2 ranks"}) {
+		t.Errorf("got %q", got)
+	}
+}

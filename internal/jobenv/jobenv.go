@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/cpus"
+	"github.com/troupe/troupe/internal/fault"
 )
 
 // MaxRanks is the size of the largest job, and so bounds every count here.
@@ -116,7 +117,7 @@ func (j *Job) readSlots(getenv func(string) string) error {
 		j.Slots = append(j.Slots, n)
 	}
 	if j.Slots != nil && len(j.Slots) != j.Nodes {
-		return fmt.Errorf("TROUPE_SLOTS has %d numbers but TROUPE_NODES is %d: give one for each node", len(j.Slots), j.Nodes)
+		return fmt.Errorf("TROUPE_SLOTS has %s but TROUPE_NODES is %d: give one for each node", fault.Count(len(j.Slots), "number"), j.Nodes)
 	}
 	return nil
 }

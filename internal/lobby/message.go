@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -103,9 +104,9 @@ func conflict(candidates []Candidate) string {
 		other, taken := claimed[c.Index]
 		switch {
 		case c.Size != first.Size:
-			return fmt.Sprintf("nodes disagree on the size: %q has %d ranks, %q has %d", a, first.Size, b, c.Size)
+			return fmt.Sprintf("nodes disagree on the size: %q has %s, %q has %d", a, fault.Count(first.Size, "rank"), b, c.Size)
 		case c.Nodes != first.Nodes:
-			return fmt.Sprintf("nodes disagree on the node count: %q expects %d nodes, %q expects %d", a, first.Nodes, b, c.Nodes)
+			return fmt.Sprintf("nodes disagree on the node count: %q expects %s, %q expects %d", a, fault.Count(first.Nodes, "node"), b, c.Nodes)
 		case c.Placement != first.Placement:
 			return fmt.Sprintf("nodes disagree on the placement: %q and %q give Place different lists", a, b)
 		case c.Survive != first.Survive:

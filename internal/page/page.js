@@ -120,7 +120,7 @@ function showPools(pools) {
   fill('pools', pools.map(p => [p.key, p.size, p.restarts, p.mailbox]), () => rows(pools, p => make('tr', {},
     make('td', {}, make('button', {type: 'button', onclick: () => choose(p.key)}, p.name)),
     figure(number(p.size)), figure(number(p.restarts), 'optional'), figure(number(p.mailbox)),
-    make('td', {}, make('canvas', {role: 'img', ariaLabel: `Mailboxes of ${number(p.capacity)} messages`})))));
+    make('td', {}, make('canvas', {role: 'img', ariaLabel: `Mailboxes of ${count(p.capacity, 'message')}`})))));
   $('pools').querySelectorAll('canvas').forEach((canvas, i) => drawDepths(canvas, pools[i].ranks.mailbox, pools[i].capacity));
 }
 

@@ -36,6 +36,9 @@ func (d *Door) String() string {
 	for _, v := range d.guests {
 		ranks += v.Size
 	}
+	if d.need == 1 && ranks == 0 {
+		return "no rank has come"
+	}
 	return fmt.Sprintf("%d of %d ranks have come", ranks, d.need)
 }
 

@@ -113,7 +113,7 @@ func TestProcessCrashesAndIsReplaced(t *testing.T) {
 	if errs[0] != nil || errs[1] != nil || errs[2] == nil {
 		t.Fatalf("the nodes exited with %v:\n%s%s%s", errs, &logs[0], &logs[1], &logs[2])
 	}
-	if log := logs[0].String(); !strings.Contains(log, "4 of 6 ranks are left") || !strings.HasSuffix(log, "2 ranks have joined\n") {
+	if log := logs[0].String(); !strings.Contains(log, "4 of 6 ranks are left") || !strings.HasSuffix(log, "grown from 4 to 6 ranks\n") {
 		t.Errorf("the first node logged\n%s", log)
 	}
 	if got := out[0].String() + out[1].String(); got != undisturbed(steps) {

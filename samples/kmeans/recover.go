@@ -73,7 +73,7 @@ func (j *job) mend(ctx context.Context, broken *topology.Comm, m model) (*topolo
 		return c, err
 	}
 	if c.Rank() == 0 {
-		log.Printf("step %d: %d ranks have joined", m.Step, grown.Size()-c.Size())
+		log.Printf("step %d: grown from %d to %d ranks", m.Step, c.Size(), grown.Size())
 	}
 	return grown, nil
 }

@@ -79,7 +79,7 @@ func run(ctx context.Context, folder string, shards int, address string, out io.
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%d files in %d shards: http://%s/search?q=WORDS\n", idx.files, shards, listener.Addr())
+	fmt.Fprintf(out, "files %d shards %d http://%s/search?q=WORDS\n", idx.files, shards, listener.Addr())
 
 	server := &http.Server{Handler: handler(idx), ReadHeaderTimeout: patience}
 	failed := make(chan error, 2)

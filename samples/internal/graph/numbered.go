@@ -33,18 +33,28 @@ func (s size) check() error {
 	case s.edges > maxEdges:
 		return fmt.Errorf("the header claims %d edges; the limit is %d", s.edges, maxEdges)
 	case s.vertices-2*s.edges > maxIsolated:
-		return fmt.Errorf("the header claims %d vertices for %d edges; at most %d may be isolated",
-			s.vertices, s.edges, maxIsolated)
+		return fmt.Errorf("the header claims %d vertices for %s; at most %d may be isolated",
+			s.vertices, counted(s.edges, "edges"), maxIsolated)
 	}
 	return nil
 }
 
+var singular = map[string]string{"edges": "edge", "entries": "entry", "neighbours": "neighbour", "vertices": "vertex"}
+
+// counted words a number of the things that a header counts.
+func counted(n int64, what string) string {
+	if n == 1 {
+		what = singular[what]
+	}
+	return fmt.Sprint(n, " ", what)
+}
+
 func cutOff(found, claimed int64, what string) error {
-	return fmt.Errorf("the file is cut off: it ends after %d of the header's %d %s", found, claimed, what)
+	return fmt.Errorf("the file is cut off: it ends after %d of the header's %s", found, counted(claimed, what))
 }
 
 func tooMany(claimed int64, what string) error {
-	return fmt.Errorf("more than the header's %d %s", claimed, what)
+	return fmt.Errorf("more than the header's %s", counted(claimed, what))
 }
 
 // readEdge adds the edge between the line's next two vertices.
@@ -268,14 +278,14 @@ func readMETIS(l *lines) (*Graph, error) {
 	case l.nextData():
 		return nil, tooMany(h.vertices, "vertices")
 	case !complete:
-		return nil, fmt.Errorf("the rows list %d neighbours, but the header's %d edges need %d: "+
-			"the file is cut off, or its header is wrong", ends, h.edges, 2*h.edges)
+		return nil, fmt.Errorf("the rows list %s, not the %d for the header's %s: "+
+			"the file is cut off, or its header is wrong", counted(ends, "neighbours"), 2*h.edges, counted(h.edges, "edges"))
 	}
 	g := e.graph(int(h.vertices), fromOne)
 	if int64(g.Edges()) > h.edges {
 		l.line = headerLine
-		return nil, fmt.Errorf("the header claims %d edges, but the rows have %d, some listed at one end only",
-			h.edges, g.Edges())
+		return nil, fmt.Errorf("the header claims %s, but the rows have %d, some listed at one end only",
+			counted(h.edges, "edges"), g.Edges())
 	}
 	return g, nil
 }

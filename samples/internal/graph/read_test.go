@@ -150,7 +150,7 @@ var malformed = []struct {
 	{"no-size.mtx", banner, 1, "cut off"},
 	{"oblong.mtx", banner + "2 3 1\n1 2 1\n", 2, "2 by 3"},
 	{"few.mtx", banner + "3 3 2\n1 2 1\n", 3, "after 1 of the header's 2 entries"},
-	{"many.mtx", banner + "3 3 1\n1 2 1\n2 3 1\n", 4, "more than the header's 1"},
+	{"many.mtx", banner + "3 3 1\n1 2 1\n2 3 1\n", 4, "more than the header's 1 entry"},
 	{"no-value.mtx", banner + "3 3 1\n1 2", 3, "value"},
 	{"zero.mtx", banner + "3 3 1\n0 2 1\n", 3, "vertex 0 is not within 1 to 3"},
 
