@@ -49,6 +49,8 @@ func main() {
 	err := j.input.Parse(flag.CommandLine, os.Args[1:])
 	if j.method = methods[*method]; j.method == nil {
 		err = fmt.Errorf("-method must be forest or window, not %q", *method)
+	} else if j.input.ComesFrom(j.out) {
+		err = fmt.Errorf("-out %s would overwrite the graph: name another file", j.out)
 	}
 	if err != nil {
 		log.Print(err)

@@ -199,3 +199,21 @@ func TestCommandLine(t *testing.T) {
 		}
 	}
 }
+
+func TestOutNeverOverwritesTheInput(t *testing.T) {
+	const edges = "1 2\n"
+	path := file(t, "graph.txt", edges)
+	stdin, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stdin.Close()
+	for _, input := range []string{filepath.Dir(path) + "/./graph.txt", "-"} {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-out", path, input)
+		cmd.Env, cmd.Stdin = append(os.Environ(), "MIS_TEST_MAIN=1"), stdin
+		output, _ := cmd.CombinedOutput()
+		if text, _ := os.ReadFile(path); cmd.ProcessState.ExitCode() != 2 || !bytes.Contains(output, []byte("would overwrite")) || string(text) != edges {
+			t.Errorf("%s: got %q, and the file holds %q", input, output, text)
+		}
+	}
+}

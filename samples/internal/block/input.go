@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/troupe/troupe/samples/internal/graph"
 	"github.com/troupe/troupe/topology"
@@ -41,6 +42,16 @@ func (in *Input) Parse(flags *flag.FlagSet, args []string) error {
 		return fmt.Errorf("-grid must be 1 to %d, not %d", MaxGrid, in.Grid)
 	}
 	return nil
+}
+
+// ComesFrom reports whether the graph is read from the regular file at path, under whatever name.
+func (in *Input) ComesFrom(path string) bool {
+	source, err := os.Stat(in.File)
+	if in.File == "-" {
+		source, err = os.Stdin.Stat()
+	}
+	other, otherErr := os.Stat(path)
+	return err == nil && otherErr == nil && source.Mode().IsRegular() && os.SameFile(source, other)
 }
 
 // Load returns this rank's block, and on rank 0, which alone reads the file, the vertices' names.
