@@ -32,9 +32,14 @@ var (
 	ErrNotMethod = method.ErrNotMethod
 )
 
-// A PanicError reports that an actor's code panicked or called [runtime.Goexit]. Its field Value is
-// the panic's argument as text, Line the program's line that raised it, such as "solve.go:41",
-// and Stack the whole stack.
+// A PanicError reports that the code of an actor or of a job's rank panicked, or that an actor's
+// called [runtime.Goexit]. A *PanicError is an error.
+//
+//	type PanicError struct {
+//		Value string // the panic's argument, as fmt prints it
+//		Stack string // of the goroutine that panicked
+//		Line  string // of the program, such as "solve.go:41"
+//	}
 type PanicError = fault.PanicError
 
 var errShutdown = fmt.Errorf("%w: its system is shutting down", ErrStopped)

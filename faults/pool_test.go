@@ -196,7 +196,7 @@ func killSweepWorkers(r *round) {
 	r.startCluster(0)
 	home := r.addHost("home")
 	start := func(name string, env []string, rows int) *process {
-		return home.start(name, env, sweep, "run", "-days", "5", "-contact", fmt.Sprint("0.1:1:", rows), "-recovery", "0.1:0.5:1000", "-o", filepath.Join(r.dir, name))
+		return home.start(name, env, sweep, "run", "-days", "5", "-contact", fmt.Sprint("0.1:1:", rows), "-recovery", "0.1:0.5:1000", "-out", filepath.Join(r.dir, name))
 	}
 	const deadAfter, few, many = 3 * time.Second, 20, 200
 	succeed(start("alone", nil, many))

@@ -151,8 +151,8 @@ func (c *Cart) Sub(ctx context.Context, keep []bool) (*Cart, error) {
 	return splitGrid(ctx, c.Comm, call, color, dims, periodic)
 }
 
-// Graph links each rank to its lower and then its upper neighbor in each dimension, with [NoRank]
-// beyond an edge. What a rank sends to its upper neighbor arrives there from the lower one, also
+// Graph links each rank to its lower and then its upper neighbour in each dimension, with [NoRank]
+// beyond an edge. What a rank sends to its upper neighbour arrives there from the lower one, also
 // where both are the same rank. Graph is local, and the result shares the Cart's communicator.
 func (c *Cart) Graph() *Graph {
 	if c == nil {

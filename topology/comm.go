@@ -19,7 +19,7 @@ func (c *Comm) insides() *comm.Comm { return (*comm.Comm)(c) }
 func public(c *comm.Comm, err error) (*Comm, error) { return (*Comm)(c), err }
 
 // NoColor leaves a rank out of a [Comm.Split].
-const NoColor = comm.NoColor
+const NoColor = -1
 
 // Rank returns the caller's place in c, from 0, or [NoRank] if c is nil.
 func (c *Comm) Rank() int { return c.insides().Rank() }
@@ -71,6 +71,6 @@ func (c *Comm) Dup() *Comm { return (*Comm)(c.insides().Dup()) }
 func (c *Comm) Free() { c.insides().Free() }
 
 // Revoke makes every call on c, and on what was derived from it other than by Shrink, fail with
-// [ErrRevoked] on every rank. It does not wait. A collective on c that this rank has completed still
-// completes on the others.
+// [ErrRevoked] on every rank; [Comm.Shrink] and [Comm.Agree] still work. It does not wait. A
+// collective on c that this rank has completed still completes on the others.
 func (c *Comm) Revoke() { c.insides().Revoke() }

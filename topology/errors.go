@@ -5,7 +5,7 @@ import (
 	"github.com/troupe/troupe/internal/fault"
 )
 
-// Errors to test for with [errors.Is].
+// Errors are returned wrapped; test for them with [errors.Is].
 var (
 	// ErrFinished means that a call waits for a rank that has returned.
 	ErrFinished = comm.ErrFinished
@@ -22,12 +22,23 @@ var (
 	ErrMismatch = comm.ErrMismatch
 )
 
-// A RankError is what ended a job. Its fields are Rank, the rank that failed first; Node, the name
-// of its process; and Err, what it returned, an actor.PanicError, or the loss of the node. When a
-// whole process fails, Rank is its first rank, or -1 if it has none.
+// A RankError says which rank ended a job, or failed in a call on a whole pool. A *RankError is an
+// error that unwraps to Err.
+//
+//	type RankError struct {
+//		Rank int    // that failed first; if a whole process did, its first rank, or -1 if it has none
+//		Node string // the name of its process
+//		Err  error  // what it returned, an *actor.PanicError, or the loss of the node
+//	}
 type RankError = fault.RankError
 
-// A FailedError lists, in its field Ranks, the failed ranks of the communicator that was used.
+// A FailedError says which ranks of the communicator that was used have failed. A *FailedError is
+// an error.
+//
+//	type FailedError struct {
+//		Ranks []int // in ascending order
+//	}
+//
 // After a failure in a collective, errors match both it and [ErrRevoked]. A collective may succeed
 // on some ranks only, and where it fails its buffers are unspecified.
 type FailedError = fault.FailedError

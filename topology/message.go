@@ -3,20 +3,22 @@ package topology
 import (
 	"context"
 	"errors"
+	"math"
 
 	"github.com/troupe/troupe/internal/comm"
 )
 
+// Special tags and ranks.
 const (
 	// MaxTag is the largest tag, in every process, run and release.
-	MaxTag = comm.MaxTag
+	MaxTag = math.MaxInt32
 	// AnyTag matches every tag in a receive.
-	AnyTag = comm.AnyTag
+	AnyTag = -1
 	// AnySource matches every sender in a receive, which then fails once any rank has failed, or all
 	// others have finished.
-	AnySource = comm.AnySource
+	AnySource = -1
 	// NoRank stands for a missing neighbour: sending to it and receiving from it do nothing.
-	NoRank = comm.NoRank
+	NoRank = -2
 )
 
 // A Status says which message a call matched. From [NoRank] it is NoRank and [AnyTag].

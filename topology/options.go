@@ -44,8 +44,8 @@ func Place(nodeOf []int) Option {
 	return func(s *settings) { s.NodeOf = nodeOf }
 }
 
-// Pin binds each rank to a thread and, on Linux, rank r to the r-th core that the process may use,
-// counting round.
+// Pin binds each rank to a thread and, on Linux, rank r to the r-th logical CPU that the process
+// may use, counting round.
 func Pin() Option {
 	return func(s *settings) { s.pin = true }
 }

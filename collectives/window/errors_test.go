@@ -140,11 +140,11 @@ func TestRanksThatDisagree(t *testing.T) {
 		types, kinds := r.world.Dup(), r.world.Dup()
 		if r.id == 2 {
 			fails(errorOf(window.New(r.ctx, types, []float64{})), topology.ErrMismatch, "int", "float64")
-			fails(collectives.Barrier(r.ctx, kinds), topology.ErrMismatch, "new window", "barrier")
+			fails(collectives.Barrier(r.ctx, kinds), topology.ErrMismatch, "newwindow", "barrier")
 			fails(r.Close(r.ctx), topology.ErrMismatch, "rank 0 calls fence", "rank 2 calls close")
 		} else {
 			fails(errorOf(window.New(r.ctx, types, []int{})), topology.ErrMismatch, "int", "float64")
-			fails(errorOf(window.New(r.ctx, kinds, []int{})), topology.ErrMismatch, "new window", "barrier")
+			fails(errorOf(window.New(r.ctx, kinds, []int{})), topology.ErrMismatch, "newwindow", "barrier")
 			fails(r.Fence(r.ctx), topology.ErrMismatch, "rank 0 calls fence (errors_test.go:", "rank 2 calls close")
 			fails(r.Lock(r.ctx, 0, window.Shared), topology.ErrRevoked)
 		}

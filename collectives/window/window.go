@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-// Errors to test for with [errors.Is].
+// Errors are returned wrapped; test for them with [errors.Is].
 var (
 	// ErrRange means that an access named a rank or an element that does not exist.
 	ErrRange = errors.New("out of range")
@@ -55,7 +55,7 @@ type Window[T any] struct {
 // failure leaves c usable, and revoking c reaches it.
 func New[T any](ctx context.Context, c *topology.Comm, local []T) (*Window[T], error) {
 	parent := (*comm.Comm)(c)
-	call := &comm.Call{Kind: "new window", Type: codec.Of[T](), Length: comm.OneValue}
+	call := &comm.Call{Kind: "newwindow", Type: codec.Of[T](), Length: comm.OneValue}
 	values, err := elementsOf[T]()
 	if call.Problem = err; err == nil {
 		call.Problem = parent.CheckSize(values.size)

@@ -75,7 +75,7 @@ func defaults(log *slog.Logger) []nats.Option {
 			if errors.Is(err, nats.ErrPermissionViolation) || refusedCredentials(err) {
 				level = slog.LevelWarn
 			}
-			log.Log(context.Background(), level, "troupe: NATS reported an error", "err", err)
+			log.Log(context.Background(), level, "troupe: NATS reported an error", "error", err)
 		}),
 	}
 }

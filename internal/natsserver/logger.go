@@ -37,7 +37,7 @@ func (l *logger) Errorf(format string, v ...any) {
 	onRoute := strings.Contains(text, " - rid:")
 	if onRoute && (strings.Contains(text, "Authorization Violation") || strings.Contains(text, "TLS")) {
 		l.refusedRoute.Do(func() {
-			l.log.Warn("troupe: a route between NATS servers was refused; all need the same token and must trust each other's certificates", "cause", text)
+			l.log.Warn("troupe: a route between NATS servers was refused; all need the same token and must trust each other's certificates", "error", text)
 		})
 	}
 	l.log.Debug(text, "from", "nats-server")

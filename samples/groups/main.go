@@ -27,7 +27,7 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("groups: ")
 	ranks := flag.Int("ranks", 0, "run `N` ranks (default: TROUPE_RANKS, or 12)")
-	seed := flag.Uint64("seed", 1, "seed of the random links")
+	seed := flag.Uint64("seed", 1, "draw the links from the seed `S`")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		log.Fatalf("unexpected argument %q; see -help", flag.Arg(0))

@@ -46,7 +46,7 @@ func parse(args []string) (role, error) {
 		return nil, errors.New("say either master or worker")
 	}
 	flags := flag.NewFlagSet("grow master", flag.ExitOnError)
-	workers := flags.Int("workers", 3, "number of workers to wait for")
+	workers := flags.Int("workers", 3, "wait for `N` workers")
 	_ = flags.Parse(args[1:]) // it exits on an error
 	if *workers < 0 || flags.NArg() > 0 {
 		return nil, errors.New("the master takes only -workers, with a number that is not negative")

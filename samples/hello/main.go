@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	size := flag.Int("ranks", 0, "number of ranks (default TROUPE_RANKS, or one a CPU)")
+	size := flag.Int("ranks", 0, "run `N` ranks (default: TROUPE_RANKS, or one for each CPU)")
 	flag.Parse()
 	if err := embedded.Run(context.Background(), *size, hello); err != nil {
 		fmt.Fprintln(os.Stderr, "hello:", err)

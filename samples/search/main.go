@@ -1,7 +1,7 @@
 // Search is an HTTP service that finds words in a folder's text files. Its index is sharded over a
 // pool of actors, which score each query together.
 //
-//	go run ./samples/search [-shards N] [-name NAME] [-listen ADDRESS] FOLDER
+//	go run ./samples/search [-shards N] [-name NAME] [-listen HOST:PORT] FOLDER
 //	curl 'http://127.0.0.1:8080/search?q=full+mailbox&n=5'
 //
 // With -name and NATS_URL it runs as any number of replicas, which share the shards and may come and
@@ -30,11 +30,11 @@ import (
 const patience = 10 * time.Second
 
 func main() {
-	shards := flag.Int("shards", runtime.NumCPU(), "number of shards")
-	name := flag.String("name", "", "share the shards with the replicas of this `name`")
-	listen := flag.String("listen", "127.0.0.1:8080", "`address` to serve on")
+	shards := flag.Int("shards", runtime.NumCPU(), "index the files in `N` shards")
+	name := flag.String("name", "", "share the shards with the replicas called `NAME`")
+	listen := flag.String("listen", "127.0.0.1:8080", "serve at `HOST:PORT`")
 	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "usage: search [-shards N] [-name NAME] [-listen ADDRESS] FOLDER")
+		fmt.Fprintln(os.Stderr, "usage: search [-shards N] [-name NAME] [-listen HOST:PORT] FOLDER")
 		flag.PrintDefaults()
 	}
 	if flag.Parse(); flag.NArg() != 1 {

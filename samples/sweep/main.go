@@ -1,13 +1,13 @@
 // Sweep simulates an epidemic for every point of a grid of parameters, as a parallel map over a named
 // pool. Alone, it needs nothing else:
 //
-//	go run ./samples/sweep run -o results.csv
+//	go run ./samples/sweep run -out results.csv
 //
 // With NATS_URL set, workers on any number of hosts share the points. They may join, leave and crash
 // while it runs, and the file is the same.
 //
 //	sweep worker
-//	sweep run -contact 0.1:1:1000 -recovery 0.05:0.5:1000 -o results.csv
+//	sweep run -contact 0.1:1:1000 -recovery 0.05:0.5:1000 -out results.csv
 package main
 
 import (
@@ -26,7 +26,7 @@ import (
 	"github.com/troupe/troupe/natsbus"
 )
 
-const usage = `usage: sweep run [-contact FROM:TO:COUNT] [-recovery FROM:TO:COUNT] [-days N] [-o FILE] [-slots N]
+const usage = `usage: sweep run [-contact FROM:TO:COUNT] [-recovery FROM:TO:COUNT] [-days N] [-out FILE] [-slots N]
        sweep worker [-slots N]
 `
 
@@ -35,9 +35,9 @@ func main() {
 	g := grid{contact: axis{0.1, 1, 100}, recovery: axis{0.05, 0.5, 100}}
 	flags.Var(&g.contact, "contact", "infections a day by one case, as `FROM:TO:COUNT`")
 	flags.Var(&g.recovery, "recovery", "share of cases that recover in a day, as `FROM:TO:COUNT`")
-	flags.IntVar(&g.days, "days", 365, "days to simulate")
-	output := flags.String("o", "", "`file` for the results, in place of standard output")
-	slots := flags.Int("slots", 64, "points that run at once over all hosts; the same for all")
+	flags.IntVar(&g.days, "days", 365, "simulate `N` days")
+	output := flags.String("out", "", "write the results to `FILE`, not to standard output")
+	slots := flags.Int("slots", 64, "run `N` points at once over all hosts; give each the same")
 	flags.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
 		flags.PrintDefaults()
