@@ -19,7 +19,6 @@
 package agree
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/troupe/troupe/internal/wire"
@@ -196,7 +195,7 @@ func (a *Agreement) Receive(from int, data []byte) error {
 		sender.ballot, a.stuck = &m.ballot, false
 	case kindTrouble:
 		if a.decision == nil {
-			a.output.Trouble = errors.New(m.trouble)
+			a.output.Trouble = m.trouble
 		}
 	case kindDecision:
 		sender.knows = true

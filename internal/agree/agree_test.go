@@ -9,18 +9,18 @@ import (
 	"github.com/troupe/troupe/internal/testkit"
 )
 
-type fault int
+type mishap int
 
 const (
-	crash     fault = iota
-	pause           // some give the victim up, and it finds that out
-	partition       // two sides may each take the other for lost
+	crash     mishap = iota
+	pause            // some give the victim up, and it finds that out
+	partition        // two sides may each take the other for lost
 	outage
-	faults
+	mishaps
 )
 
 // inflict returns the processes that may be evicted for it.
-func (w *world) inflict(f fault) []*node {
+func (w *world) inflict(f mishap) []*node {
 	victim := w.nodes[w.IntN(len(w.nodes))]
 	switch f {
 	case crash:
@@ -65,7 +65,7 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 			for range w.IntN(12 * len(w.nodes)) {
 				w.step()
 			}
-			if f := fault(w.IntN(int(faults))); f != partition || !parted {
+			if f := mishap(w.IntN(int(mishaps))); f != partition || !parted {
 				blamed, parted = append(blamed, w.inflict(f)...), parted || f == partition
 			}
 		}
@@ -78,7 +78,7 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 		if count == 0 && len(w.store) > 0 {
-			t.Fatalf("seed %d: keys stay without a fault: %q", seed, w.store)
+			t.Fatalf("seed %d: keys stay without a mishap: %q", seed, w.store)
 		}
 		if slices.ContainsFunc(w.acted, func(a action) bool { return len(a.Evicted) > 0 }) {
 			evictions++
@@ -90,7 +90,7 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 			clean++
 		}
 	}
-	if t.Logf("%d schedules with an eviction, %d with a withdrawal, %d without a fault", evictions, withdrawals, clean); min(evictions, withdrawals, clean) < schedules/10 {
+	if t.Logf("%d schedules with an eviction, %d with a withdrawal, %d without a mishap", evictions, withdrawals, clean); min(evictions, withdrawals, clean) < schedules/10 {
 		t.Error("the schedules are too alike")
 	}
 }

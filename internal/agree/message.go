@@ -3,6 +3,7 @@ package agree
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -58,7 +59,7 @@ type message struct {
 	lost     []int // by the sender
 	ballot   Ballot
 	decision *Decision
-	trouble  string
+	trouble  error
 }
 
 func (a *Agreement) header(k kind) []byte {
@@ -95,7 +96,9 @@ func (a *Agreement) readMessage(data []byte) (message, error) {
 	case kindBallot:
 		m.ballot = a.readBallot(&r)
 	case kindTrouble:
-		m.trouble = r.Text()
+		if m.trouble = fault.Read(&r); m.trouble == nil {
+			r.Reject()
+		}
 	case kindDecision, kindRelay:
 		m.decision = a.readDecision(&r)
 	case kindAck, kindRelease, kindWithdrawal:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -121,6 +122,6 @@ func (a *Agreement) Fail(err error) {
 		a.release()
 	case a.motion != nil:
 		a.motion, a.stuck, a.output.Trouble = nil, true, err
-		a.broadcast(wire.AppendString(a.header(kindTrouble), err.Error()))
+		a.broadcast(fault.Append(a.header(kindTrouble), err))
 	}
 }

@@ -11,25 +11,9 @@ import (
 
 	"github.com/troupe/troupe/internal/natstest"
 	"github.com/troupe/troupe/internal/rendezvous"
-	"github.com/troupe/troupe/natsbus"
 )
 
-func meetingHost(t *testing.T) *Host {
-	bus, err := natsbus.Open(t.Context(), natstest.Connect(t, natstest.Server(t)), natsbus.Config{DeadAfter: time.Minute})
-	if err != nil {
-		t.Fatal(err)
-	}
-	h, err := NewHost(bus)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := errors.Join(h.Close(context.Background()), bus.Close(context.Background())); err != nil {
-			t.Error(err)
-		}
-	})
-	return h
-}
+func meetingHost(t *testing.T) *Host { return hostAt(t, natstest.Server(t)) }
 
 // settlesAt collects garbage until the job keeps so many foreign peers and merged communicators.
 func settlesAt(j *Job, peers, merges int) error {

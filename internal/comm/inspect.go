@@ -32,8 +32,14 @@ func (h *Host) Inspect(waits bool) (parts []snapshot.JobPart) {
 // Locate finds the lines at which the ranks of parts are running. It takes a goroutine profile.
 func Locate(parts []snapshot.JobPart) {
 	lines := callsite.OfRanks(bodyFrame)
-	for i := range parts {
-		parts[i].Lines = lines[parts[i].Name]
+	namesakes := map[string]int{}
+	for _, part := range parts {
+		namesakes[part.Name]++
+	}
+	for i, part := range parts {
+		if namesakes[part.Name] == 1 { // a goroutine's labels do not tell jobs of one name apart
+			parts[i].Lines = lines[part.Name]
+		}
 	}
 }
 

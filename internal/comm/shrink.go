@@ -2,14 +2,10 @@ package comm
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/seat"
 	"github.com/troupe/troupe/internal/tap"
 )
 
@@ -32,7 +28,20 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, c.Fail(kindShrink, err)
 	}
-	return o.shrunk.handle(o.shrunk.find(c.group.identity(c.rank))), nil
+	var left *Comm
+	if o.shrunk != nil {
+		left = o.shrunk.handle(o.shrunk.find(c.group.identity(c.rank)))
+	}
+	if left == nil {
+		return nil, c.Fail(kindShrink, c.leftOut())
+	}
+	return left, nil
+}
+
+// leftOut is the error of a call that was decided without this rank's vote, as happens to a
+// goroutine that the rank has left behind.
+func (c *Comm) leftOut() error {
+	return fmt.Errorf("the others have gone on without rank %d: %w", c.rank, ErrFinished)
 }
 
 // Agree reports, alike on every rank that is left, whether all ranks called it with true.
@@ -57,7 +66,7 @@ type voter struct {
 // An outcome is what a call returns to the local ranks.
 type outcome struct {
 	unanimous bool
-	shrunk    *group
+	shrunk    *group // nil unless it is a Shrink that leaves some local rank
 	err       error
 }
 
@@ -131,7 +140,7 @@ func (c *Comm) vote(kind string, ok bool, signal *Signal) (*voter, error) {
 	case e.evicted != nil:
 		return nil, e.evicted
 	case v.calls < e.decided:
-		return nil, fmt.Errorf("the others have gone on without rank %d: %w", c.rank, ErrFinished)
+		return nil, c.leftOut()
 	default:
 		v.in, v.kind, v.ok = g.agreement(v.calls+1), kind, ok
 	}
@@ -186,68 +195,9 @@ func (a *agreement) resolve(d *agree.Decision) *outcome {
 		}
 	}
 	members := g.subset(left)
+	if members.local == 0 {
+		return new(outcome)
+	}
 	l := &lineage{id: childID(g.id, "/"+kindShrink, a.number, 0), kind: kindShrink, token: g.token}
 	return &outcome{shrunk: g.job.assemble(l, members.local, func() *roster { return members })}
-}
-
-// An arbiterCheck finds out whether there is an arbiter, once for all ranks that ask at a time. Each
-// process does so before its first ballot, so that without one the calls fail at once and leave nothing open.
-type arbiterCheck struct {
-	mu     sync.Mutex
-	latest *arbiterAnswer // nil after a failure
-}
-
-type arbiterAnswer struct {
-	ready chan struct{}
-	err   error
-}
-
-// firstElection outlasts a new cluster's wait for its first election, which is up to 9 s.
-const firstElection = 15 * time.Second
-
-// prepareArbiter holds a job that is to survive back until it could. A new cluster needs all its
-// servers to elect its first leader, so one that lost a server before then would never have an arbiter.
-// If there is none the job starts all the same, and Shrink and Agree say why.
-func (j *Job) prepareArbiter(ctx context.Context) {
-	select {
-	case <-j.host.arbiter.ask(j.host).ready:
-	case <-ctx.Done():
-	case <-time.After(firstElection):
-		j.host.log.Warn("troupe: starting a job before JetStream is available, without which it cannot shrink", "job", j.spec.Name)
-	}
-}
-
-func (j *Job) findArbiter(ctx context.Context) error {
-	if err := j.interrupted(ctx); err != nil {
-		return err
-	}
-	answer := j.host.arbiter.ask(j.host)
-	select {
-	case <-answer.ready:
-		return answer.err
-	case <-ctx.Done():
-		if err := j.interrupted(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-		return fmt.Errorf("waiting for JetStream: %w", ctx.Err())
-	}
-}
-
-func (c *arbiterCheck) ask(h *Host) *arbiterAnswer {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.latest == nil {
-		answer := &arbiterAnswer{ready: make(chan struct{})}
-		c.latest = answer
-		go func() {
-			seat.Leave()
-			defer close(answer.ready)
-			if _, _, answer.err = h.bus.Load(h.closing, "job"); answer.err != nil {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				c.latest = nil
-			}
-		}()
-	}
-	return c.latest
 }

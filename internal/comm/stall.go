@@ -2,6 +2,7 @@ package comm
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/codec"
@@ -32,7 +33,8 @@ type poll struct {
 	question uint64
 }
 
-// A stallReport is a node's answer.
+// A stallReport is a node's answer. The ranks in its Share are unchecked: package waitfor ignores
+// those that do not exist.
 type stallReport struct {
 	Question uint64
 	Stuck    bool
@@ -114,7 +116,12 @@ func (w *stallWatch) coordinate(stuck bool) {
 	j.mu.Lock()
 	reports, complete := j.poll.collect(j, stuck)
 	j.mu.Unlock()
-	if !complete {
+	// The others come first, since this node's own report wakes all its ranks.
+	if !complete || slices.ContainsFunc(reports, func(r stallReport) bool { return !r.Stuck }) {
+		return
+	}
+	own := w.report(0, stuck)
+	if !own.Stuck {
 		return
 	}
 	var (
@@ -122,10 +129,7 @@ func (w *stallWatch) coordinate(stuck bool) {
 		waits    int
 		inFlight int64
 	)
-	for _, report := range append(reports, w.report(0, stuck)) {
-		if !report.Stuck {
-			return
-		}
+	for _, report := range append(reports, own) {
 		shares = append(shares, report.Share)
 		waits += len(report.Share.Waits)
 		inFlight += report.Share.InFlight

@@ -353,3 +353,20 @@ func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
 	defer c.Cut(1)()
 	s.sees(`^shop 4 2 map\[idle:2 silent:2\]\nsilent: the host of ranks`, pools)
 }
+
+func TestJobsOfOneNameGetNoneOfEachOthersLines(t *testing.T) {
+	s, _ := newStage(t, 1, false)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	for _, want := range []string{`^[^.]*\.go:\d+\) for rank 0\. straggler: [^(]*\(inspect_test.go:\d+\)$`, `^(rank 1[^.]*\.go:\d+\) for rank 0\. straggler: [^(]*node0){2}$`} {
+		running.Go(func() {
+			_ = topology.Run(t.Context(), s.systems[0], 2, func(ctx context.Context, world *topology.Comm) error {
+				if world.Rank() == 0 {
+					<-ctx.Done()
+				}
+				return collectives.Barrier(ctx, world)
+			}) // it fails when the test ends
+		})
+		s.sees(want, why)
+	}
+}

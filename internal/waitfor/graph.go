@@ -31,6 +31,7 @@ type demand struct {
 	any     bool
 	pending int // how many more of them must be free
 	waiters []int
+	stuck   []int // the first two of ranks that are not free
 }
 
 // A wait is a Wait with its ranks numbered as in the graph.
@@ -154,6 +155,13 @@ func (g *graph) release() {
 			}
 		}
 	}
+	for _, d := range g.demands {
+		for _, rank := range d.ranks {
+			if !g.vertices[rank].free && len(d.stuck) < 2 {
+				d.stuck = append(d.stuck, rank)
+			}
+		}
+	}
 }
 
 // cycles returns cycles that the ranks from lo up to hi lead to. Each starts with its lowest rank.
@@ -177,8 +185,8 @@ func (g *graph) cycles(lo, hi int) (cycles [][]int) {
 
 // blocker returns a rank that keeps one which is not free waiting: another, if there is one.
 func (g *graph) blocker(rank int) int {
-	for _, other := range g.vertices[rank].demand.ranks {
-		if other != rank && !g.vertices[other].free {
+	for _, other := range g.vertices[rank].demand.stuck {
+		if other != rank {
 			return other
 		}
 	}
