@@ -44,7 +44,8 @@ type Config struct {
 	// Token is required of the embedded server's clients and routes. Without one, a listener beyond
 	// loopback is refused. With URL, it is the token that the node presents.
 	Token string
-	// TLS secures Listen and ClusterListen. Routes also use it as clients, so it needs RootCAs.
+	// TLS secures Listen and ClusterListen. Routes also use it as clients, so it needs RootCAs. It
+	// does not go with URL.
 	TLS *tls.Config
 	// StoreDir is the embedded server's JetStream folder. By default it is a temporary one that
 	// Close removes.
@@ -96,6 +97,9 @@ func (n *Node) connect(ctx context.Context, cfg Config) (err error) {
 	if cfg.URL != "" {
 		if cfg.Listen != "" || cfg.ClusterListen != "" || len(cfg.Routes) > 0 {
 			return errors.New("URL (NATS_URL) names an external server, but Listen, ClusterListen or Routes (TROUPE_LISTEN, TROUPE_CLUSTER_LISTEN, TROUPE_ROUTES) asks for an embedded one: unset one or the other")
+		}
+		if cfg.TLS != nil {
+			return errors.New("TLS is for an embedded server, but URL names an external one: put nats.Secure in Options instead")
 		}
 		// Leave a server that has gone silent for another before the other nodes give this one up.
 		deadAfter := max(cmp.Or(cfg.Bus.DeadAfter, 10*time.Second), 4*time.Second)

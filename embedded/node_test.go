@@ -2,6 +2,7 @@ package embedded_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"os"
@@ -131,6 +132,13 @@ func TestStartEndsWithItsContext(t *testing.T) {
 	defer cancel()
 	cfg := embedded.Config{URL: silent.Addr().String(), Options: []nats.Option{nats.Timeout(time.Hour)}}
 	if _, err := embedded.Start(ctx, cfg); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTLSIsNotIgnoredBesideAURL(t *testing.T) {
+	host := start(t, embedded.Config{Listen: "127.0.0.1:0"})
+	if _, err := embedded.Start(t.Context(), embedded.Config{URL: host.URL(), TLS: new(tls.Config)}); err == nil || !strings.Contains(err.Error(), "nats.Secure") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -81,6 +81,8 @@ func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
 		if vars, err = findRun(cmd.Args().First()); err != nil {
 			return nil, err
 		}
+		// A program may choose a namespace that its launcher does not know of.
+		vars["TROUPE_NAMESPACE"] = cmp.Or(cmd.String("namespace"), vars["TROUPE_NAMESPACE"])
 	}
 	var extra []nats.Option
 	if cmd.Bool("tlsfirst") {

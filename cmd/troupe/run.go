@@ -105,8 +105,8 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 			return err
 		}
 		address = "nats://" + job.Hosted
-	case os.Getenv("NATS_URL") == "" || cmd.IsSet("listen"):
-		listen := "127.0.0.1:0"
+	case natsconn.Getenv("NATS_URL") == "" || cmd.IsSet("listen"):
+		listen := freeLoopbackPort
 		if layout.remote() {
 			listen = "0.0.0.0:0"
 		}
@@ -125,15 +125,13 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		}
 		address = at.String()
 	}
-	var access natsconn.Variables // to the server, if the environment does not give it
 	if address != "" {
 		env = append(env, connectTo(address, token)...)
-		access = natsconn.Variables{"NATS_URL": address, "NATS_TOKEN": token, "TROUPE_NAMESPACE": os.Getenv("TROUPE_NAMESPACE")}
-		defer recordRun(layout.job.Name, access)()
+		defer recordRun(layout.job.Name, access(env))()
 	}
 
 	if cmd.Bool("web") {
-		stop, err := webBeside(access)
+		stop, err := webBeside(access(env))
 		if err != nil {
 			return fmt.Errorf("-web: %w", err)
 		}
@@ -159,8 +157,19 @@ func connectTo(server, token string) []string {
 	return append(env, "NATS_URL="+server, "NATS_TOKEN="+token)
 }
 
+// access returns those of the nodes' variables by which a tool reaches them. Of two, the later counts.
+func access(env []string) natsconn.Variables {
+	vars := natsconn.Variables{}
+	for _, variable := range env {
+		if name, value, _ := strings.Cut(variable, "="); name == "TROUPE_NAMESPACE" || slices.Contains(connectionVariables, name) {
+			vars[name] = value
+		}
+	}
+	return vars
+}
+
 func freeLoopbackAddress() (string, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	l, err := net.Listen("tcp", freeLoopbackPort)
 	if err != nil {
 		return "", err
 	}

@@ -58,7 +58,7 @@ func liveRuns() (runs []runRecord) {
 	for _, entry := range entries {
 		var run runRecord
 		file := filepath.Join(folder, entry.Name())
-		if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &run) != nil {
+		if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &run) != nil || run.Variables == nil {
 			continue
 		}
 		if isRunning(run.PID) {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,6 +92,36 @@ func TestCredentialsFileAndMutualTLS(t *testing.T) {
 	byHand(t, "sum", good, "NATS_CREDS=")[0].expect(1, "NATS_CREDS")
 	byHand(t, "sum", good, "NATS_CA=")[0].expect(1, "NATS_CA")
 	byHand(t, "sum", good, "NATS_CERT= NATS_KEY=")[0].expect(1, "NATS_CERT")
+
+	command(t, good, "hang", "receive cycle").start().await(4, "(began)")
+	tools, flags := scene{process: &process{t: t}}, []string{
+		"-s", strings.TrimPrefix(url, "NATS_URL="), "-creds", strings.TrimPrefix(creds, "NATS_CREDS="),
+		"-tlsca", c.cert, "-tlscert", c.cert, "-tlskey", c.key,
+	}
+	tools.settles(regexp.MustCompile("cycle: "), append([]string{"why"}, flags...)...)
+	tools.settles(regexp.MustCompile("4 recv"), append([]string{"ps"}, flags...)...)
+	tools.troupe(append([]string{"ps"}, flags[:6]...)...).expect(1, "NATS_CERT")
+	tools.troupe(slices.Concat([]string{"ps"}, flags[:2], flags[4:])...).expect(1, "NATS_CREDS")
+}
+
+func TestToolsLogInWithAnNKeyAndStartTLSFirst(t *testing.T) {
+	t.Parallel()
+	c, user := newCertificate(t), must(nkeys.CreateUser())
+	url := existingServer(t, &server.Options{
+		Nkeys:             []*server.NkeyUser{{Nkey: must(user.PublicKey())}},
+		TLSConfig:         must(server.GenTLSConfig(&server.TLSConfigOpts{CertFile: c.cert, KeyFile: c.key})),
+		TLSHandshakeFirst: true,
+	})
+	seed := string(must(user.Seed()))
+	ps := func(flags ...string) *process {
+		return command(t, []string{url}, append([]string{"troupe", "ps", "-timeout", "50ms", "-tlsfirst", "-tlsca", c.cert}, flags...)...)
+	}
+	ps("-nkey", writeFile(t, seed)).expect(1, "no node answered") // so it has logged in
+	ps().expect(1, "Authorization Violation")
+	mistaken := ps("-nkey", seed)
+	if mistaken.expect(1, "must name a file"); strings.Contains(mistaken.stderr.String(), seed) {
+		t.Errorf("the error shows the seed: %s", &mistaken.stderr)
+	}
 }
 
 type permission struct{ purpose, verb, subject string }

@@ -39,6 +39,9 @@ func trace(ctx context.Context, cmd *cli.Command) error {
 	if _, err := os.Stat(filepath.Dir(name)); err != nil {
 		return usageError(cmd, "-out: %v", err)
 	}
+	if info, err := os.Stat(name); name == "" || err == nil && info.IsDir() {
+		return usageError(cmd, "-out is %q: name a file", name)
+	}
 	c, err := connect(ctx, cmd)
 	if err != nil {
 		return err

@@ -259,12 +259,20 @@ func TestPsShowsASilentNodeAndTheRest(t *testing.T) {
 	s.settles(regexp.MustCompile(`(?s)( up .* silent | silent .* up ).*solve +job +4 +2 +0 +0 +2 collective, 2 silent`), "ps")
 }
 
+func TestToolsFollowARunIntoItsNamespace(t *testing.T) {
+	t.Parallel()
+	s := startHang(t, "receive cycle", "solve", "-env", "TROUPE_NAMESPACE=mine")
+	s.settles(regexp.MustCompile("cycle: "), "why")
+	s.troupe("why", "-namespace", "other", "-timeout", "50ms").expect(1, `no node answered in namespace "other"`)
+}
+
 func TestToolsSayWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	troupe(t, "why").expect(1, "no server to ask", "TROUPE_LISTEN")
 	troupe(t, "ps", "a", "b").expect(2, "one name")
 	troupe(t, "trace", "-for", "0s").expect(2, "-for")
 	troupe(t, "trace", "-out", "/no/such/folder/trace.json").expect(2, "-out")
+	troupe(t, "trace", "-out", t.TempDir()).expect(2, "name a file")
 	if help := command(t, []string{"NATS_TOKEN=" + secret}, "troupe", "ps", "-help").expect(0); strings.Contains(help, secret) {
 		t.Errorf("the help shows the token:\n%s", help)
 	}
