@@ -102,8 +102,8 @@ func TestBadGridsAndGraphsFailOnEveryRank(t *testing.T) {
 	}{
 		{grid([]int{2, 0}), square, "rank 1: dims[1] is 0"},
 		{grid([]int{-2, -2}), grid([]int{-2, -2}), "rank 0: dims[0] is -2"},
-		{grid([]int{5}), square, "more than the 4 ranks"},
-		{grid([]int{4, math.MaxInt/2 + 1}), square, "more than the 4 ranks"},
+		{grid([]int{5}), square, "more than the communicator's 4 ranks"},
+		{grid([]int{4, math.MaxInt/2 + 1}), square, "more than the communicator's 4 ranks"},
 		{grid([]int{2, 2}, true), square, "periodic has 1 value for 2"},
 		{grid([]int{4, 1}), square, "rank 1 has dims [4 1]"},
 		{grid([]int{2, 2}, true, false), square, "periodic [true false]"},
