@@ -83,7 +83,7 @@ func (h *host) renew(ctx context.Context) error {
 	bus, key, length := h.node.bus, h.leaseKey(h.id), h.node.bus.Config().DeadAfter
 	for {
 		asked := time.Now()
-		revision, err := bus.Swap(ctx, key, h.renewal.Load(), leaseValid)
+		revision, err := bus.CompareAndSwap(ctx, key, h.renewal.Load(), leaseValid)
 		if err == nil {
 			h.renewal.Store(revision)
 			if now, last := time.Now(), h.leaseEnd.Swap(new(lease.End(asked, length))); last.Sub(now) < length/4 {
@@ -134,7 +134,7 @@ func (h *host) revoked(ctx context.Context, other placement.Host) bool {
 	case lease.Wait:
 		return false
 	case lease.Revoke:
-		if _, err := bus.Swap(ctx, key, watch.Revision, leaseRevoked); err == nil {
+		if _, err := bus.CompareAndSwap(ctx, key, watch.Revision, leaseRevoked); err == nil {
 			return true
 		}
 	}

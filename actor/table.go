@@ -82,7 +82,7 @@ func (v *view) update(ctx context.Context, apply change) error {
 		}
 		if next != t {
 			before, fresh := v.chart.Load(), revision == 0
-			revision, err = bus.Swap(ctx, key, revision, next.Append(nil))
+			revision, err = bus.CompareAndSwap(ctx, key, revision, next.Append(nil))
 			if errors.Is(err, natsbus.ErrConflict) {
 				conflicts++
 				pause(ctx, rand.N(time.Millisecond<<min(conflicts, 7)))
@@ -98,7 +98,7 @@ func (v *view) update(ctx context.Context, apply change) error {
 			v.announce(beacon{table: revision})
 		}
 		if len(next.Hosts) == 0 && revision > 0 {
-			return bus.ForgetRevision(ctx, key, revision)
+			return bus.CompareAndForget(ctx, key, revision)
 		}
 		return nil
 	}

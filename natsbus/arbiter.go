@@ -28,7 +28,7 @@ type record struct {
 // stored there. A key is any text. If Decide fails, the proposal may yet have been stored, and it is
 // safe to call it again.
 //
-// Decide, Forget, Load and Swap use the arbiter, a JetStream key-value bucket that is made on first use.
+// The calls that take a key use the arbiter, a JetStream key-value bucket that is made on first use.
 // They wait out elections and reconnects, and fail with [ErrNoJetStream] if the server has none.
 func (b *Bus) Decide(ctx context.Context, key string, proposal []byte) ([]byte, error) {
 	mine, data := newRecord(proposal)
@@ -58,8 +58,8 @@ func (b *Bus) Forget(ctx context.Context, key string) error {
 	return err
 }
 
-// ForgetRevision is [Bus.Forget], but leaves the key alone if it has been written since that revision.
-func (b *Bus) ForgetRevision(ctx context.Context, key string, revision uint64) error {
+// CompareAndForget is [Bus.Forget], but leaves the key alone if it has been written since that revision.
+func (b *Bus) CompareAndForget(ctx context.Context, key string, revision uint64) error {
 	_, err := b.consult(ctx, "forget", key, func(ctx context.Context, s shelf) (record, error) {
 		if revision == 0 {
 			return record{}, nil
@@ -70,7 +70,7 @@ func (b *Bus) ForgetRevision(ctx context.Context, key string, revision uint64) e
 }
 
 // Load reads a key from the arbiter's leader. If the key holds nothing, the value is nil. Either way
-// the revision is the one to give to [Bus.Swap].
+// the revision is the one to give to [Bus.CompareAndSwap].
 func (b *Bus) Load(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	stored, err := b.consult(ctx, "load", key, func(ctx context.Context, s shelf) (record, error) {
 		return s.get(ctx)
@@ -78,10 +78,10 @@ func (b *Bus) Load(ctx context.Context, key string) (value []byte, revision uint
 	return stored.value, stored.revision, err
 }
 
-// Swap stores a value if the key is still at a revision, which is 0 for an unused key, and returns the
-// new, higher one. It fails with [ErrConflict] if the key holds another's write; that may have replaced
-// this one. After any other error the value may be stored, or come to be.
-func (b *Bus) Swap(ctx context.Context, key string, revision uint64, value []byte) (uint64, error) {
+// CompareAndSwap stores a value if the key is still at a revision, which is 0 for an unused key, and
+// returns the new, higher one. It fails with [ErrConflict] if the key holds another's write; that may
+// have replaced this one. After any other error the value may be stored, or come to be.
+func (b *Bus) CompareAndSwap(ctx context.Context, key string, revision uint64, value []byte) (uint64, error) {
 	mine, data := newRecord(value)
 	stored, err := b.consult(ctx, "swap", key, func(ctx context.Context, s shelf) (record, error) {
 		next, err := s.put(ctx, revision, data)

@@ -119,7 +119,7 @@ func TestSwapLosesNoUpdate(t *testing.T) {
 				value, revision, err := a.Load(t.Context(), "counter")
 				n, _ := strconv.Atoi(string(value)) // nothing counts as 0
 				if err == nil {
-					_, err = a.Swap(t.Context(), "counter", revision, []byte(strconv.Itoa(n+1)))
+					_, err = a.CompareAndSwap(t.Context(), "counter", revision, []byte(strconv.Itoa(n+1)))
 				}
 				if err == nil {
 					done++
@@ -141,14 +141,14 @@ func TestSwapKnowsItsOwnWriteWhenTheAnswerIsLost(t *testing.T) {
 	s := natstest.Server(t, natstest.JetStream(t))
 	proxy := natstest.NewProxy(t, natstest.Addr(s))
 	a, spy := start(t, proxy, natsbus.Config{}), natstest.Connect(t, s)
-	revision := must(a.Swap(t.Context(), "key", 0, nil))
+	revision := must(a.CompareAndSwap(t.Context(), "key", 0, nil))
 
 	// The first attempt is held up until it has timed out, and is stored after all.
 	writes := must(spy.SubscribeSync("$KV.>"))
 	check(t, spy.Flush())
 	proxy.Stall()
 	time.AfterFunc(700*time.Millisecond, proxy.Heal)
-	swapped := must(a.Swap(t.Context(), "key", revision, []byte("mine")))
+	swapped := must(a.CompareAndSwap(t.Context(), "key", revision, []byte("mine")))
 	value, current, err := a.Load(t.Context(), "key")
 	if string(value) != "mine" || current != swapped || swapped != revision+1 {
 		t.Errorf("swapped to revision %d, and found %q at %d, %v", swapped, value, current, err)
@@ -193,20 +193,20 @@ func TestWithoutJetStreamOnlyTheArbiterFails(t *testing.T) {
 	}
 }
 
-func TestForgetRevisionSparesALaterWrite(t *testing.T) {
+func TestCompareAndForgetSparesALaterWrite(t *testing.T) {
 	n := start(t, natstest.Server(t, natstest.JetStream(t)), natsbus.Config{})
 	ctx := t.Context()
-	_, err := n.Swap(ctx, "other", 0, []byte("kept"))
+	_, err := n.CompareAndSwap(ctx, "other", 0, []byte("kept"))
 	check(t, err)
-	first, err := n.Swap(ctx, "key", 0, []byte("first"))
+	first, err := n.CompareAndSwap(ctx, "key", 0, []byte("first"))
 	check(t, err)
-	second, err := n.Swap(ctx, "key", first, []byte("second"))
+	second, err := n.CompareAndSwap(ctx, "key", first, []byte("second"))
 	check(t, err)
 	for _, c := range []struct {
 		revision uint64
 		left     string
 	}{{0, "second"}, {first, "second"}, {second, ""}} {
-		check(t, n.ForgetRevision(ctx, "key", c.revision))
+		check(t, n.CompareAndForget(ctx, "key", c.revision))
 		value, _, err := n.Load(ctx, "key")
 		other, _, otherErr := n.Load(ctx, "other")
 		if check(t, errors.Join(err, otherErr)); string(value) != c.left || string(other) != "kept" {

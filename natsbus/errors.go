@@ -21,7 +21,7 @@ var (
 	// ErrNoJetStream means that a call needs the arbiter, and the server or account cannot provide it.
 	ErrNoJetStream = errors.New("the NATS server has no JetStream")
 
-	// ErrConflict means that [Bus.Swap] found another revision than it was given.
+	// ErrConflict means that [Bus.CompareAndSwap] found another revision than it was given.
 	ErrConflict = errors.New("the key has changed")
 
 	// ErrClosed means that the Bus, or its connection, was closed.
