@@ -96,7 +96,7 @@ func run(ctx context.Context, o options) error {
 		}
 	}
 	if growth {
-		if err := shop.build(ctx, []string{"growth"}); err != nil {
+		if err := shop.build(ctx, []string{"growth", "growth.test"}); err != nil {
 			return err
 		}
 	}
@@ -123,9 +123,11 @@ func run(ctx context.Context, o options) error {
 		}
 	}
 	if growth {
-		tables, err := shop.run(ctx, []string{"growth"})
-		fmt.Print(tables)
-		failures = errors.Join(failures, err)
+		for _, command := range [][]string{{"growth"}, {"growth.test", "-nodes", "1024"}} {
+			tables, err := shop.run(ctx, command)
+			fmt.Print(strings.TrimSuffix(tables, "PASS\n"))
+			failures = errors.Join(failures, err)
+		}
 	}
 	if o.charts != "" {
 		failures = errors.Join(failures, drawCharts(o.charts, measured))

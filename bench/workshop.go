@@ -60,6 +60,10 @@ func (w *workshop) build(ctx context.Context, programs []string) error {
 
 func (w *workshop) compile(ctx context.Context, name string) error {
 	path := filepath.Join(w.dir, name)
+	if program, isTest := strings.CutSuffix(name, ".test"); isTest {
+		_, err := execute(ctx, "go", "-C", folders[program], "test", "-c", "-o", path)
+		return err
+	}
 	if folder, isGo := folders[name]; isGo {
 		_, err := execute(ctx, "go", "-C", folder, "build", "-buildvcs=false", "-o", path)
 		return err

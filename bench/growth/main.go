@@ -1,12 +1,12 @@
-// Growth prints how time, memory and traffic grow with the ranks of one process, and with nodes.
+// Growth prints how time and memory grow with the ranks of one process, and with nodes.
 //
 // The nodes all live in this process, each with a TCP connection of its own to one server.
+// TestTraffic counts their messages.
 package main
 
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"log/slog"
@@ -22,9 +22,7 @@ import (
 )
 
 func main() {
-	mostNodes := flag.Int("nodes", 1024, "stop at this many nodes")
-	flag.Parse()
-	if err := errors.Join(growRanks(), growNodes(*mostNodes)); err != nil {
+	if err := errors.Join(growRanks(), growNodes()); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -101,15 +99,10 @@ func inUse() int64 {
 	return int64(m.HeapAlloc + m.StackInuse)
 }
 
-func growNodes(most int) error {
+func growNodes() error {
 	fmt.Print("\n### Growth with nodes, one rank each (`growth`)\n\n",
-		"Traffic is what a node publishes, acknowledgements and heartbeats included: the mean, and the most.\n\n",
-		"| nodes | start, ms | allreduce, µs | split, µs | messages to start | KiB to start | messages an allreduce | bytes an allreduce | messages an idle second |\n",
-		"|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n")
-	for _, count := range []int{2, 4, 16, 64, 1024} {
-		if count > most {
-			break
-		}
+		"| nodes | start, ms | allreduce, µs | split, µs |\n|--:|--:|--:|--:|\n")
+	for _, count := range []int{2, 4, 16, 64} {
 		if err := measureNodes(count); err != nil {
 			return fmt.Errorf("%d nodes: %w", count, err)
 		}
@@ -136,16 +129,7 @@ func measureNodes(count int) (err error) {
 		nodes = append(nodes, node)
 	}
 
-	meter := meter{nodes: nodes, messages: make([]uint64, count), bytes: make([]uint64, count)}
-	traffic := map[string]reading{}
-	c := course{repeats: 4 + 2000/count, began: time.Now(), lap: func(stage string) {
-		if traffic[stage] = meter.read(); stage == "split" {
-			time.Sleep(time.Second) // for the last acknowledgements
-			meter.read()
-			time.Sleep(time.Second)
-			traffic["idle"] = meter.read()
-		}
-	}}
+	c := course{repeats: 4 + 2000/count, began: time.Now(), lap: func(string) {}}
 	errs := make([]error, count)
 	var wg sync.WaitGroup
 	for i, node := range nodes {
@@ -155,35 +139,6 @@ func measureNodes(count int) (err error) {
 	if errs[0] != nil {
 		return errs[0]
 	}
-	calls := float64(c.repeats)
-	fmt.Printf("| %d | %.1f | %d | %d | %s | %s | %s | %s | %s |\n", count,
-		c.start.Seconds()*1e3, c.allReduce.Microseconds(), c.split.Microseconds(),
-		traffic["start"].messages.per(1), traffic["start"].bytes.per(1024),
-		traffic["allreduce"].messages.per(calls), traffic["allreduce"].bytes.per(calls), traffic["idle"].messages.per(1))
+	fmt.Printf("| %d | %.1f | %d | %d |\n", count, c.start.Seconds()*1e3, c.allReduce.Microseconds(), c.split.Microseconds())
 	return errors.Join(errs...)
 }
-
-// A meter reads what the nodes have published since it was last read.
-type meter struct {
-	nodes           []*embedded.Node
-	messages, bytes []uint64
-}
-
-type reading struct{ messages, bytes load }
-
-type load struct{ mean, most float64 }
-
-func (m *meter) read() (r reading) {
-	add := func(l *load, last *uint64, now uint64) {
-		grown := float64(now - *last)
-		l.mean, l.most, *last = l.mean+grown/float64(len(m.nodes)), max(l.most, grown), now
-	}
-	for i, node := range m.nodes {
-		stats := node.Conn().Stats()
-		add(&r.messages, &m.messages[i], stats.OutMsgs)
-		add(&r.bytes, &m.bytes[i], stats.OutBytes)
-	}
-	return r
-}
-
-func (l load) per(unit float64) string { return fmt.Sprintf("%.1f, %.0f", l.mean/unit, l.most/unit) }

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/lobby"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -140,8 +139,8 @@ func (s *starter) do(f func()) {
 func (s *starter) active() bool { return s.host.starts[s.self.Ticket] == s }
 
 func (s *starter) overhear(_ natsbus.Node, data []byte) {
-	var m lobby.Message
-	if codec.Unmarshal(data, &m) != nil || m.Kind != lobby.Beacon {
+	m, err := lobby.Parse(data)
+	if err != nil || m.Kind != lobby.Beacon && m.Kind != lobby.List {
 		return
 	}
 	s.do(func() {
@@ -152,8 +151,8 @@ func (s *starter) overhear(_ natsbus.Node, data []byte) {
 }
 
 func (h *Host) routeLobby(f frame) error {
-	var m lobby.Message
-	if err := codec.Unmarshal(f.body.Rest(), &m); err != nil {
+	m, err := lobby.Parse(f.body.Rest())
+	if err != nil {
 		return err
 	}
 	s := h.starts[m.To.Ticket]
@@ -233,14 +232,14 @@ func (s *starter) watchContacts() {
 
 func (h *Host) sendLobby(topic string, messages []lobby.Message) error {
 	for _, m := range messages {
-		data, err := codec.Append(nil, m)
-		if err != nil {
-			return err
-		}
+		data := lobby.Append(nil, m)
 		if m.To != (lobby.ID{}) {
 			// A link that fails is reported as lost.
 			_ = h.bus.Link(nodeOf(m.To)).Post(controlMailbox, appendHeader(nil, frameLobby, runID{}, runID{}), data)
-		} else if err := h.bus.Announce(topic, data); err != nil {
+			continue
+		}
+		// A list that is too long for one NATS message counts as lost: the members will fetch it.
+		if err := h.bus.Announce(topic, data); err != nil && (m.Kind != lobby.List || !errors.Is(err, natsbus.ErrTooLarge)) {
 			return err
 		}
 	}

@@ -5,12 +5,18 @@
 // applies to that one and falls silent. A leader with enough applicants proposes a roster. A
 // candidate accepts one roster at a time, and the run starts once all of its members have. Those
 // left over are released, and wait for another run.
+//
+// A long roster is broadcast once, and its proposal only names it. Sent to each member, it would cost
+// the leader bytes that grow with the square of their number.
 package lobby
 
 import (
 	"maps"
 	"slices"
 )
+
+// shortRoster is the most members that a leader lists in every proposal.
+const shortRoster = 8
 
 // A Lobby is one candidate's state.
 type Lobby struct {
@@ -23,9 +29,16 @@ type Lobby struct {
 	refusal string
 	outbox  []Message
 
+	// Only a follower has these.
+	listed  Roster // the latest whose members the leader has made known
+	offered uint64 // the run of a proposal that waits for its members
+	waited  int    // ticks since
+
 	// Only a leader has these.
 	applicants map[ID]Candidate // itself included
 	awaited    map[ID]bool      // whose answer to Propose or Recheck is missing
+	claims     map[int]ID       // who last claimed an index
+	doubt      bool             // some applicants may be in conflict
 	rechecked  bool
 	proposals  uint64
 }
@@ -82,8 +95,12 @@ func (l *Lobby) Contacts() []ID {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(l.applicants)), func(id ID) bool { return id == l.self.ID })
 }
 
-// Tick lets a leader repeat its beacon, since a broadcast may be lost.
+// Tick makes up for lost broadcasts: a leader repeats its beacon, and a follower that has waited from
+// one tick to the next for a roster's members asks for them.
 func (l *Lobby) Tick() {
+	if l.waited++; l.offered != 0 && l.waited == 2 {
+		l.send(l.leader, Message{Kind: Fetch, Roster: Roster{Run: l.offered}})
+	}
 	if l.urgent = false; l.leads() && !l.started {
 		count, names := l.Present()
 		l.send(ID{}, Message{Kind: Beacon, Refusal: l.refusal, Count: count, Present: names})
@@ -167,7 +184,8 @@ func (l *Lobby) sorted() []Candidate {
 }
 
 func (l *Lobby) lead() {
-	l.leader, l.roster = l.self.ID, Roster{}
+	l.leader, l.roster, l.offered = l.self.ID, Roster{}, 0
+	l.claims, l.doubt = map[int]ID{l.self.Index: l.self.ID}, false
 	l.applicants = map[ID]Candidate{l.self.ID: l.self}
 	l.awaited, l.rechecked = map[ID]bool{}, false
 	l.urgent = true
@@ -183,7 +201,7 @@ func (l *Lobby) resign(better Message) {
 		l.refer(c.ID)
 		l.send(c.ID, Message{Kind: Release})
 	}
-	l.applicants, l.roster = nil, Roster{}
+	l.applicants, l.roster, l.offered = nil, Roster{}, 0
 }
 
 // hear follows the sender of a beacon if it is the better leader. One that refuses the job is
@@ -209,12 +227,12 @@ func (l *Lobby) obey(m Message) {
 	case Recheck:
 		l.send(l.leader, Message{Kind: Apply})
 	case Propose:
-		if len(m.Roster.Members) == l.self.Nodes && m.Roster.has(l.self.ID) {
-			l.roster = m.Roster
-			l.send(l.leader, Message{Kind: Accept, Roster: Roster{Run: m.Roster.Run}})
-		}
+		l.offered, l.waited = m.Roster.Run, 0
+		l.consider(m.Roster)
+	case List:
+		l.consider(m.Roster)
 	case Cancel:
-		l.roster = Roster{}
+		l.roster, l.offered = Roster{}, 0
 	case Start:
 		l.started = l.roster.Run != 0 && l.roster.Run == m.Roster.Run
 	case Refuse:
@@ -224,106 +242,14 @@ func (l *Lobby) obey(m Message) {
 	}
 }
 
-// moderate handles a message to the leader.
-func (l *Lobby) moderate(m Message) {
-	switch from := m.From.ID; {
-	case m.Kind == Apply && l.refusal != "":
-		l.applicants[from] = m.From
-		l.send(from, Message{Kind: Refuse, Refusal: l.refusal})
-	case m.Kind == Apply:
-		l.applicants[from], l.urgent = m.From, true // the next beacon tells all how many are missing
-		if l.roster.Run == 0 {
-			delete(l.awaited, from)
-		}
-		l.advance()
-	case m.Kind == Accept && l.roster.Run != 0 && m.Roster.Run == l.roster.Run:
-		delete(l.awaited, from)
-		l.advance()
-	case m.Kind == Withdraw:
-		l.part(from)
-	default:
-		l.outbox = append(l.outbox, Absent(m)...)
+// consider notes a roster's members, if it has them, and accepts the proposal once it knows whom that
+// is about. A broadcast keeps no order with the proposal, so either may come first.
+func (l *Lobby) consider(r Roster) {
+	if len(r.Members) == l.self.Nodes && r.has(l.self.ID) {
+		l.listed = r
 	}
-}
-
-// part goes on without a leader or an applicant.
-func (l *Lobby) part(id ID) {
-	switch {
-	case l.refusal != "":
-	case id == l.leader:
-		l.lead()
-	default:
-		delete(l.applicants, id)
-		delete(l.awaited, id)
-		if l.roster.has(id) {
-			for _, c := range l.roster.Members {
-				l.send(c.ID, Message{Kind: Cancel})
-			}
-			l.roster = Roster{}
-			clear(l.awaited)
-		}
-		l.advance()
-	}
-}
-
-// advance takes a leader's next step, once nobody's answer is missing.
-func (l *Lobby) advance() {
-	if len(l.awaited) > 0 {
-		return
-	}
-	candidates := l.sorted()
-	if l.roster.Run != 0 {
-		l.start(candidates)
-		return
-	}
-	reason := conflict(candidates)
-	switch {
-	case reason != "" && !l.rechecked:
-		// One of them may be dead, and the other its replacement.
-		for _, c := range candidates {
-			l.ask(c.ID, Message{Kind: Recheck})
-		}
-	case reason != "":
-		l.refusal = reason
-		for _, c := range candidates {
-			l.send(c.ID, Message{Kind: Refuse, Refusal: reason})
-		}
-	case len(candidates) >= l.self.Nodes:
-		l.proposals++
-		l.roster = Roster{Run: l.self.ID.Ticket + l.proposals, Members: arrange(l.choose(candidates))}
-		for _, member := range l.roster.Members {
-			l.ask(member.ID, Message{Kind: Propose, Roster: l.roster})
-		}
-	}
-	l.rechecked = reason != ""
-}
-
-// choose returns the leader and as many of the lowest-named others as the job needs, sorted.
-func (l *Lobby) choose(candidates []Candidate) []Candidate {
-	others := l.self.Nodes - 1
-	return slices.DeleteFunc(candidates, func(c Candidate) bool {
-		if c.ID == l.self.ID {
-			return false
-		}
-		others--
-		return others < 0
-	})
-}
-
-func (l *Lobby) ask(whom ID, m Message) {
-	if whom != l.self.ID {
-		l.send(whom, m)
-		l.awaited[whom] = true
-	}
-}
-
-func (l *Lobby) start(candidates []Candidate) {
-	l.started = true
-	for _, c := range candidates {
-		if l.roster.has(c.ID) {
-			l.send(c.ID, Message{Kind: Start, Roster: Roster{Run: l.roster.Run}})
-		} else {
-			l.send(c.ID, Message{Kind: Release})
-		}
+	if l.offered != 0 && l.offered == l.listed.Run {
+		l.roster, l.offered = l.listed, 0
+		l.send(l.leader, Message{Kind: Accept, Roster: Roster{Run: l.roster.Run}})
 	}
 }

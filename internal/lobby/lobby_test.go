@@ -3,6 +3,7 @@ package lobby
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -10,10 +11,12 @@ import (
 
 // A hall runs lobbies over a network that keeps each pair's order and loses some broadcasts.
 type hall struct {
-	random  *rand.Rand
-	lobbies []*Lobby
-	gone    map[int]bool
-	flying  []Message
+	random   *rand.Rand
+	lobbies  []*Lobby
+	gone     map[int]bool
+	flying   []Message
+	sent     map[uint64]int // bytes, by node
+	lossless bool
 }
 
 func candidate(i, nodes int) Candidate {
@@ -22,7 +25,7 @@ func candidate(i, nodes int) Candidate {
 }
 
 func newHall(seed uint64, count, nodes int, change func(i int, c *Candidate)) *hall {
-	h := &hall{random: rand.New(rand.NewPCG(seed, 0)), gone: map[int]bool{}}
+	h := &hall{random: rand.New(rand.NewPCG(seed, 0)), gone: map[int]bool{}, sent: map[uint64]int{}}
 	for i := range count {
 		c := candidate(i, nodes)
 		change(i, &c)
@@ -33,12 +36,13 @@ func newHall(seed uint64, count, nodes int, change func(i int, c *Candidate)) *h
 
 func (h *hall) collect(l *Lobby) {
 	for _, m := range l.Outbox() {
+		h.sent[l.self.ID.Node] += len(Append(nil, m))
 		if m.To != (ID{}) {
 			h.flying = append(h.flying, m)
 			continue
 		}
 		for _, to := range h.lobbies {
-			if h.random.IntN(3) > 0 {
+			if h.lossless || h.random.IntN(3) > 0 {
 				m.To = ID{Node: to.self.ID.Node} // no ticket: still a broadcast
 				h.flying = append(h.flying, m)
 			}
@@ -75,6 +79,9 @@ func (h *hall) run(steps int) {
 func TestEveryRunIsWholeAndTheSurplusWaits(t *testing.T) {
 	for seed := range uint64(300) {
 		count, nodes := 2+int(seed%8), 2+int(seed%3)
+		if seed%5 == 0 { // rosters that are broadcast
+			count, nodes = count+shortRoster, nodes+shortRoster
+		}
 		h := newHall(seed, count, nodes, func(int, *Candidate) {})
 		h.run(h.random.IntN(30))
 		if i := h.random.IntN(count); h.lobbies[i].Roster().Run == 0 {
@@ -83,7 +90,7 @@ func TestEveryRunIsWholeAndTheSurplusWaits(t *testing.T) {
 			h.gone[i] = true
 			count--
 		}
-		h.run(2000)
+		h.run(500 * count)
 		started := 0
 		for _, l := range h.lobbies {
 			if !l.Started() {
@@ -98,6 +105,43 @@ func TestEveryRunIsWholeAndTheSurplusWaits(t *testing.T) {
 		}
 		if want := count / nodes * nodes; started != want {
 			t.Fatalf("seed %d: %d of %d started in runs of %d", seed, started, count, nodes)
+		}
+	}
+}
+
+func TestALeadersBytesGrowOnlyWithItsRoster(t *testing.T) {
+	const nodes = 200
+	h := newHall(1, nodes, nodes, func(int, *Candidate) {})
+	h.lossless = true
+	leader := h.lobbies[0]
+	leader.Tick()
+	for h.collect(leader); len(h.flying) > 0; h.flying = h.flying[1:] {
+		to := h.lobbies[h.flying[0].To.Node]
+		to.Step(h.flying[0])
+		h.collect(to)
+	}
+	if slices.ContainsFunc(h.lobbies, func(l *Lobby) bool { return !l.Started() }) {
+		t.Fatal("not all have started")
+	}
+	if sent, roster := h.sent[0], len(Append(nil, Message{Roster: leader.Roster()})); sent > 8*roster {
+		t.Errorf("the leader sent %d bytes for a roster of %d", sent, roster)
+	}
+}
+
+func TestMessagesSurviveEncodingAndPartsOfThemAreRefused(t *testing.T) {
+	from := candidate(3, 5)
+	from.Placement, from.Survive, from.ViaNATS = 1<<63, true, true
+	want := Message{
+		Kind: Refuse, From: from, To: candidate(4, 5).ID, Roster: Roster{7, []Member{{from.ID, true}}},
+		Refusal: "no", Present: []string{"a", ""}, Count: 9,
+	}
+	b := Append(nil, want)
+	if got, err := Parse(b); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
+	for n := range b {
+		if _, err := Parse(b[:n]); err == nil {
+			t.Errorf("the first %d of %d bytes passed for a message", n, len(b))
 		}
 	}
 }

@@ -2,10 +2,8 @@ package lobby
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
-	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -36,7 +34,7 @@ type Candidate struct {
 // A Roster lists the processes of one run by node index.
 type Roster struct {
 	Run     uint64 // 0 in the zero Roster only
-	Members Members
+	Members []Member
 }
 
 // A Member is a candidate that has been given a place.
@@ -45,32 +43,10 @@ type Member struct {
 	ViaNATS bool
 }
 
-// Members has a compact encoding, since a leader sends the whole list to each of them.
-type Members []Member
-
-// MarshalBinary implements encoding.BinaryMarshaler.
-func (ms Members) MarshalBinary() ([]byte, error) {
-	var b []byte
-	for _, m := range ms {
-		b = wire.AppendID(wire.AppendID(wire.AppendString(b, m.ID.Name), m.ID.Node), m.ID.Ticket)
-		b = wire.AppendBool(b, m.ViaNATS)
-	}
-	return b, nil
-}
-
-// UnmarshalBinary implements encoding.BinaryUnmarshaler.
-func (ms *Members) UnmarshalBinary(b []byte) error {
-	r := wire.Read(b)
-	for *ms = nil; r.Len() > 0; {
-		*ms = append(*ms, Member{ID{r.Text(), r.ID(), r.ID()}, r.Bool()})
-	}
-	return r.Err()
-}
-
 // A Kind says what a Message means.
 type Kind uint8
 
-// The kinds of message. All but a broadcast Beacon arrive in order, unless a node is lost.
+// The kinds of message. All but broadcasts arrive in order, unless a node is lost.
 const (
 	Beacon   Kind = iota + 1 // from a leader: apply to me, unless you know a better one
 	Apply                    // to a leader: count me in
@@ -78,6 +54,8 @@ const (
 	Release                  // from a leader: I do not lead you
 	Recheck                  // from a leader: apply again, to show that you are alive
 	Propose                  // from a leader: will you run with this roster?
+	List                     // from a leader: these are that roster's members
+	Fetch                    // to a leader: I have missed the List
 	Accept                   // to a leader: yes, and with no other
 	Cancel                   // from a leader: that roster is off
 	Start                    // from a leader: all have accepted
@@ -95,48 +73,47 @@ type Message struct {
 	Count   int      // Beacon: how many those are
 }
 
-// conflict says why sorted candidates cannot run one job, or returns "".
-func conflict(candidates []Candidate) string {
-	first := candidates[0]
-	claimed := map[int]string{}
-	for _, c := range candidates {
-		a, b := first.ID.Name, c.ID.Name
-		other, taken := claimed[c.Index]
-		switch {
-		case c.Size != first.Size:
-			return fmt.Sprintf("nodes disagree on the size: %q has %s, %q has %d", a, fault.Count(first.Size, "rank"), b, c.Size)
-		case c.Nodes != first.Nodes:
-			return fmt.Sprintf("nodes disagree on the node count: %q expects %s, %q expects %d", a, fault.Count(first.Nodes, "node"), b, c.Nodes)
-		case c.Placement != first.Placement:
-			return fmt.Sprintf("nodes disagree on the placement: %q and %q give Place different lists", a, b)
-		case c.Survive != first.Survive:
-			return fmt.Sprintf("nodes disagree on Survive: only one of %q and %q has it", a, b)
-		case taken && c.Index != AnyIndex:
-			return fmt.Sprintf("nodes disagree on their indices: %q and %q both claim index %d", other, b, c.Index)
-		}
-		claimed[c.Index] = b
+// Append appends m's encoding to b.
+func Append(b []byte, m Message) []byte {
+	c := m.From
+	b = appendID(appendID(append(b, byte(m.Kind)), m.To), c.ID)
+	b = wire.AppendSigned(wire.AppendInt(wire.AppendInt(b, c.Size), c.Nodes), c.Index)
+	b = wire.AppendBool(wire.AppendBool(wire.AppendUint(b, c.Placement), c.Survive), c.ViaNATS)
+	b = wire.AppendInt(wire.AppendUint(b, m.Roster.Run), len(m.Roster.Members))
+	for _, member := range m.Roster.Members {
+		b = wire.AppendBool(appendID(b, member.ID), member.ViaNATS)
 	}
-	return ""
+	b = wire.AppendInt(b, len(m.Present))
+	for _, name := range m.Present {
+		b = wire.AppendString(b, name)
+	}
+	return wire.AppendInt(wire.AppendString(b, m.Refusal), m.Count)
 }
 
-// arrange gives each candidate the index that it claims, and the others the free ones in order.
-func arrange(candidates []Candidate) Members {
-	members := make(Members, len(candidates))
-	var unplaced Members
-	for _, c := range candidates {
-		if c.Index == AnyIndex {
-			unplaced = append(unplaced, Member{c.ID, c.ViaNATS})
-		} else {
-			members[c.Index] = Member{c.ID, c.ViaNATS}
-		}
+// Parse is the reverse of Append. It fails with [wire.ErrMalformed].
+func Parse(b []byte) (Message, error) {
+	r := wire.Read(b)
+	m := Message{Kind: Kind(r.Byte()), To: readID(&r)}
+	m.From = Candidate{
+		ID: readID(&r), Size: r.Int(), Nodes: r.Int(), Index: r.Signed(),
+		Placement: r.Uint(), Survive: r.Bool(), ViaNATS: r.Bool(),
 	}
-	for i := range members {
-		if members[i].ID == (ID{}) {
-			members[i], unplaced = unplaced[0], unplaced[1:]
-		}
+	m.Roster.Run = r.Uint()
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		m.Roster.Members = append(m.Roster.Members, Member{readID(&r), r.Bool()})
 	}
-	return members
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		m.Present = append(m.Present, r.Text())
+	}
+	m.Refusal, m.Count = r.Text(), r.Int()
+	return m, r.Err()
 }
+
+func appendID(b []byte, id ID) []byte {
+	return wire.AppendID(wire.AppendID(wire.AppendString(b, id.Name), id.Node), id.Ticket)
+}
+
+func readID(r *wire.Reader) ID { return ID{r.Text(), r.ID(), r.ID()} }
 
 func (r Roster) has(id ID) bool {
 	return slices.ContainsFunc(r.Members, func(m Member) bool { return m.ID == id })
