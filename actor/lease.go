@@ -185,7 +185,7 @@ func (v *view) sweep() {
 		return
 	}
 	for _, key := range v.unlisted(slices.Collect(maps.Keys(strays))) {
-		_ = bus.ForgetRevision(v.ctx, key, strays[key])
+		_ = bus.CompareAndForget(v.ctx, key, strays[key])
 	}
 }
 

@@ -97,7 +97,7 @@ func TestKeyOfAHostThatNeverJoinedIsSwept(t *testing.T) {
 	bus := f.cluster.System(0).Bus()
 	const prefix, otherPools = "lease/056e22b6f7137dc5/", "lease/0000000000000000/8000000000000001"
 	for _, key := range []string{prefix + "8000000000000001", otherPools} {
-		_, err := bus.Swap(f.ctx, key, 0, []byte{1, 1})
+		_, err := bus.CompareAndSwap(f.ctx, key, 0, []byte{1, 1})
 		f.ok(err)
 	}
 	pool := f.join(0)
