@@ -154,6 +154,7 @@ func (c *Cart) Sub(ctx context.Context, keep []bool) (*Cart, error) {
 // Graph links each rank to its lower and then its upper neighbour in each dimension, with [NoRank]
 // beyond an edge. What a rank sends to its upper neighbour arrives there from the lower one, also
 // where both are the same rank. Graph is local, and the result shares the Cart's communicator.
+// That of a nil Cart is nil, and has no sources or destinations.
 func (c *Cart) Graph() *Graph {
 	if c == nil {
 		return nil

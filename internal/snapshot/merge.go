@@ -216,7 +216,7 @@ func mergeTraffic(parts []*JobPart) []Flow {
 	sums := Matrix{}
 	for _, part := range parts {
 		for _, f := range part.Traffic {
-			if uint(f.From) < MostBlocks && uint(f.To) < MostBlocks {
+			if uint(f.From) < mostBlocks && uint(f.To) < mostBlocks {
 				sums.Add(f)
 			}
 		}

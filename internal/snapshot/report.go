@@ -86,11 +86,11 @@ type CommPart struct {
 	Revoked   bool
 }
 
-// MostBlocks is the most rows and columns of a traffic matrix. A larger job is cut into blocks of ranks.
-const MostBlocks = 32
+// mostBlocks is the most rows and columns of a traffic matrix. A larger job is cut into blocks of ranks.
+const mostBlocks = 32
 
 // BlockSize returns how many ranks of a job share a row of its traffic matrix.
-func BlockSize(ranks int) int { return max(1, (ranks+MostBlocks-1)/MostBlocks) }
+func BlockSize(ranks int) int { return max(1, (ranks+mostBlocks-1)/mostBlocks) }
 
 // A Flow is a cell of a traffic matrix.
 type Flow struct {
