@@ -61,6 +61,7 @@ func TestSoak(t *testing.T) {
 		if err := s.load(t.Context(), end); err != nil {
 			t.Fatalf("after %v: %v", time.Since(start).Round(time.Second), err)
 		}
+		time.Sleep(2 * *deadAfter) // a node follows a named pool for that long after its last use
 		if last = s.sample(t); i == 1 {
 			first = last
 		}
