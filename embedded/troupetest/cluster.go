@@ -2,9 +2,11 @@ package troupetest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -124,16 +126,45 @@ func (c *Cluster) close(t testing.TB) {
 			defer m.conn.Close()
 			if m.crashed.Load() {
 				m.dying.Wait()
-			} else if err := m.system.Shutdown(ctx); err != nil && ctx.Err() != nil {
+			} else if err := m.system.Shutdown(ctx); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				t.Errorf("troupetest: node %d did not shut down in %v: %v", i, patience, err)
 			}
 		})
 	}
+	// A node that has missed another's goodbye would wait DeadAfter for acknowledgements that no
+	// longer matter to anyone.
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(100 * time.Millisecond):
+				if !slices.ContainsFunc(c.nodes, (*member).sends) {
+					cancel()
+				}
+			}
+		}
+	}()
 	wg.Wait()
 	if err := c.server.Close(); err != nil {
 		t.Errorf("troupetest: %v", err)
 	}
 }
+
+// sends reports whether the node still accepts messages, which is the last thing that Shutdown ends.
+func (m *member) sends() bool {
+	bus := m.system.Bus()
+	stop, err := bus.Listen("troupetest", deaf{})
+	if err == nil {
+		defer stop()
+		err = bus.Link(bus.Self()).Post("troupetest")
+	}
+	return !errors.Is(err, natsbus.ErrClosed)
+}
+
+type deaf struct{}
+
+func (deaf) Receive(natsbus.Message)   {}
+func (deaf) Lost(*natsbus.Link, error) {}
 
 // testOutput drops what is logged after the test has ended, which package testing would panic on.
 // A crashed node's code may outlive the test.

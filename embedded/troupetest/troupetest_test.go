@@ -131,3 +131,12 @@ func TestCrashCancelsTheNodeAndIsNoticed(t *testing.T) {
 		t.Errorf("the survivor got %v, and the victim %v", errs[0], errs[1])
 	}
 }
+
+func TestClusterClosesThoughAMessageIsNeverAcknowledged(t *testing.T) {
+	t.Parallel()
+	c := troupetest.NewCluster(t, 2, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Hour })
+	gone := c.System(1).Bus().Self()
+	if err := errors.Join(c.System(1).Shutdown(t.Context()), c.System(0).Bus().Link(gone).Post("nobody")); err != nil {
+		t.Fatal(err)
+	}
+}
