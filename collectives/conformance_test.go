@@ -23,6 +23,7 @@ type collectiveCase struct {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	conformance.BySize(t, conformance.Load[collectiveCase](t, "collectives.jsonl"), func(t *testing.T, size int, cases []collectiveCase) {
 		run(t, size, func(ctx context.Context, c *topology.Comm, k *checker) {
 			for _, tc := range cases {

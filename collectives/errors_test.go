@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -69,7 +70,7 @@ var mismatches = []misuse{
 }
 
 func TestRanksThatDisagreeAreNamed(t *testing.T) {
-	for _, size := range []int{2, 5, 12} {
+	for _, size := range []int{2, 5, testkit.Size(9, 12)} {
 		run(t, size, func(ctx context.Context, c *topology.Comm, k *checker) {
 			for _, m := range mismatches {
 				for _, odd := range []int{0, size - 1} {
@@ -192,6 +193,7 @@ func everyCall(size int) map[string]func(context.Context, *topology.Comm) error 
 }
 
 func TestDeadlineNamesTheRanksThatHadNotArrived(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{5, 12} {
 		absent := size - 1
 		// On a slow machine, other ranks may be late too.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"testing"
 	"time"
 
@@ -18,7 +17,10 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(4)
+	goleak.VerifyTestMain(m)
+}
 
 // A checker collects one rank's findings, so that the rank goes on to the calls that others wait in.
 type checker struct{ errs []error }
@@ -34,7 +36,7 @@ func (k *checker) want(call string, want any) func(got any, err error) {
 	return func(got any, err error) {
 		if err != nil {
 			k.errorf("%s: %v", call, err)
-		} else if !reflect.DeepEqual(got, want) {
+		} else if !testkit.Equal(got, want) {
 			k.errorf("%s: got %.250s, want %.250s", call, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
 		}
 	}
@@ -88,7 +90,7 @@ func only[T any](cond bool, v T) (zero T) {
 }
 
 // A matrix has two rows of two, and a product that does not commute.
-type matrix [4]int64
+type matrix = [4]int64
 
 func multiply(x, y matrix) matrix {
 	const modulus = 1009

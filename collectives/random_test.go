@@ -14,7 +14,8 @@ import (
 
 // Splits shuffle the ranks, so a node's share of a communicator takes every shape.
 func TestRandomProgramsOnRandomPlacements(t *testing.T) {
-	for seed := range uint64(testkit.Size(2, 12)) {
+	t.Parallel()
+	for seed := range uint64(testkit.Size(2, testkit.Full(6, 12))) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			nodes := 1 + rng.IntN(9)
@@ -30,7 +31,7 @@ func TestRandomProgramsOnRandomPlacements(t *testing.T) {
 func randomProgram(ctx context.Context, world *topology.Comm, k *checker, rng *rand.Rand) {
 	me, everyone := world.Rank(), table(world.Size(), func(rank int) int { return rank })
 	c, members := world, everyone
-	for range 5 {
+	for range testkit.Size(2, 5) {
 		if rng.IntN(3) == 0 {
 			c, members = world, everyone
 		}

@@ -152,6 +152,7 @@ func TestEveryCollectiveOnEveryKindOfType(t *testing.T) {
 }
 
 func TestLargeVectors(t *testing.T) {
+	t.Parallel()
 	run(t, 5, func(ctx context.Context, c *topology.Comm, k *checker) {
 		matrices.vectors(ctx, c, k, 3, testkit.Size(3001, 10_007))
 		texts.vectors(ctx, c, k, 1, 1001)
@@ -163,19 +164,21 @@ func TestLargeVectors(t *testing.T) {
 
 // Past eight nodes, they no longer all talk to each other.
 func TestManyNodes(t *testing.T) {
+	t.Parallel()
 	b := func(ctx context.Context, c *topology.Comm, k *checker) {
-		matrices.all(ctx, c, k, 13)
-		texts.all(ctx, c, k, 19)
+		matrices.all(ctx, c, k, c.Size()*2/3)
+		texts.all(ctx, c, k, c.Size()-1)
 		matrices.vectors(ctx, c, k, 7, testkit.Size(1031, 2063))
 	}
-	run(t, 20, b)
+	run(t, testkit.Size(12, 20), b)
 	t.Run("scattered", func(t *testing.T) {
 		rng := rand.New(rand.NewPCG(1, 2))
-		runPlaced(t, table(23, func(int) int { return rng.IntN(13) }), b)
+		runPlaced(t, table(testkit.Size(16, 23), func(int) int { return rng.IntN(13) }), b)
 	})
 }
 
 func TestFloatSumsHaveTheSameBitsEverywhere(t *testing.T) {
+	t.Parallel()
 	const size = 13
 	terms := []float64{1e16, 1, -1e16, 0.1, 3, -1e-3, 1e15}
 	var first sync.Map
@@ -195,7 +198,7 @@ func TestFloatSumsHaveTheSameBitsEverywhere(t *testing.T) {
 			sum, err = collectives.Scan(ctx, c, term(i), collectives.Sum)
 			same(fmt.Sprint("scan ", i, " on ", c.Rank()), sum, err)
 		}
-		for _, n := range []int{50, 50_000} {
+		for _, n := range []int{50, testkit.Size(10_000, 50_000)} {
 			sums, scans := table(n, term), table(n, term)
 			sumErr, scanErr := collectives.AllReduceSlice(ctx, c, sums, collectives.Sum), collectives.ScanSlice(ctx, c, scans, collectives.Sum)
 			for _, i := range []int{0, 1, 2, n / 3, n / 2, n - 2, n - 1} {

@@ -14,8 +14,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 var (
@@ -50,7 +53,8 @@ func pages() []string {
 func TestCodeCompiles(t *testing.T) {
 	context := read("testdata/context.go")
 	exports := map[string]string{}
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}", "testdata/context.go")
+	// With the test's own -race, the packages are those that the build cache has already.
+	list := exec.CommandContext(t.Context(), "go", "list", "-race="+strconv.FormatBool(testkit.Race), "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}", "testdata/context.go")
 	list.Stderr = t.Output()
 	for line := range strings.Lines(string(must(list.Output()))) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")

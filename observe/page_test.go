@@ -37,6 +37,7 @@ func (b *browser) open(url string) {
 }
 
 func TestPageShowsALiveJob(t *testing.T) {
+	t.Parallel()
 	const markup = "<img src=x onerror=alert(1)>"
 	b, c := newBrowser(t), troupetest.NewCluster(t, 3, calm)
 	server, url := serve(t, c.System(2))
@@ -109,6 +110,7 @@ func TestPageShowsALiveJob(t *testing.T) {
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
+	t.Parallel()
 	const size = 10_000
 	b, c := newBrowser(t), troupetest.NewCluster(t, 2, calm)
 	startJob(t, c, "big", 2, size, func(ctx context.Context, world *topology.Comm) error {

@@ -68,6 +68,7 @@ var splitKinds = map[string]func(splitCase, context.Context, *topology.Comm) err
 }
 
 func TestSplitConformance(t *testing.T) {
+	t.Parallel()
 	cases := conformance.Load[splitCase](t, "split.jsonl")
 	runCases(t, cases, func(c splitCase) conformance.Header { return c.Header }, splitKinds)
 }
@@ -132,6 +133,7 @@ type cartCase struct {
 }
 
 func TestCartConformance(t *testing.T) {
+	t.Parallel()
 	onGrid := func(f func(cartCase, context.Context, *topology.Comm, *topology.Cart) error) func(cartCase, context.Context, *topology.Comm) error {
 		return func(tc cartCase, ctx context.Context, world *topology.Comm) error {
 			cart, err := topology.NewCart(ctx, world, tc.Dims, tc.Periods)

@@ -25,6 +25,7 @@ func outlive(ctx context.Context, c *topology.Comm) (*topology.Comm, error) {
 }
 
 func TestShrinkAfterACrash(t *testing.T) {
+	t.Parallel()
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			t.Parallel()
@@ -47,6 +48,7 @@ func TestShrinkAfterACrash(t *testing.T) {
 }
 
 func TestNodeThatComesBackEvictsNobody(t *testing.T) {
+	t.Parallel()
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			t.Parallel()

@@ -109,6 +109,7 @@ func answersAs(letter, want string) func(ctx context.Context, world, all *topolo
 }
 
 func TestAdmitTakesTheEarliestGroupsWhole(t *testing.T) {
+	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		const first, second = "m0 m1 a0 b0 b1 b2", "m0 m1 c0 c1 d0"
 		knock := f.overhear("admit")
@@ -125,6 +126,7 @@ func TestAdmitTakesTheEarliestGroupsWhole(t *testing.T) {
 }
 
 func TestTwoAdmittersShareNoJoiner(t *testing.T) {
+	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		var jobs []func() error
 		count := func(ctx context.Context, _, all *topology.Comm) error {
@@ -142,6 +144,7 @@ func TestTwoAdmittersShareNoJoiner(t *testing.T) {
 }
 
 func TestGroupsOfASplitWithoutRankZeroMerge(t *testing.T) {
+	t.Parallel()
 	troupetest.Run(t, 6, func(ctx context.Context, world *topology.Comm) error {
 		half, err := world.Partition(ctx, 0, [][]int{{4, 1}, {2, 5, 3}})
 		if err != nil || half == nil {
@@ -166,6 +169,7 @@ func TestGroupsOfASplitWithoutRankZeroMerge(t *testing.T) {
 }
 
 func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
+	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		grow := func(ctx context.Context, _, all *topology.Comm) error {
 			for {
@@ -187,6 +191,7 @@ func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
 }
 
 func TestOneRankGivingUpWithdrawsItsGroupAndRevokesNothing(t *testing.T) {
+	t.Parallel()
 	calls := map[string]func(context.Context, *topology.Comm) error{
 		"admit":   func(ctx context.Context, c *topology.Comm) error { _, err := c.Admit(ctx, "a", 1); return err },
 		"join":    func(ctx context.Context, c *topology.Comm) error { _, err := c.Join(ctx, "b"); return err },
@@ -215,6 +220,7 @@ func TestOneRankGivingUpWithdrawsItsGroupAndRevokesNothing(t *testing.T) {
 }
 
 func TestCancellingAtTheDecisionLeavesBothSidesAgreed(t *testing.T) {
+	t.Parallel()
 	troupetest.Run(t, 4, func(ctx context.Context, world *topology.Comm) error {
 		half, err := world.Split(ctx, world.Rank()%2, 0)
 		for round := 0; round < 8 && err == nil; round++ {
@@ -270,6 +276,7 @@ func TestBadMeetingsFailOnEveryRank(t *testing.T) {
 }
 
 func TestARankIsNeverAdmittedTwice(t *testing.T) {
+	t.Parallel()
 	troupetest.Run(t, 3, func(ctx context.Context, world *topology.Comm) error {
 		const name = "any text: *.> at all"
 		admitters, err1 := world.Create(ctx, []int{0, 1})
@@ -298,6 +305,7 @@ func TestARankIsNeverAdmittedTwice(t *testing.T) {
 }
 
 func TestAMergeStartsOneSubjectForAllJobs(t *testing.T) {
+	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		compare := func(ctx context.Context, world, all *topology.Comm) error {
 			child, err := all.Split(ctx, 0, -all.Rank())
@@ -317,6 +325,7 @@ func TestAMergeStartsOneSubjectForAllJobs(t *testing.T) {
 }
 
 func TestRevokingEitherSourceRevokesTheMergeEverywhere(t *testing.T) {
+	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		for _, revoker := range []int{1, 3} {
 			body := func(ctx context.Context, world, all *topology.Comm) error {
@@ -351,6 +360,7 @@ func wantFailed(err error, ranks ...int) error {
 }
 
 func TestAnotherJobsEndIsReportedAndThisOneGoesOn(t *testing.T) {
+	t.Parallel()
 	errBoom := errors.New("boom")
 	atEachFair(t, func(t *testing.T, f *fair) {
 		for _, end := range []error{nil, errBoom} {
@@ -458,6 +468,7 @@ func TestRanksThatMissedTheDecisionCountAsFailed(t *testing.T) {
 }
 
 func TestAStalledAdmitSaysWhoIsMissing(t *testing.T) {
+	t.Parallel()
 	onEachStage(t, func(t *testing.T, s stage) {
 		errs := s.Run(t.Context(), 3, admitting(2, answersAs("m", "nothing")), topology.FailOnStall(200*time.Millisecond))
 		if err := wantFailure(errs[0], topology.ErrStalled, `0 of 2 ranks have come to join "fair"`); err != nil {

@@ -29,6 +29,7 @@ func (f *fair) link(accepted, connected interBody) (accepter, connector func() e
 }
 
 func TestRemoteHasTheOtherGroupsRanks(t *testing.T) {
+	t.Parallel()
 	body := func(ctx context.Context, world *topology.Comm, inter *topology.Inter) error {
 		remote, others := inter.Remote(), 5-world.Size()
 		if err := cmp.Or(meetAll(ctx, remote.Dup(), world.Rank(), upTo(others)), topology.Send(ctx, remote, 1, 7, 0)); err != nil {
@@ -56,6 +57,7 @@ func TestRemoteHasTheOtherGroupsRanks(t *testing.T) {
 func second[T any](_ T, err error) error { return err }
 
 func TestRemoteRefusesCollectivesAndStaysUsable(t *testing.T) {
+	t.Parallel()
 	body := func(ctx context.Context, world *topology.Comm, inter *topology.Inter) error {
 		c := inter.Remote()
 		each := make([]int, c.Size())
@@ -79,6 +81,7 @@ func TestRemoteRefusesCollectivesAndStaysUsable(t *testing.T) {
 }
 
 func TestMergeFailsIfAGroupDisagreesOnHigh(t *testing.T) {
+	t.Parallel()
 	body := func(ctx context.Context, world *topology.Comm, inter *topology.Inter) error {
 		_, err := inter.Merge(ctx, world.Size() == 2 && world.Rank() == 1)
 		return wantFailure(err, topology.ErrMismatch, "in the connecting group, rank 0 has high false, rank 1 has true")
@@ -87,6 +90,7 @@ func TestMergeFailsIfAGroupDisagreesOnHigh(t *testing.T) {
 }
 
 func TestRemoteReportsTheOtherGroupsEndInItsNumbers(t *testing.T) {
+	t.Parallel()
 	errBoom := errors.New("boom")
 	atEachFair(t, func(t *testing.T, f *fair) {
 		f.succeed(f.link(func(ctx context.Context, _ *topology.Comm, inter *topology.Inter) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"sync"
@@ -26,7 +25,7 @@ func echo[T any](ctx context.Context, c *topology.Comm, v T) error {
 	}
 	got, status, err := topology.Recv[T](ctx, c, topology.AnySource, topology.AnyTag)
 	if want := (topology.Status{Source: (c.Rank() + c.Size() - 1) % c.Size(), Tag: topology.MaxTag}); err == nil &&
-		(status != want || !reflect.DeepEqual(got, v)) {
+		(status != want || !testkit.Equal(got, v)) {
 		return fmt.Errorf("sent %T, and got something else, with %v", v, status)
 	}
 	return err
@@ -42,7 +41,7 @@ func TestValuesArriveAsSent(t *testing.T) {
 			return errors.Join(
 				echo(ctx, c, int8(-3)), echo(ctx, c, [9]complex128{8: 1i}), echo(ctx, c, struct{}{}), echo(ctx, c, "text"),
 				echo(ctx, c, []int(nil)), echo(ctx, c, []int{}), echo(ctx, c, []byte{1, 2, 3}),
-				echo(ctx, c, slices.Repeat([]float64{1, 2, 3}, 100_000)),
+				echo(ctx, c, slices.Repeat([]float64{1, 2, 3}, testkit.Size(50_000, 100_000))),
 				echo(ctx, c, &record{"a", map[string][]float64{"b": {1.5}}}))
 		})
 	}
@@ -159,7 +158,7 @@ func TestBadMessagesAreRefusedInEveryLayout(t *testing.T) {
 func TestSenderIsHeldBackWithinTheMailboxLimit(t *testing.T) {
 	const mailbox = 4 << 20
 	type kibibyte [128]int
-	total := testkit.Size(5000, testkit.Full(50_000, 1_000_000))
+	total := testkit.Size(3000, testkit.Full(50_000, 1_000_000))
 	onEachStage(t, func(_ *testing.T, s stage) {
 		var sent atomic.Int64
 		full := make(chan struct{})

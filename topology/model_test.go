@@ -13,11 +13,12 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
 
-var programs = flag.Int("programs", 8, "how many random programs to run against the model")
+var programs = flag.Int("programs", testkit.Size(3, 8), "how many random programs to run against the model")
 
 // A program is a sequence of steps, with the results that they have when run one at a time. Each
 // player, a rank of one of up to three jobs, runs those that involve it as fast as it can.

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/ranks"
 	"github.com/troupe/troupe/topology"
@@ -123,6 +124,7 @@ func TestWaitingForAFinishedRankFails(t *testing.T) {
 }
 
 func TestLostNodeEndsTheJobWithItsName(t *testing.T) {
+	t.Parallel()
 	for _, victim := range []int{0, 4} {
 		s := newStage(t, 6, jobtest.Impatient)
 		var started sync.WaitGroup
@@ -165,7 +167,7 @@ func TestRunWaitsForRanksOfOtherNodes(t *testing.T) {
 
 func TestCancellingOneNodeEndsTheJob(t *testing.T) {
 	s := newStage(t, 2)
-	for range 20 { // the cancellation may find the node running, or still about to
+	for range testkit.Size(6, 20) { // the cancellation may find the node running, or still about to
 		cancelOneNode(t, s)
 	}
 }
@@ -235,6 +237,7 @@ func TestRunRefusesBadOptions(t *testing.T) {
 }
 
 func TestStallSaysWhoWaitsForWhom(t *testing.T) {
+	t.Parallel()
 	onEachStage(t, func(t *testing.T, s stage) {
 		errs := s.Run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
 			switch world.Rank() {
@@ -259,6 +262,7 @@ func TestStallSaysWhoWaitsForWhom(t *testing.T) {
 }
 
 func TestComputingRankIsNoStall(t *testing.T) {
+	t.Parallel()
 	const limit = 10 * time.Millisecond
 	onEachStage(t, func(_ *testing.T, s stage) {
 		s.mustRun(3, func(ctx context.Context, world *topology.Comm) error {

@@ -143,6 +143,7 @@ func TestShrinkAgainstAgreeIsAMismatch(t *testing.T) {
 }
 
 func TestInterruptedShrinkIsTakenUpAgain(t *testing.T) {
+	t.Parallel()
 	troupetest.Run(t, 3, func(ctx context.Context, world *topology.Comm) error {
 		apart, err := world.Dup().Shrink(ctx)
 		if err != nil {

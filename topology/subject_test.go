@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/internal/frame"
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -129,9 +130,10 @@ func TestAllReduceTrafficGrowsWithNodesNotRanks(t *testing.T) {
 			}
 		}
 	}
-	traffic := allReduceTraffic(t, 64, 64, calls)
+	nodes := testkit.Size(24, 64) // either way too many to talk each to each
+	traffic := allReduceTraffic(t, nodes, nodes, calls)
 	for node, sent := range traffic {
-		if sent > 16*calls || len(traffic) != 64 {
+		if sent > 16*calls || len(traffic) != nodes {
 			t.Errorf("of %d nodes, %x sent %d messages in %d calls", len(traffic), node, sent, calls)
 		}
 	}
@@ -150,7 +152,7 @@ func TestSplitsAddNoSubscriptions(t *testing.T) {
 				err := collectives.Barrier(ctx, world)
 				before := server.NumSubscriptions()
 				var kept []*topology.Comm
-				for err == nil && len(kept) < 1000 {
+				for err == nil && len(kept) < testkit.Size(100, 1000) {
 					var c *topology.Comm
 					c, err = world.Split(ctx, 0, 0)
 					kept = append(kept, c)

@@ -55,7 +55,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
-	testkit.Parallel(6)
+	testkit.Parallel(testkit.Size(6, 12))
 	goleak.VerifyTestMain(m)
 }
 

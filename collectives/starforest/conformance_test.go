@@ -54,6 +54,7 @@ var petscOps = map[string]collectives.Op[int]{
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	conformance.BySize(t, conformance.Load[petscCase](t, "starforest.jsonl"), func(t *testing.T, size int, cases []petscCase) {
 		troupetest.Run(t, size, func(ctx context.Context, world *topology.Comm) error {
 			for _, c := range cases {

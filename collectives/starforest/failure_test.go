@@ -242,6 +242,7 @@ func TestTwoCallsAtOnceAreRefused(t *testing.T) {
 }
 
 func TestADeadlineNamesTheAbsentRank(t *testing.T) {
+	t.Parallel()
 	run(t, 2, func(ctx context.Context, c *topology.Comm) error {
 		f, err := ring(ctx, c)
 		if err != nil || c.Rank() == 1 {
@@ -264,6 +265,7 @@ func TestANeighbourThatHasReturnedIsNamed(t *testing.T) {
 }
 
 func TestALostNeighbourIsNamed(t *testing.T) {
+	t.Parallel()
 	cluster := jobtest.NewCluster(t, 2, jobtest.Impatient)
 	planned, outcome := make(chan struct{}), errors.New("rank 0 made no exchange")
 	cluster.Run(t.Context(), 2, func(ctx context.Context, c *topology.Comm) error {

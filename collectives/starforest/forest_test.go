@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -27,7 +28,7 @@ func TestReuseWithRanksThatHaveNoRootsOrNoLeaves(t *testing.T) {
 			leaves, ghosts = make([]int, 2), []int{1, 0}
 		}
 		f, err := starforest.FromGlobal(ctx, c, len(roots), ghosts)
-		for round := 0; round < 1000 && err == nil; round++ {
+		for round := 0; round < testkit.Size(100, 1000) && err == nil; round++ {
 			if round%2 == 0 {
 				copy(roots, []int{round + c.Rank()})
 				err = starforest.Broadcast(ctx, f, roots, leaves, collectives.Replace)

@@ -17,7 +17,10 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(4)
+	goleak.VerifyTestMain(m)
+}
 
 func link(leaf, rank, root int) starforest.Leaf {
 	return starforest.Leaf{Index: leaf, Root: starforest.Root{Rank: rank, Index: root}}
@@ -31,7 +34,7 @@ func same[T any](err error, what string, got, want []T) error {
 	if len(got) != len(want) {
 		return fmt.Errorf("%s has length %d, want %d", what, len(got), len(want))
 	}
-	if len(got) == 0 || reflect.DeepEqual(got, want) {
+	if len(got) == 0 || testkit.Equal(got, want) {
 		return nil
 	}
 	for i := range got {

@@ -27,6 +27,7 @@ type windowCase struct {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	conformance.BySize(t, conformance.Load[windowCase](t, "window.jsonl"), func(t *testing.T, size int, cases []windowCase) {
 		troupetest.Run(t, size, func(ctx context.Context, world *topology.Comm) error {
 			for _, c := range cases {

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -58,7 +59,7 @@ func TestGetsIntoExposedMemorySeeItAsItWas(t *testing.T) {
 // A rank with no traffic of its own leaves a fence while the owner is still applying another's writes.
 func TestAtomicAfterAFenceComesAfterItsWrites(t *testing.T) {
 	run(t, 4, 2000, func(r rank[int]) {
-		for round := range 30 {
+		for round := range testkit.Size(8, 30) {
 			switch r.id {
 			case 0:
 				for i := range r.local {
@@ -176,7 +177,7 @@ func TestRandomProgramsMatchASequentialModel(t *testing.T) {
 	for _, size := range []int{1, 3, 7} {
 		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
 			troupetest.Run(t, size, func(ctx context.Context, world *topology.Comm) error {
-				for seed := range uint64(4) {
+				for seed := range uint64(testkit.Size(2, 4)) {
 					playRandomly(ctx, world, rand.New(rand.NewPCG(seed, uint64(size))))
 				}
 				return nil

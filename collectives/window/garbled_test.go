@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/internal/wire"
 	"github.com/troupe/troupe/topology"
 )
@@ -28,7 +29,7 @@ func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Com
 		return err
 	}
 	random, refused := rand.New(rand.NewPCG(1, 2)), 0
-	for i := 0; world.Rank() == 1 && i < 3000; i++ {
+	for i := 0; world.Rank() == 1 && i < testkit.Size(1000, 3000); i++ {
 		kind, at := requestKind(i%6), span{1, 2, 2}
 		writes, _ := w.site.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
 		reads := appendVolley(nil, []get[T]{{span: at}, {span: at}})

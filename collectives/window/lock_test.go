@@ -2,16 +2,20 @@ package window_test
 
 import (
 	"context"
-	"errors"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/inspect"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/waitfor"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -196,6 +200,7 @@ func TestLocksOfAFailedRankAreReleased(t *testing.T) {
 }
 
 func TestLocksOfALostNodeAreReleased(t *testing.T) {
+	t.Parallel()
 	c := jobtest.NewCluster(t, 2, jobtest.Impatient)
 	errs := c.RunPlaced(t.Context(), []int{0, 0, 1}, leaveLocked(func() { c.Crash(1) }), topology.Survive())
 	if errs[0] != nil {
@@ -203,14 +208,27 @@ func TestLocksOfALostNodeAreReleased(t *testing.T) {
 	}
 }
 
+// awaitWaiters returns once the account of who waits for whom has that text.
+func awaitWaiters(r rank[int], text *regexp.Regexp) {
+	client := inspect.NewClient(actor.SystemOf(r.ctx).Bus(), 250*time.Millisecond)
+	for {
+		for _, group := range value(client.Look(r.ctx, false)).Groups {
+			if text.MatchString(waitfor.Sentence(group.Why)) {
+				return
+			}
+		}
+	}
+}
+
 func TestStallNamesTheHolder(t *testing.T) {
+	t.Parallel()
 	job := with(1, func(r rank[int]) {
 		if r.id == 2 {
 			must(r.Lock(r.ctx, 1, window.Exclusive))
 		}
 		if r.barrier(); r.id == 2 {
-			// The lock changes hands while one of the others waits for it.
-			time.Sleep(20 * time.Millisecond)
+			// The lock changes hands while both of the others wait for it.
+			awaitWaiters(r, regexp.MustCompile(`ranks 0-1 have waited \S+ in lock of rank 1`))
 			must(r.Unlock(r.ctx, 1))
 			return
 		}
@@ -219,11 +237,11 @@ func TestStallNamesTheHolder(t *testing.T) {
 		}
 	})
 	runFailing(t, job, func(t *testing.T, err error) {
+		// Either may have got the lock. Only the rank that is named first has its time told.
 		says := func(waiter, holder string) bool {
-			return strings.Contains(err.Error(), waiter+" has waited 300ms in lock of rank 1 on world/window1 (lock_test.go:") &&
-				strings.Contains(err.Error(), holder+" holds it")
+			return testkit.WantError(err, topology.ErrStalled, waiter+" in lock of rank 1 on world/window1 (lock_test.go:", holder+" holds it") == nil
 		}
-		if !errors.Is(err, topology.ErrStalled) || !says("rank 0", "rank 1") && !says("rank 1", "rank 0") {
+		if !says("rank 0 has waited 300ms", "rank 1") && !says("rank 1 waits", "rank 0") {
 			t.Error(err)
 		}
 	}, topology.FailOnStall(300*time.Millisecond))

@@ -18,7 +18,10 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(4)
+	goleak.VerifyTestMain(m)
+}
 
 // A rank is what a test's body works with. Its checks panic, which ends the job with the line.
 type rank[T any] struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/internal/frame"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // traffic is what the server has carried for a window. A message of many chunks counts once.
@@ -74,6 +75,7 @@ func observe(t *testing.T, f func(r rank[int])) (seen traffic) {
 }
 
 func TestManyGetsCostOneRequestAndOneReply(t *testing.T) {
+	count := testkit.Size(20_000, 100_000)
 	gets := func(r rank[int], n int, target func(i int) int, complete func()) {
 		got := make([]int, n)
 		for i := range got {
@@ -93,11 +95,11 @@ func TestManyGetsCostOneRequestAndOneReply(t *testing.T) {
 	}{
 		// The request is the fence's own first message.
 		"fence": {1, func(r rank[int]) {
-			gets(r, 50_000*(1-r.id/2), func(i int) int { return 2 + i%2 }, r.fence)
+			gets(r, count/2*(1-r.id/2), func(i int) int { return 2 + i%2 }, r.fence)
 		}},
 		"flush": {2, func(r rank[int]) {
 			if r.id == 0 {
-				gets(r, 100_000, func(int) int { return 3 }, func() { must(r.Flush(r.ctx, 3)) })
+				gets(r, count, func(int) int { return 3 }, func() { must(r.Flush(r.ctx, 3)) })
 			}
 			r.fence()
 		}},
@@ -105,7 +107,7 @@ func TestManyGetsCostOneRequestAndOneReply(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			seen := observe(t, test.f)
 			t.Logf("idle %+v, busy %+v", idle, seen)
-			if seen.messages != idle.messages+test.more || seen.large != 2 || seen.bytes < 800_000 || seen.bytes > 1_500_000 {
+			if seen.messages != idle.messages+test.more || seen.large != 2 || seen.bytes < 8*count || seen.bytes > 15*count {
 				t.Errorf("the server saw %+v, and %+v without the gets", seen, idle)
 			}
 		})

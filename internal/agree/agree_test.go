@@ -56,7 +56,7 @@ func (w *world) inflict(f mishap) []*node {
 
 func TestTenThousandFaultSchedules(t *testing.T) {
 	var evictions, withdrawals, clean int
-	schedules := testkit.Size(300, 10_000)
+	schedules := testkit.Size(500, 10_000)
 	for seed := range uint64(schedules) {
 		w := newWorld(t, seed)
 		var blamed []*node

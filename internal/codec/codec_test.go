@@ -18,6 +18,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 type point struct{ X, Y float64 }
@@ -126,7 +127,7 @@ func randomType(rng *rand.Rand, depth int) reflect.Type {
 
 func TestRandomValuesOfRandomTypesArriveUnchanged(t *testing.T) {
 	rng := rand.New(rand.NewSource(1))
-	for range 500 {
+	for range testkit.Size(50, 500) {
 		typ := randomType(rng, 4)
 		v, _ := quick.Value(typ, rng)
 		for _, write := range []func([]byte, reflect.Value) ([]byte, error){AppendValue, AppendPortable} {

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"runtime"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 type chain struct {
@@ -76,6 +78,7 @@ func TestDeclaredLengthsAllocateNothing(t *testing.T) {
 }
 
 func TestTinyValuesCannotStandForHugeOnes(t *testing.T) {
+	testkit.SkipUnderRace(t)
 	type huge struct{ Block [1 << 16]byte }
 	empties, _ := Append(nil, make([]struct{}, 1<<16))
 	if n := allocated(func() {

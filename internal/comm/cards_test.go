@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // onEachCoreCount runs a test with fewer and more cores than ranks, which decides whether they spin.
@@ -69,7 +70,7 @@ func TestTalliesBetweenRoundsNeverMixCalls(t *testing.T) {
 		for _, size := range []int{1, 2, 3, fewCards, fewCards + 1, 11} {
 			mustRun(t, h, size, func(ctx context.Context, c *Comm) error {
 				own, values := rand.New(rand.NewPCG(1, uint64(c.rank))), make([]uint64, size)
-				for call := range uint64(300) {
+				for call := range uint64(testkit.Size(100, 300)) {
 					if dawdle(own); mix(call, 0)%4 == 0 {
 						if err := c.Agreed(ctx, &Call{Kind: "round"}); err != nil {
 							return err

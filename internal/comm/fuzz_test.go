@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/comm"
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/system"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -111,6 +112,7 @@ func FuzzDamagedFramesInARunningJob(f *testing.F) {
 		f.Add(uint64(seed), uint8(seed), seed >= len(calls))
 	}
 	f.Fuzz(func(t *testing.T, seed uint64, call uint8, tree bool) {
+		t.Parallel()
 		const nodes, size = 3, 7
 		cluster := troupetest.NewCluster(t, nodes, func(cfg *natsbus.Config) {
 			cfg.ViaNATS, cfg.Logger = tree, slog.New(slog.DiscardHandler)
@@ -126,7 +128,7 @@ func FuzzDamagedFramesInARunningJob(f *testing.F) {
 			}
 			wg.Go(func() {
 				err := topology.Run(ctx, sys, size, func(ctx context.Context, world *topology.Comm) error {
-					for range 10 {
+					for range testkit.Size(4, 10) {
 						refusePanic(t, calls[int(call)%len(calls)](ctx, world.Dup()))
 					}
 					return nil

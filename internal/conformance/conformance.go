@@ -72,7 +72,7 @@ func parse[C Case](data []byte) (cases []C, err error) {
 	return cases, nil
 }
 
-// BySize calls f in a subtest for each number of ranks, so that one job can run all its cases.
+// BySize calls f in a parallel subtest for each number of ranks, so that one job can run all its cases.
 func BySize[C Case](t *testing.T, cases []C, f func(t *testing.T, size int, cases []C)) {
 	t.Helper()
 	groups := map[int][]C{}
@@ -81,6 +81,9 @@ func BySize[C Case](t *testing.T, cases []C, f func(t *testing.T, size int, case
 		groups[size] = append(groups[size], c)
 	}
 	for _, size := range slices.Sorted(maps.Keys(groups)) {
-		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) { f(t, size, groups[size]) })
+		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
+			t.Parallel()
+			f(t, size, groups[size])
+		})
 	}
 }

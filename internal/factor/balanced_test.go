@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // exhaustive tries every descending list, in lexicographic order.
@@ -48,6 +50,7 @@ var hard = []uint64{
 }
 
 func TestBalancedTakesAnyInt(t *testing.T) {
+	testkit.SkipUnderRace(t)
 	numbers := slices.Clone(hard)
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 10 {

@@ -25,13 +25,17 @@ import (
 	"github.com/troupe/troupe/internal/snapshot"
 	"github.com/troupe/troupe/internal/system"
 	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/internal/timeline"
 	"github.com/troupe/troupe/internal/waitfor"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(12)
+	goleak.VerifyTestMain(m)
+}
 
 func calm(cfg *natsbus.Config) {
 	cfg.DeadAfter, cfg.Logger = time.Minute, slog.New(slog.DiscardHandler)
@@ -153,7 +157,7 @@ func TestABusyJobShowsNoCycleAndIsNotDisturbed(t *testing.T) {
 				}
 			}
 		})
-		for range 3 {
+		for range testkit.Size(2, 3) {
 			s.sees(`running`, func(v *snapshot.View) string {
 				// On a machine that is busy enough, a rank can wait long for a message on its way.
 				if text := why(v); strings.Contains(text, "cycle") && !strings.Contains(text, "on their way") && len(s.systems) == 1 {

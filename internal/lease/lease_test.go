@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 const (
@@ -85,7 +87,7 @@ func newWorld(seed uint64, slowest int) *world {
 
 func TestLeaseIsNeverHeldOnceRevoked(t *testing.T) {
 	revocations := 0
-	for seed := range uint64(300) {
+	for seed := range uint64(testkit.Size(60, 300)) {
 		w := newWorld(seed, 100+int(seed))
 		for w.now < 20*length {
 			if w.step(); w.revoked && Held(w.holderTime(), w.end) {
@@ -102,7 +104,7 @@ func TestLeaseIsNeverHeldOnceRevoked(t *testing.T) {
 }
 
 func TestOnlyADeadHolderIsRevokedAndSoon(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(testkit.Size(60, 300)) {
 		w := newWorld(seed, 1)
 		for death := 2*length + tick*time.Duration(seed); !w.revoked; w.step() {
 			if w.dead = w.now >= death; w.now > death+length+1700*time.Millisecond {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // pair returns two nodes whose links to each other are established and idle.
@@ -171,6 +172,7 @@ func TestProbesBackOff(t *testing.T) {
 }
 
 func TestAFloodSharesTheBudget(t *testing.T) {
+	testkit.SkipUnderRace(t)
 	w := newNetwork(t, 0, 101)
 	sink, senders := w.nodes[0], w.nodes[1:]
 	sink.readRate = 1 << 20

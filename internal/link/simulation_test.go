@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
-var schedules = flag.Int("schedules", 200, "how many fault schedules to simulate; 10000 is the full run")
+var schedules = flag.Int("schedules", testkit.Size(12, testkit.Full(200, 10_000)), "how many fault schedules to simulate")
 
 // TestFaultSchedules sends random traffic through random faults. The network checks order and
 // uniqueness all along. Once the faults end, every link must finish its work or be lost on both sides.

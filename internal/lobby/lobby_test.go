@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // A hall runs lobbies over a network that keeps each pair's order and loses some broadcasts.
@@ -77,7 +79,7 @@ func (h *hall) run(steps int) {
 }
 
 func TestEveryRunIsWholeAndTheSurplusWaits(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(testkit.Size(48, 300)) {
 		count, nodes := 2+int(seed%8), 2+int(seed%3)
 		if seed%5 == 0 { // rosters that are broadcast
 			count, nodes = count+shortRoster, nodes+shortRoster

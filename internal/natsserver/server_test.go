@@ -19,7 +19,10 @@ import (
 	"github.com/troupe/troupe/internal/testkit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(4)
+	goleak.VerifyTestMain(m)
+}
 
 const secret = "s3cret/t@ken"
 
@@ -109,6 +112,7 @@ func TestStartSaysWhyItCannot(t *testing.T) {
 }
 
 func TestDialSaysWhyItCannot(t *testing.T) {
+	t.Parallel()
 	address := strings.TrimPrefix(start(t, Config{Listen: "127.0.0.1:0", Token: "right"}).URL(), "nats://")
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // A tenure is a rank during one epoch, with the link to its host.
@@ -24,7 +26,7 @@ type answer struct {
 func TestMovesNeitherLoseNorReorderNorRepeat(t *testing.T) {
 	const count = 200
 	refusals := 0
-	for seed := range uint64(300) {
+	for seed := range uint64(testkit.Size(60, 300)) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var (
 			box           Outbox[int]

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 func counts(t *Table) map[uint64]int {
@@ -30,7 +32,7 @@ func host(id uint64) Host {
 }
 
 func TestChurnKeepsEpochsGrowingAndEndsEven(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(testkit.Size(30, 300)) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		table, epoch := New(1, 1+rng.IntN(40)), uint64(0)
 		step := func(change func(*Table) *Table) {

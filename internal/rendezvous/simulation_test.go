@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // A world is parties on a node each, and a network that keeps order within each link and drops
@@ -167,7 +169,7 @@ func (w *world) check() error {
 
 func TestDoorsAndGuestsAgreeUnderFaults(t *testing.T) {
 	ends := map[End]int{}
-	for seed := range uint64(1000) {
+	for seed := range uint64(testkit.Size(150, 1000)) {
 		w := newWorld(seed)
 		w.lossy = true
 		for run := range uint64(2 + w.rng.IntN(7)) {

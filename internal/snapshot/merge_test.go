@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/snapshot"
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // scramble fills a value with small numbers, so that they often refer to each other and often to nothing.
@@ -39,7 +40,7 @@ func scramble(v reflect.Value, rng *rand.Rand) {
 }
 
 func TestAnyReportsMakeAConsistentView(t *testing.T) {
-	for seed := range uint64(1500) {
+	for seed := range uint64(testkit.Size(150, 1500)) {
 		var input struct {
 			A, B   snapshot.Report
 			Silent []snapshot.NodeID

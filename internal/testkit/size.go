@@ -25,6 +25,14 @@ func Full(quick, full int) int {
 	return quick
 }
 
+// SkipUnderRace skips a long test that has one goroutine, and so no race to find.
+func SkipUnderRace(t *testing.T) {
+	t.Helper()
+	if Race {
+		t.Skip("slow with -race, and it has only one goroutine")
+	}
+}
+
 // Parallel sets the default of -parallel, for a package whose tests mostly wait. TestMain calls it.
 func Parallel(n int) {
 	testing.Init()

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/internal/waitfor"
 )
 
@@ -104,7 +105,7 @@ straggler: ranks 0-1 wait for no rank, and are still running on node a`},
 // whether all could go on.
 func TestCyclesAreFoundExactlyWhenThereAreAny(t *testing.T) {
 	const runs, collective, anyRank = -3, -2, -1
-	for seed := range uint64(3000) {
+	for seed := range uint64(testkit.Size(200, 3000)) {
 		rng := rand.New(rand.NewPCG(seed, 9))
 		size := 1 + rng.IntN([]int{6, 200}[seed%20/19])
 		does := make([]int, size)

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -43,7 +44,7 @@ func inOnePiece(size, steps int) []float64 {
 }
 
 func TestTilesGiveTheSameBitsAsOnePiece(t *testing.T) {
-	const size, steps = 23, 30
+	size, steps := 23, testkit.Size(12, 30)
 	want := inOnePiece(size, steps)
 	for _, ranks := range []int{1, 5, 12} {
 		troupetest.Run(t, ranks, func(ctx context.Context, world *topology.Comm) error {

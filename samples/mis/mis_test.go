@@ -73,7 +73,7 @@ func file(t *testing.T, name, text string) string {
 func TestGridGivesWhatPETScGives(t *testing.T) {
 	for _, c := range []struct{ ranks, rounds, set int }{
 		{1, 1, 4000}, {2, 2, 4000}, {3, 2, 3609}, {8, 2, 3280}, {64, 21, 3959},
-	} {
+	}[:testkit.Size(4, 5)] {
 		expect(t, block.Input{Grid: 20}, c.ranks, summary(8000, 22800, c.ranks, c.rounds, c.set), "")
 	}
 }

@@ -25,6 +25,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -112,7 +113,7 @@ func TestHitsDoNotDependOnShardsOrLoad(t *testing.T) {
 		var clients sync.WaitGroup
 		for client := range 64 {
 			clients.Go(func() {
-				for round := range 4 {
+				for round := range testkit.Size(2, 4) {
 					i := (client + round) % len(queries)
 					ctx, cancel := context.WithCancel(t.Context())
 					if client%4 == 0 {

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 // describe lists the vertices in order, then the edges.
@@ -222,6 +224,7 @@ func (e endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessInputEnds(t *testing.T) {
+	testkit.SkipUnderRace(t)
 	src, err := newText(t.Context(), endless('1'))
 	if err != nil {
 		t.Fatal(err)
