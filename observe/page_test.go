@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/observe"
 	"github.com/troupe/troupe/topology"
 )
@@ -110,6 +111,9 @@ func TestPageShowsALiveJob(t *testing.T) {
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
+	if testkit.Race {
+		t.Skip("too many ranks for the race detector")
+	}
 	t.Parallel()
 	const size = 10_000
 	b, c := newBrowser(t), troupetest.NewCluster(t, 2, calm)

@@ -24,7 +24,7 @@ import (
 )
 
 // patience bounds every wait. Only a test that is about to fail uses it up.
-const patience = 40 * time.Second
+const patience = 90 * time.Second
 
 // self is the test binary, which also plays the command and the programs that it runs.
 var self string

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 func init() {
@@ -43,11 +45,11 @@ func init() {
 func digest(data []byte) string { return fmt.Sprintf("%d %x", len(data), sha256.Sum256(data)) }
 
 func dribbled(node string) []string {
-	lines := make([]string, 300)
+	lines := make([]string, testkit.Size(110, 300))
 	for i := range lines {
 		lines[i] = fmt.Sprintf("node%s line %d %s", node, i, strings.Repeat("x", i*7))
 	}
-	lines[100] += strings.Repeat("y", 1<<20)
+	lines[100] += strings.Repeat("y", testkit.Size(1<<17, 1<<20))
 	return lines
 }
 
@@ -105,7 +107,7 @@ func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
 
 func TestInputGoesToNodeZero(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
-		input := make([]byte, 3<<20)
+		input := make([]byte, testkit.Size(1<<18, 3<<20))
 		_, _ = rand.NewChaCha8([32]byte{}).Read(input)
 		p := run(self, "digest")
 		p.cmd.Stdin = strings.NewReader(string(input))

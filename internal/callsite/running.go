@@ -29,8 +29,11 @@ func OfRanks(inside string) map[string]map[int]string {
 	}
 	lines := map[string]map[int]string{}
 	for record := range strings.SplitSeq(profile.String(), "\n\n") {
+		if !strings.Contains(record, inside) {
+			continue
+		}
 		labels := labelsLine.FindStringSubmatch(record)
-		if labels == nil || !strings.Contains(record, inside) {
+		if labels == nil {
 			continue
 		}
 		group, _ := strconv.Unquote(labels[1]) // both have matched the form that these take

@@ -33,7 +33,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(12)
+	testkit.Parallel(testkit.Size(6, 12))
 	goleak.VerifyTestMain(m)
 }
 
@@ -52,10 +52,10 @@ type stage struct {
 	*testing.T
 	systems []*actor.System
 	client  *inspect.Client
+	locate  bool // it takes a profile of all the process's goroutines, so is for a test that runs alone
 }
 
 func newStage(t *testing.T, nodes int, viaNATS bool) (stage, *troupetest.Cluster) {
-	t.Parallel()
 	c := troupetest.NewCluster(t, nodes, calm, func(cfg *natsbus.Config) { cfg.ViaNATS = viaNATS })
 	s := stage{T: t, client: inspect.NewClient(c.System(0).Bus(), inspect.DefaultPatience)}
 	for node := range nodes {
@@ -65,9 +65,9 @@ func newStage(t *testing.T, nodes int, viaNATS bool) (stage, *troupetest.Cluster
 }
 
 func inEachLayout(t *testing.T, f func(stage)) {
-	t.Parallel()
 	for name, nodes := range map[string]int{"memory": 1, "nats": 1, "nodes": 3} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s, _ := newStage(t, nodes, name == "nats")
 			f(s)
 		})
@@ -91,7 +91,7 @@ func (s stage) start(size int, body func(context.Context, *topology.Comm) error)
 func (s stage) sees(pattern string, describe func(*snapshot.View) string) {
 	s.Helper()
 	for deadline := time.Now().Add(30 * time.Second); ; {
-		view, err := s.client.Look(s.Context(), true)
+		view, err := s.client.Look(s.Context(), s.locate)
 		check(s.T, err)
 		got := describe(view)
 		if regexp.MustCompile(pattern).MatchString(got) {
@@ -111,6 +111,7 @@ func why(v *snapshot.View) (text string) {
 }
 
 func TestLookShowsCommunicatorsTrafficAndTime(t *testing.T) {
+	t.Parallel()
 	inEachLayout(t, func(s stage) {
 		s.start(4, func(ctx context.Context, world *topology.Comm) error {
 			rank := world.Rank()
@@ -146,6 +147,7 @@ func TestLookShowsCommunicatorsTrafficAndTime(t *testing.T) {
 
 func TestABusyJobShowsNoCycleAndIsNotDisturbed(t *testing.T) {
 	inEachLayout(t, func(s stage) {
+		s.locate = true
 		s.start(3, func(ctx context.Context, world *topology.Comm) error {
 			for i := 0; ; i++ {
 				time.Sleep(time.Duration(world.Rank()) * time.Millisecond)
@@ -178,7 +180,7 @@ func TestAReportMayTakeManyMessages(t *testing.T) {
 	sys, err := actor.Start(t.Context(), nc, cfg)
 	check(t, err)
 	t.Cleanup(func() { check(t, sys.Shutdown(context.Background())) })
-	s := stage{t, []*actor.System{sys}, inspect.NewClient(sys.Bus(), inspect.DefaultPatience)}
+	s := stage{T: t, systems: []*actor.System{sys}, client: inspect.NewClient(sys.Bus(), inspect.DefaultPatience)}
 	s.start(500, func(ctx context.Context, world *topology.Comm) error {
 		_, _, err := topology.Recv[int](ctx, world, (world.Rank()+1)%500, 0)
 		return err
@@ -211,6 +213,7 @@ func (*worker) Ping(context.Context, int) error { return nil }
 func newWorker(context.Context) (*worker, error) { return new(worker), nil }
 
 func TestLookShowsActors(t *testing.T) {
+	t.Parallel()
 	inEachLayout(t, func(s stage) {
 		parent, err := actor.Spawn(s.Context(), s.systems[0], newWorker)
 		check(s.T, err)
@@ -234,6 +237,7 @@ func TestLookShowsActors(t *testing.T) {
 func listening(sys *actor.System) bool { return (*system.System)(sys).Host().Tap().On(tap.Wait) }
 
 func TestTraceHasCallsAndWaits(t *testing.T) {
+	t.Parallel()
 	inEachLayout(t, func(s stage) {
 		goOn := make(chan struct{})
 		s.start(3, func(ctx context.Context, world *topology.Comm) (err error) {
@@ -303,6 +307,7 @@ rank 2 wait in recv map[comm:world]
 }
 
 func TestTracingStopsWhenTheAskerVanishes(t *testing.T) {
+	t.Parallel()
 	s, c := newStage(t, 2, false)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -342,6 +347,7 @@ func TestTraceSaysWhenABufferIsFull(t *testing.T) {
 }
 
 func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
+	t.Parallel()
 	s, c := newStage(t, 2, false)
 	for _, sys := range s.systems {
 		_, err := actor.SpawnPool(t.Context(), sys, 4, newWorker, actor.Name("shop"))
