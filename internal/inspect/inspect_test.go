@@ -366,6 +366,7 @@ func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
 
 func TestJobsOfOneNameGetNoneOfEachOthersLines(t *testing.T) {
 	s, _ := newStage(t, 1, false)
+	s.locate = true
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	for _, want := range []string{`^[^.]*\.go:\d+\) for rank 0\. straggler: [^(]*\(inspect_test.go:\d+\)$`, `^(rank 1[^.]*\.go:\d+\) for rank 0\. straggler: [^(]*node0){2}$`} {
