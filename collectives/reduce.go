@@ -110,7 +110,7 @@ func ReduceScatter[T any](ctx context.Context, c *topology.Comm, buf []T, counts
 
 func checkCounts(counts []int, ranks, length int) error {
 	if len(counts) != ranks {
-		return fmt.Errorf("%s for %s: pass one for each rank", fault.Count(len(counts), "count"), fault.Count(ranks, "rank"))
+		return fmt.Errorf("counts has %s for %s: pass one for each rank", fault.Count(len(counts), "value"), fault.Count(ranks, "rank"))
 	}
 	if i := slices.IndexFunc(counts, func(n int) bool { return n < 0 || n > length }); i >= 0 {
 		return fmt.Errorf("counts[%d] is %d, which is not from 0 to the slice's length, %d", i, counts[i], length)
