@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/seat"
@@ -211,10 +212,14 @@ func consult(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byt
 	case agree.Load:
 		value, _, err = bus.Load(ctx, q.Key)
 	case agree.Forget:
-		// The other ranks have gone on, and must not wait out an election for the sake of one key.
-		ctx, cancel := context.WithTimeout(ctx, grace)
-		defer cancel()
-		err = bus.Forget(ctx, q.Key)
+		// The other ranks have gone on, and must not wait out an election for the sake of one key. The
+		// attempts go on without them, or the key would stay for ever.
+		result := make(chan error, 1)
+		go func() { result <- bus.Forget(context.WithoutCancel(ctx), q.Key) }()
+		select {
+		case err = <-result:
+		case <-time.After(grace):
+		}
 	}
 	return value, err
 }
