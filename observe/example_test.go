@@ -2,8 +2,10 @@ package observe_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 
 	"go.opentelemetry.io/otel"
 
@@ -18,7 +20,16 @@ func ExampleHandler() {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/debug/troupe", observe.Handler(node.System()))
-	log.Fatal(http.ListenAndServe("127.0.0.1:6060", mux))
+
+	// A program would serve mux, as with http.ListenAndServe("127.0.0.1:6060", mux).
+	page := httptest.NewRecorder()
+	mux.ServeHTTP(page, httptest.NewRequest("GET", "/debug/troupe", nil))
+	fmt.Println(page.Code, page.Header().Get("Content-Type"))
+
+	if err := node.Close(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: 200 text/html; charset=utf-8
 }
 
 func ExampleInstrument() {
