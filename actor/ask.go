@@ -3,6 +3,8 @@ package actor
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"time"
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/fault"
@@ -93,15 +95,18 @@ type localAsk[A, M, R any] struct {
 	method  *method.Typed[A, M, R]
 	message M
 
-	done    signal // sent when the two below are set
+	yields  bool  // see pace
+	done    latch // opens when the two below are set
 	reply   R
 	outcome outcome
 }
 
 func askCell[A, M, R any](ctx context.Context, c *cell, m *method.Typed[A, M, R], msg M, part *member) *localAsk[A, M, R] {
-	a := &localAsk[A, M, R]{method: m, message: msg, done: c.node.signals.get()}
+	a := &localAsk[A, M, R]{method: m, message: msg}
 	a.letter, a.cell, a.asker, a.member = a, c, ctx, part
-	if dropped := a.submit(); dropped != nil {
+	c.mu.Lock()
+	a.yields = c.box.head == nil && c.pace.ask(time.Since(paceEpoch))
+	if dropped := a.submitAndUnlock(); dropped != nil {
 		dropped()
 	}
 	return a
@@ -117,7 +122,7 @@ func (a *localAsk[A, M, R]) invoke(ctx context.Context, l *life) {
 	}
 	if a.returned(err) {
 		a.reply, a.outcome = reply, outcome{fate, err}
-		a.done.send()
+		a.done.open()
 	}
 }
 
@@ -129,15 +134,20 @@ func (a *localAsk[A, M, R]) respond(reply any, o outcome) {
 		}
 	}
 	a.outcome = o
-	a.done.send()
+	a.done.open()
 }
 
 func (a *localAsk[A, M, R]) wait() (R, outcome) {
-	if !a.done.await(a.asker) {
-		a.cancel(a.asker.Err()) // answers it, unless that is being done
-		<-a.done
+	if a.yields {
+		runtime.Gosched()
 	}
-	a.cell.node.signals.put(a.done)
+	if spare := &a.cell.node.signals; a.done.enlist(spare) {
+		if !a.done.signal.await(a.asker) {
+			a.cancel(a.asker.Err()) // answers it, unless that is being done
+			<-a.done.signal
+		}
+		spare.put(a.done.signal)
+	}
 	return a.reply, blame(a.asker, a.outcome)
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -104,6 +105,30 @@ func TestDeadlineReachesTheMethod(t *testing.T) {
 		ref, j := s.spawn()
 		s.fails(actor.Do(s.briefly(), ref, (*probe).Linger, 0), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
 		s.fails(<-j.ended, context.DeadlineExceeded)
+	})
+}
+
+// On the fake clock every ask is prompt, so a long stream is sure to be one whose two sides yield.
+func TestStreamOfAsksKeepsEveryGuarantee(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := oneNode(t, false)
+		ref, j := s.spawn()
+		for n := 1; n <= 9000; n++ {
+			if got, err := actor.Ask(s.ctx, ref, (*probe).Add, 1); got != n {
+				t.Fatalf("ask %d got %d, %v", n, got, err)
+			}
+		}
+		seen, err := actor.Ask(s.ctx, ref, (*probe).Ranks, 0)
+		s.ok(err)
+		equal(s, append(seen, ranks.Current()), 1, 1, 1, 1, 0)
+		s.fails(actor.Do(s.ctx, ref, (*probe).Relay, []actor.Ref[*probe]{ref}), actor.ErrAskCycle)
+		s.crash(ref)
+		s.count(ref)
+		if synctest.Wait(); !actorsAreIdle() {
+			t.Error("the idle actor has a goroutine")
+		}
+		s.fails(actor.Do(s.briefly(), ref, (*probe).Hold, 0), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
+		j.gate <- struct{}{}
 	})
 }
 

@@ -2,6 +2,8 @@ package actor_test
 
 import (
 	"context"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,6 +42,20 @@ func BenchmarkAsk(b *testing.B) {
 	}
 	shared := spawn()
 	b.Run("one caller", func(b *testing.B) {
+		for b.Loop() {
+			shared()
+		}
+	})
+	b.Run("busy cores", func(b *testing.B) {
+		var done atomic.Bool
+		defer done.Store(true)
+		for range runtime.GOMAXPROCS(0) {
+			go func() {
+				for !done.Load() {
+					continue
+				}
+			}()
+		}
 		for b.Loop() {
 			shared()
 		}

@@ -50,7 +50,12 @@ func (k *call) Value(key any) any {
 
 // submit puts the call in the mailbox, or answers it. In a full one it waits its turn by itself.
 func (k *call) submit() (dropped func()) {
-	dropped, err := k.cell.post(&k.envelope)
+	k.cell.mu.Lock()
+	return k.submitAndUnlock()
+}
+
+func (k *call) submitAndUnlock() (dropped func()) {
+	dropped, err := k.cell.postAndUnlock(&k.envelope)
 	if err != nil {
 		k.fail(err)
 	}

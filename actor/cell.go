@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ type cell struct {
 	closed bool  // to new messages
 	life   *life // the latest, which may have ended
 	rare   *rare
+	pace   pace
 
 	*kind
 	work       func() // run, bound once so that starting a worker does not allocate
@@ -142,6 +144,11 @@ func (w *worker) step() bool {
 		c.mu.Unlock()
 		c.retire()
 		return false
+	case c.pace.linger:
+		c.pace.linger = false
+		c.mu.Unlock()
+		runtime.Gosched()
+		return true
 	}
 	c.active = false
 	c.mu.Unlock()

@@ -211,6 +211,10 @@ func (c *cell) dropOldest() (dropped func()) {
 // post is accept for a letter whose sender does not wait for room.
 func (c *cell) post(e *envelope) (dropped func(), err error) {
 	c.mu.Lock()
+	return c.postAndUnlock(e)
+}
+
+func (c *cell) postAndUnlock(e *envelope) (dropped func(), err error) {
 	if dropped, err = c.accept(e); err != nil {
 		c.mu.Unlock()
 		return nil, err

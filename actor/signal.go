@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // A signal tells one goroutine, once, that something is done. Unlike a channel that is closed, it
@@ -31,6 +32,31 @@ func (s signal) await(ctx context.Context) bool {
 	}
 }
 
+// A latch is a signal that costs no channel unless its one waiter comes before it opens.
+type latch struct {
+	met    atomic.Bool // by whichever side comes first
+	signal signal      // the waiter's
+}
+
+// open may be called once.
+func (l *latch) open() {
+	if l.met.Swap(true) {
+		l.signal.send()
+	}
+}
+
+// enlist reports whether the latch is still shut, and so its signal will be sent.
+func (l *latch) enlist(spare *signals) bool {
+	if l.met.Load() {
+		return false
+	}
+	if l.signal = spare.get(); l.met.Swap(true) {
+		spare.put(l.signal)
+		return false
+	}
+	return true
+}
+
 // signals holds spare ones. Each system has its own, since a channel cannot leave the synctest bubble
 // that it was made in.
 type signals struct{ spare sync.Pool }
@@ -42,5 +68,5 @@ func (p *signals) get() signal {
 	return make(signal, 1)
 }
 
-// put takes a signal that has been sent and received.
+// put takes a signal that is not sent, or has been received.
 func (p *signals) put(s signal) { p.spare.Put(s) }
