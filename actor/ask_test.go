@@ -108,12 +108,15 @@ func TestDeadlineReachesTheMethod(t *testing.T) {
 	})
 }
 
-// On the fake clock every ask is prompt, so a long stream is sure to be one whose two sides yield.
+// On the fake clock no ask is late, so a long stream is sure to be one whose two sides yield.
 func TestStreamOfAsksKeepsEveryGuarantee(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := oneNode(t, false)
 		ref, j := s.spawn()
-		for n := 1; n <= 9000; n++ {
+		for n := 1; n <= 4000; n++ {
+			if n < 3000 {
+				time.Sleep(8 * time.Microsecond)
+			}
 			if got, err := actor.Ask(s.ctx, ref, (*probe).Add, 1); got != n {
 				t.Fatalf("ask %d got %d, %v", n, got, err)
 			}

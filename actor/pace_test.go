@@ -5,31 +5,27 @@ import (
 	"time"
 )
 
-func TestYieldingWaitsUntilADelayIsMadeUpFor(t *testing.T) {
+func TestAsksYieldOnlyWhileThatSavesMoreThanDelaysCost(t *testing.T) {
+	const gap = 2 * time.Microsecond
 	var p pace
-	now := time.Hour
-	parksAfter := func(delay time.Duration) (parks int) {
-		for now += delay; !p.ask(now); now += 2 * time.Microsecond {
-			parks++
-		}
-		return parks
-	}
-	for _, c := range []struct {
-		delay time.Duration
-		parks int
-	}{{0, mostDebt}, {time.Microsecond, 0}, {100 * time.Microsecond, 100}, {time.Hour, mostDebt}} {
-		if got := parksAfter(c.delay); got != c.parks {
-			t.Errorf("after %v, %d asks parked, want %d", c.delay, got, c.parks)
-		}
-	}
-
-	// On busy cores the caller is preempted every 10 ms.
-	for range 10 {
-		now += 10 * time.Millisecond
-		for end := now + 10*time.Millisecond; now < end; now += 2 * time.Microsecond {
-			if p.ask(now) {
-				t.Fatal("it yields to goroutines that will keep the core")
+	var now time.Duration
+	for i, c := range []struct{ delay, stream, parked time.Duration }{
+		{time.Hour, 40 * time.Millisecond, 20 * time.Millisecond},
+		{time.Millisecond, 10 * time.Millisecond, 0},
+		{5 * time.Millisecond, 20 * time.Millisecond, 2 * time.Millisecond},
+		// On busy cores the caller waits for others' time slices.
+		{20 * time.Millisecond, 15 * time.Millisecond, 15 * time.Millisecond},
+		{10 * time.Millisecond, 15 * time.Millisecond, 15 * time.Millisecond},
+	} {
+		var parked time.Duration
+		now += c.delay
+		for end := now + c.stream; now < end; now += gap {
+			if !p.ask(now) {
+				parked += gap
 			}
+		}
+		if (parked - c.parked).Abs() > 5*gap {
+			t.Errorf("stream %d parked for %v, want %v", i, parked, c.parked)
 		}
 	}
 }
