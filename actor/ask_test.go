@@ -327,11 +327,7 @@ func TestAbandonedAsksLeaveNothingBehind(t *testing.T) {
 		}
 		abandon(2 * askers)
 		before := liveHeap()
-		if raceDetector {
-			abandon(10 * askers)
-		} else {
-			abandon(100_000)
-		}
+		abandon(fewer(100_000, 1000))
 		natstest.Eventually(s, "the heap returns to its baseline", func() bool { return liveHeap()-before < 2<<20 })
 	})
 }

@@ -149,7 +149,7 @@ func onWorker() bool {
 	pkg := reflect.TypeFor[cell]().PkgPath()
 	for frames := runtime.CallersFrames(callers[max(0, n-4):n]); ; {
 		f, more := frames.Next()
-		if f.Function == pkg+".(*cell).run" || f.Function == pkg+".runClose" {
+		if f.Function == pkg+".(*cell).run" || f.Function == pkg+".runContained" {
 			return true
 		}
 		if !more {

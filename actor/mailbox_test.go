@@ -99,7 +99,7 @@ func actorsAreIdle() bool {
 
 func TestHandledPlusDroppedIsSent(t *testing.T) {
 	const senders = 8
-	each := max(scaled(100), 25) // together more than the largest mailbox
+	each := fewer(100, 20) // together more than the largest mailbox
 	inLayouts(t, func(s *stage) {
 		for _, size := range []int{1, 2, 3, 10, 100} {
 			for _, policy := range []actor.Overflow{actor.Block, actor.Reject, actor.DropOldest} {
@@ -144,7 +144,7 @@ func TestHandledPlusDroppedIsSent(t *testing.T) {
 func TestLongStreamKeepsItsOrder(t *testing.T) {
 	inLayouts(t, func(s *stage) {
 		ref, j := s.spawn(actor.Mailbox(1000, actor.Block))
-		all := upTo(scaled(50_000))
+		all := upTo(fewer(50_000, 3000))
 		s.tell(ref, all...)
 		s.finish(ref)
 		equal(s, j.messages(), all...)

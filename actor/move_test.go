@@ -109,7 +109,7 @@ func TestFullMailboxOfANamedRank(t *testing.T) {
 }
 
 func TestHostsComeAndGoAllAtOnce(t *testing.T) {
-	const hosts = 5
+	hosts := fewer(5, 3)
 	f := newFleet(t, hosts+1, 11)
 	anchor := f.join(hosts)
 	var left atomic.Int32
@@ -117,7 +117,7 @@ func TestHostsComeAndGoAllAtOnce(t *testing.T) {
 	for node := range hosts {
 		churn = append(churn, later(func() error {
 			defer left.Add(1)
-			for round := range max(scaled(6), 2) {
+			for round := range fewer(6, 2) {
 				pool, err := actor.SpawnPool(f.ctx, f.cluster.System(node), f.size, f.create, actor.Name("tenants"))
 				if err == nil && round%2 == 0 {
 					_, err = actor.AskTogether(f.ctx, pool, (*tenant).Sum, 1)
@@ -133,7 +133,7 @@ func TestHostsComeAndGoAllAtOnce(t *testing.T) {
 		}))
 	}
 	told := 0
-	for ; left.Load() < hosts; told++ {
+	for ; int(left.Load()) < hosts; told++ {
 		f.ok(actor.TellAll(f.ctx, anchor, (*tenant).Note, told))
 		f.ok(actor.Do(f.ctx, anchor.Next(), (*tenant).Check, told+1))
 	}

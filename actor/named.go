@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/seat"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -121,7 +122,7 @@ func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
 
 // Wait returns when this process's part in the pool has ended, at once if it has none. The result is
 // nil after Stop. For a host that the others went on without it is [natsbus.ErrEvicted], and the
-// process may then spawn the pool again.
+// process may then spawn the pool again. The pool's own ranks, and their descendants, get [ErrAskCycle].
 func (p *Pool[A]) Wait(ctx context.Context) error {
 	if err := p.check(); err != nil {
 		return err
@@ -133,6 +134,9 @@ func (p *Pool[A]) Wait(ctx context.Context) error {
 }
 
 func (p *pool) wait(ctx context.Context) error {
+	if own := cellOf(seat.Home()); p.contains(own) && onWorker() {
+		return fmt.Errorf("%w: %v would wait for its own end", ErrAskCycle, own.locate())
+	}
 	if p.view != nil {
 		return p.view.host.Load().wait(ctx)
 	}

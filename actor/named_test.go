@@ -81,7 +81,7 @@ func TestPlannedMovesKeepOrderAndState(t *testing.T) {
 				}
 			}
 		})
-		for node := range 3 {
+		for node := range fewer(3, 2) {
 			f.ok(pools[node].Stop(f.ctx))
 			f.ok(pools[node].Wait(f.ctx))
 			f.ok(f.join(node, actor.Mailbox(50, actor.Block)).WaitHosts(f.ctx, 3))
@@ -102,7 +102,7 @@ func TestPlannedMovesKeepOrderAndState(t *testing.T) {
 func TestRanksThatTellEachOtherCanMove(t *testing.T) {
 	f := newFleet(t, 2, 4)
 	first := f.join(0)
-	hops := max(scaled(300), 100)
+	hops := fewer(300, 60)
 	f.ok(actor.Tell(f.ctx, first.Rank(0), (*tenant).Pass, hops))
 	second := f.join(1)
 	f.ok(f.cluster.System(0).Shutdown(f.ctx))

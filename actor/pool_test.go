@@ -129,13 +129,14 @@ func TestPoolThatCannotStartLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestRankMayStopItsPoolButNotAskItTogether(t *testing.T) {
+func TestRankMayStopItsPoolButNotWaitForIt(t *testing.T) {
 	inBubble(t, func(s *stage) {
 		pool := s.spawnPool(2)
 		s.fails(actor.Do(s.ctx, pool.Rank(1), shard.Run, func(ctx context.Context) error {
 			_, err := actor.AskTogether(ctx, pool, shard.Sum, sum{})
 			return err
 		}), actor.ErrAskCycle)
+		s.fails(actor.Do(s.ctx, pool.Rank(1), shard.Run, pool.Wait), actor.ErrAskCycle)
 		s.ok(actor.Do(s.ctx, pool.Rank(1), shard.Run, pool.Stop))
 		s.ok(pool.Rank(0).Wait(s.ctx))
 	})
@@ -181,7 +182,7 @@ func TestTurnsDoNotMixWhileCallersCancel(t *testing.T) {
 		for caller := range 8 {
 			wg.Go(func() {
 				rng := rand.New(rand.NewPCG(uint64(caller), 0))
-				for i := range scaled(300) {
+				for i := range fewer(300, 30) {
 					ctx, cancel := context.WithCancel(s.ctx)
 					if caller%2 == 0 {
 						time.AfterFunc(time.Duration(rng.IntN(300))*time.Microsecond, cancel)

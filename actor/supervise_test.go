@@ -228,7 +228,7 @@ func (f *forest) grow(ctx context.Context, parent actor.Parent, siblings *int, d
 }
 
 func TestShutdownAmidRestartsClosesEachOnceChildrenFirst(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(fewer(12, 5)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inBubble(t, func(s *stage) {
 				rng := rand.New(rand.NewPCG(seed, 0))

@@ -60,18 +60,6 @@ func (t *tenure) pack(c *cell) {
 	t.state = append([]byte{}, state...) // not nil, and not the actor's, which is about to be closed
 }
 
-type closerFunc func() error
-
-func (f closerFunc) Close() error { return f() }
-
-// contain runs the actor's code as its Close is run, and turns a panic or a Goexit into an error.
-func contain(f func() error) (err error) {
-	done := make(chan struct{})
-	go runClose(closerFunc(f), &err, done)
-	<-done
-	return err
-}
-
 // vacate makes the cell refuse new messages as moved, empty its mailbox, and end.
 func (c *cell) vacate() {
 	c.mu.Lock()
