@@ -46,6 +46,7 @@ func layouts(mdual string) []layout {
 	all = slices.Compact(all)
 	// With more than two ranks, a point-to-point case would only time the others' waiting.
 	collective := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == "pingpong" || name == "stream" })
+	oneCoreEach := []string{"troupe", "run", "-embed", "-nodes", "2", "-env", "GOMAXPROCS=1"}
 	graphs := []string{"mdual", "grid"}
 	var sizes []string
 	for _, name := range []string{"pingpong", "allreduce"} {
@@ -72,6 +73,11 @@ func layouts(mdual string) []layout {
 			troupe(2, 2),
 			printer("nats", "no case below 0.87; stream at least 1", []string{"troupe", "floors"}, "troupe", "run", "-embed", "-nodes", "2", "floors"),
 			openMPI("tcp", 2, "geometric mean above 1; getfence at least 20"),
+		}},
+		{"2x2p1", "Two processes with GOMAXPROCS=1, 2 ranks", 2, all, []side{
+			printer("troupe", "", []string{"troupe", "ranks"}, append(oneCoreEach, "ranks", "-ranks", "2")...),
+			printer("nats", "as in 2x2", []string{"troupe", "floors"}, append(oneCoreEach, "floors")...),
+			openMPI("tcp", 2, "as in 2x2"),
 		}},
 		{"2x64", "Two processes, 64 ranks", 64, collective, []side{
 			troupe(2, 64),

@@ -105,6 +105,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 		}
 	case int(state&arrivalsMask) == len(st.comms):
 		err = st.lead(ctx, c, state, call.Planned, lead)
+		c.self.letSend()
 	default:
 		err = c.attend(ctx, state>>generationShift)
 	}

@@ -83,6 +83,7 @@ func (r *Round) send(site int, request bool, v *verdict, items []Item, wanted fu
 	if request {
 		replyTo = g.mailbox(r.Ranks()[0])
 	}
+	r.leader.self.posted()
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
 }
 

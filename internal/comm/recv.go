@@ -23,6 +23,7 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	status, err := fromNobody, c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
 		status, err = recv(ctx, c, c.member(from), tag, dst)
+		c.self.letSend()
 	}
 	if err != nil {
 		return status, c.Fail("recv", c.unmatched(err, from, tag))

@@ -155,6 +155,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 	head = wire.AppendSigned(head, e.tag)
 	head = wire.AppendUint(head, uint64(g.share))
 	head = wire.AppendString(wire.AppendID(head, e.kind.ID), e.kind.Name)
+	c.self.posted()
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 

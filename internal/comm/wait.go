@@ -24,6 +24,7 @@ type rank struct {
 	parker     parker
 	spinMisses atomic.Uint32
 	unspun     atomic.Uint32 // waits, while spinning is rationed
+	unsent     atomic.Bool   // on one core: it has queued frames, and the bus may not have run since
 
 	mu         sync.Mutex
 	extra      []*parker // of further goroutines
@@ -80,6 +81,7 @@ func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 	if s.take() || w.Near && r.spin(s.take) {
 		return nil
 	}
+	c.willPark(w.Near)
 	p := r.park()
 	defer r.unpark(p)
 	began := c.waitBegins()

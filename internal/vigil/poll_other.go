@@ -1,0 +1,7 @@
+//go:build !linux
+
+package vigil
+
+func poll() bool { return false }
+
+func yield() {}

@@ -1,0 +1,40 @@
+package vigil
+
+import (
+	"runtime"
+	"testing"
+	"time"
+)
+
+func awaitEnd(t *testing.T) {
+	t.Helper()
+	for began := time.Now(); running.Load(); time.Sleep(100 * time.Microsecond) {
+		if time.Since(began) > time.Minute {
+			t.Fatal("the vigil does not end")
+		}
+	}
+}
+
+func TestVigilsInVainEndAndGrowRare(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	misses.Store(0)
+	skipped := 0
+	for range 100 {
+		before := misses.Load()
+		Keep()
+		if awaitEnd(t); misses.Load() == before {
+			skipped++
+		}
+	}
+	if skipped < 85 || skipped == 100 {
+		t.Errorf("%d of 100 calls started no vigil", skipped)
+	}
+}
+
+func TestPollReturnsWithNothingOnTheNetwork(t *testing.T) {
+	for range 3 {
+		if got, want := poll(), runtime.GOOS == "linux"; got != want {
+			t.Fatalf("poll() = %v, want %v", got, want)
+		}
+	}
+}
