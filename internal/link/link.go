@@ -123,9 +123,6 @@ func (e *Endpoint) Link(p Peer) *Link {
 	return l
 }
 
-// Len returns the number of live links.
-func (e *Endpoint) Len() int { return len(e.links) }
-
 // Drained reports whether every live link has had all its data acknowledged.
 func (e *Endpoint) Drained() bool { return e.waiting == 0 }
 

@@ -123,8 +123,8 @@ func TestIdleLinksAreQuietUntilTheSweep(t *testing.T) {
 	}
 	b.pausedUntil = time.Hour
 	w.run((2*Patience + 2) * deadAfter)
-	if ab.lost != Silent || a.Len() != 0 || len(a.active) != 0 || a.tickAt != 0 {
-		t.Errorf("after the peer died: reason %d, %d links, next tick at %v", ab.lost, a.Len(), a.tickAt)
+	if ab.lost != Silent || len(a.links) != 0 || len(a.active) != 0 || a.tickAt != 0 {
+		t.Errorf("after the peer died: reason %d, %d links, next tick at %v", ab.lost, len(a.links), a.tickAt)
 	}
 }
 
