@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -170,11 +171,12 @@ func TestGroupsOfASplitWithoutRankZeroMerge(t *testing.T) {
 
 func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
 	t.Parallel()
+	joins := testkit.Size(6, 20)
 	atEachFair(t, func(t *testing.T, f *fair) {
 		grow := func(ctx context.Context, _, all *topology.Comm) error {
 			for {
 				n, err := collectives.AllReduce(ctx, all, 1<<all.Rank(), collectives.Sum)
-				if err = errors.Join(err, conforms("ranks, as bits", n, 1<<all.Size()-1)); err != nil || all.Size() == 21 {
+				if err = errors.Join(err, conforms("ranks, as bits", n, 1<<all.Size()-1)); err != nil || all.Size() == 1+joins {
 					return err
 				}
 				if all, err = all.Admit(ctx, "fair", 1); err != nil {
@@ -183,7 +185,7 @@ func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
 			}
 		}
 		jobs := []func() error{f.start(1, admitting(1, grow))}
-		for i := range 20 {
+		for i := range joins {
 			jobs = append(jobs, f.startOn(i%f.Nodes, 1, joining(grow)))
 		}
 		f.succeed(jobs...)

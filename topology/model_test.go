@@ -57,12 +57,12 @@ func TestRandomProgramsMatchASequentialModel(t *testing.T) {
 			p := &program{Rand: rand.New(rand.NewPCG(uint64(seed), 3))}
 			viaNATS := p.IntN(3) // in so many quarters of the nodes
 			s := newStage(t, 1+p.IntN(9), func(cfg *natsbus.Config) { cfg.ViaNATS = p.IntN(4) < viaNATS })
-			size, jobs := 1+p.IntN(33), 1+p.IntN(3)
+			size, jobs := 1+p.IntN(testkit.Size(12, 33)), 1+p.IntN(3)
 			for players := range slices.Chunk(upTo(size), (size+jobs-1)/jobs) {
 				p.found(players)
 			}
 			worlds := slices.Clone(p.groups)
-			for range 60 {
+			for range testkit.Size(30, 60) {
 				p.addStep()
 			}
 			for _, g := range p.groups {

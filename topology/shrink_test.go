@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -101,7 +102,7 @@ func TestShrinkLeavesOutRanksThatFailedOrReturned(t *testing.T) {
 func TestAgreeIsTheConjunctionAndLeavesNoKeys(t *testing.T) {
 	onEachStage(t, func(t *testing.T, s stage) {
 		s.mustRun(5, func(ctx context.Context, world *topology.Comm) error {
-			for round := range 30 {
+			for round := range testkit.Size(10, 30) {
 				if err := wantAgreed(ctx, world, round%10 != world.Rank(), round%10 >= 5); err != nil {
 					return err
 				}
@@ -121,7 +122,7 @@ func TestShrinkRepeatsBelowRevokedAncestors(t *testing.T) {
 			err = wantAgreed(ctx, world, true, true)
 		}
 		world.Revoke()
-		for i := 0; i < 10 && err == nil; i++ {
+		for i := 0; i < testkit.Size(3, 10) && err == nil; i++ {
 			half, err = half.Dup().Shrink(ctx)
 		}
 		if first := world.Rank() % 2; err == nil {

@@ -123,14 +123,14 @@ func allReduceTraffic(t *testing.T, size, nodes, calls int) map[uint64]int {
 
 func TestAllReduceTrafficGrowsWithNodesNotRanks(t *testing.T) {
 	const calls = 5
-	for _, size := range []int{2, 64} {
+	for _, size := range []int{2, testkit.Size(16, 64)} {
 		for node, sent := range allReduceTraffic(t, size, 2, calls) {
 			if sent != calls {
 				t.Errorf("with %d ranks, node %x sent %d messages in %d calls", size, node, sent, calls)
 			}
 		}
 	}
-	nodes := testkit.Size(24, 64) // either way too many to talk each to each
+	nodes := testkit.Size(12, 64) // either way too many to talk each to each
 	traffic := allReduceTraffic(t, nodes, nodes, calls)
 	for node, sent := range traffic {
 		if sent > 16*calls || len(traffic) != nodes {

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 //go:embed cases/*.jsonl
@@ -73,12 +75,20 @@ func parse[C Case](data []byte) (cases []C, err error) {
 }
 
 // BySize calls f in a parallel subtest for each number of ranks, so that one job can run all its cases.
+// Under the race detector it passes on only every fifth built-in case of each kind.
 func BySize[C Case](t *testing.T, cases []C, f func(t *testing.T, size int, cases []C)) {
 	t.Helper()
 	groups := map[int][]C{}
+	seen, every := map[string]int{}, 1
+	if testkit.Race && os.Getenv("TROUPE_CASES") == "" {
+		every = 5
+	}
 	for _, c := range cases {
-		size := c.header().Size
-		groups[size] = append(groups[size], c)
+		h := c.header()
+		if seen[h.Kind]%every == 0 {
+			groups[h.Size] = append(groups[h.Size], c)
+		}
+		seen[h.Kind]++
 	}
 	for _, size := range slices.Sorted(maps.Keys(groups)) {
 		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {

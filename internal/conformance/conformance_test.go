@@ -5,23 +5,35 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testkit"
 )
 
 func TestBuiltInCasesAreComplete(t *testing.T) {
-	t.Setenv("TROUPE_CASES", "")
+	if os.Getenv("TROUPE_CASES") != "" {
+		t.Skip("TROUPE_CASES replaces them")
+	}
 	ids := map[string]bool{}
+	var passed atomic.Int64
 	for _, name := range []string{"split", "cart", "collectives", "window", "starforest"} {
-		BySize(t, Load[Header](t, name+".jsonl"), func(t *testing.T, size int, cases []Header) {
-			for _, c := range cases {
-				if ids[c.ID] = true; c.Size != size {
-					t.Errorf("%s is among the cases for %d ranks", c.ID, size)
+		cases := Load[Header](t, name+".jsonl")
+		for _, c := range cases {
+			ids[c.ID] = true
+		}
+		t.Run(name, func(t *testing.T) { // returns after the parallel subtests
+			BySize(t, cases, func(t *testing.T, size int, cases []Header) {
+				for _, c := range cases {
+					if passed.Add(1); c.Size != size {
+						t.Errorf("%s is among the cases for %d ranks", c.ID, size)
+					}
 				}
-			}
+			})
 		})
 	}
-	if len(ids) != 663 {
-		t.Errorf("found %d cases, want 663", len(ids))
+	if want := testkit.Size(663/5, 663); len(ids) != 663 || int(passed.Load()) < want {
+		t.Errorf("found %d cases and passed on %d, want 663 and %d", len(ids), passed.Load(), want)
 	}
 }
 

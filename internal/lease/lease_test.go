@@ -87,7 +87,7 @@ func newWorld(seed uint64, slowest int) *world {
 
 func TestLeaseIsNeverHeldOnceRevoked(t *testing.T) {
 	revocations := 0
-	for seed := range uint64(testkit.Size(60, 300)) {
+	for seed := range uint64(300) {
 		w := newWorld(seed, 100+int(seed))
 		for w.now < 20*length {
 			if w.step(); w.revoked && Held(w.holderTime(), w.end) {
