@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"runtime"
 	"slices"
 
 	"github.com/troupe/troupe/internal/codec"
@@ -143,7 +144,17 @@ func (a *servedAsk) abandon(expired bool) {
 	a.cancel(context.Canceled)
 }
 
+// reserveStack grows a worker's stack in one step, while there is little on it to move. A worker is
+// often a new goroutine, and decoding, reflection and the reply would each grow it in turn.
+//
+//go:noinline
+func reserveStack() {
+	var room [5 << 10]byte
+	runtime.KeepAlive(&room)
+}
+
 func (a *servedAsk) invoke(ctx context.Context, l *life) {
+	reserveStack()
 	m, msg, err := a.decode(reflect.TypeOf(l.value))
 	if err != nil {
 		if a.returned(err) {
