@@ -17,13 +17,29 @@ import (
 //
 // Get, Put and Accumulate return no error. The call that would complete a bad access reports it.
 func (w *Window[T]) Get(dst []T, rank, offset int) {
-	if len(dst) != 1 || !w.exposes(rank, offset) {
-		if !w.admit("get", span{rank, offset, len(dst)}, Replace) {
-			return
-		}
-		w.bulk += len(dst)
+	if next, n := &w.queue.next, len(w.queue.offsets); len(dst) == 1 && rank == next.rank && uint(offset) < next.length &&
+		n < cap(w.queue.offsets) && uint(n-next.first) < uint(len(next.dst)) && &next.dst[n-next.first] == &dst[0] {
+		w.queue.offsets = w.queue.offsets[:n+1]
+		w.queue.offsets[n] = offset
+		return
 	}
-	w.gets = append(w.gets, get[T]{&dst[0], span{rank, offset, len(dst)}})
+	w.get(dst, rank, offset)
+}
+
+// get starts a volley.
+func (w *Window[T]) get(dst []T, rank, offset int) {
+	quick := len(dst) == 1 && w.exposes(rank, offset)
+	if !quick && !w.admit("get", span{rank, offset, len(dst)}, Replace) {
+		return
+	}
+	dst, count := dst[:cap(dst)], len(dst)
+	w.queue.next = sequel[T]{}
+	if quick {
+		w.queue.next = sequel[T]{dst, rank, len(w.queue.offsets), uint(w.places[rank].length)}
+	} else {
+		w.queue.bulk += count
+	}
+	w.queue.push(volley[T]{dst: dst, rank: rank, count: count}, offset)
 }
 
 // Put copies src now, and queues a write of it to rank's memory, from offset on.
@@ -39,15 +55,15 @@ func (w *Window[T]) write(verb string, src []T, rank, offset int, op Op) {
 	if quick := len(src) == 1 && w.exposes(rank, offset) && w.site.values.has(op); !quick && !w.admit(verb, at, op) {
 		return
 	}
-	writes, err := w.site.values.append(append(at.append(w.writes), byte(op)), src)
+	writes, err := w.site.values.append(append(at.append(w.queue.writes), byte(op)), src)
 	if err == nil && !w.site.values.plain {
-		err = w.c.CheckSize(len(writes) - len(w.writes))
+		err = w.c.CheckSize(len(writes) - len(w.queue.writes))
 	}
 	if err != nil {
 		w.blame(verb, at, err)
 		return
 	}
-	w.writes = writes
+	w.queue.writes = writes
 }
 
 // exposes is the quick check of a single element.

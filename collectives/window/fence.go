@@ -50,7 +50,7 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 
 // A parcel is what one rank has for one site in a fence.
 type parcel struct {
-	gets   []byte // volleys; none for the rank's own site
+	gets   wishList // none for the rank's own site
 	writes []byte
 	reply  wire.Reader
 }
@@ -63,10 +63,9 @@ func (w *Window[T]) pack() {
 	if w.parcels == nil {
 		w.parcels = make([]parcel, w.site.sites)
 	}
-	for volley := range volleys(w.gets) {
-		if site := int(w.places[volley[0].rank].site); site != w.site.index {
-			p := w.parcelFor(site)
-			p.gets = appendVolley(p.gets, volley)
+	for v, offsets := range w.queue.volleys {
+		if site := int(w.places[v.rank].site); site != w.site.index {
+			w.parcelFor(site).gets.add(v.rank, v.count, offsets)
 		}
 	}
 	w.eachWrite(func(rank int, write []byte) {
@@ -77,7 +76,7 @@ func (w *Window[T]) pack() {
 
 func (w *Window[T]) parcelFor(site int) *parcel {
 	p := &w.parcels[site]
-	if len(p.gets)+len(p.writes) == 0 {
+	if len(p.gets.data)+len(p.writes) == 0 {
 		w.sites = append(w.sites, site)
 	}
 	return p
@@ -145,13 +144,13 @@ func (s *site[T]) requests(r *comm.Round) []comm.Item {
 			return append(items[:0], comm.Item{From: rank, To: comm.Everyone, Mark: markObjection, Data: objection})
 		}
 		w := s.windows[seat]
-		if s.sites == 1 && len(w.writes) > 0 {
-			items = append(items, comm.Item{From: rank, To: rank, Mark: markWrites, Data: w.writes})
+		if s.sites == 1 && len(w.queue.writes) > 0 {
+			items = append(items, comm.Item{From: rank, To: rank, Mark: markWrites, Data: w.queue.writes})
 		}
 		for _, site := range w.sites {
 			p, to := &w.parcels[site], r.RanksAt(site)[0]
-			if len(p.gets) > 0 {
-				items = append(items, comm.Item{From: rank, To: to, Mark: markGets, Data: p.gets})
+			if len(p.gets.data) > 0 {
+				items = append(items, comm.Item{From: rank, To: to, Mark: markGets, Data: p.gets.data})
 				f.asked = append(f.asked, site)
 			}
 			if len(p.writes) > 0 {
@@ -181,7 +180,7 @@ func (s *site[T]) exchange(r *comm.Round, gets []comm.Item) (err error) {
 				return comm.ErrGarbled
 			}
 			w := s.windows[s.places[item.To].seat]
-			if w.parcels == nil || len(w.parcels[site].gets) == 0 {
+			if w.parcels == nil || len(w.parcels[site].gets.data) == 0 {
 				return comm.ErrGarbled
 			}
 			w.parcels[site].reply = wire.Read(item.Data)
@@ -213,8 +212,11 @@ func (s *site[T]) reply(r *comm.Round, gets []comm.Item) (err error) {
 	return nil
 }
 
-// getBytes is what a get costs a core other than the one that queued it, in bytes copied.
-const getBytes = 256
+// What a volley and a get cost a core other than the one that queued them, in bytes copied.
+const (
+	volleyBytes = 256
+	getBytes    = 64
+)
 
 // settle fills the destinations of the site's gets, and then applies all writes to its memory.
 func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
@@ -222,7 +224,7 @@ func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
 	defer s.release()
 	bytes := 0
 	for _, w := range s.windows {
-		bytes += len(w.gets)*getBytes + w.bulk*s.values.size
+		bytes += len(w.queue.gets)*volleyBytes + len(w.queue.offsets)*getBytes + w.queue.bulk*s.values.size
 	}
 	if err := r.ShareBySeat(s, bytes); err != nil {
 		return err

@@ -2,63 +2,76 @@ package window
 
 import (
 	"encoding/binary"
-	"iter"
-	"unsafe"
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/comm"
 	"github.com/troupe/troupe/internal/wire"
 )
 
-// A get is a queued read. It is kept to four words, since a fence writes and reads each once.
-type get[T any] struct {
-	first *T // of count elements
-	span
+// A volley is a run of gets of one length from one rank, whose destinations lie side by side, as
+// ghosts do. What is decided once for a volley need not be for each get.
+type volley[T any] struct {
+	dst         []T // from the first destination on; it may go on past the last
+	rank, count int
+	first       int // index of its first offset in the queue
 }
 
-func (g *get[T]) dst() []T { return unsafe.Slice(g.first, g.count) }
+// filled returns the destinations of so many gets.
+func (v *volley[T]) filled(gets int) []T { return v.dst[:gets*v.count] }
 
-// volleys yields the runs of gets that differ only in offset and destination. What is decided once
-// for a volley need not be for each get.
-func volleys[T any](gets []get[T]) iter.Seq[[]get[T]] {
-	return func(yield func([]get[T]) bool) {
-		for rest := gets; len(rest) > 0; {
-			n, rank, count := 1, rest[0].rank, rest[0].count
-			for n < len(rest) && rest[n].rank == rank && rest[n].count == count {
-				n++
-			}
-			if !yield(rest[:n]) {
-				return
-			}
-			rest = rest[n:]
+// volleys yields each volley with its offsets.
+func (q *queue[T]) volleys(yield func(*volley[T], []int) bool) {
+	for i := range q.gets {
+		v, end := &q.gets[i], len(q.offsets)
+		if i+1 < len(q.gets) {
+			end = q.gets[i+1].first
+		}
+		if !yield(v, q.offsets[v.first:end]) {
+			return
 		}
 	}
 }
 
-// appendVolley appends the rank, the count, each offset plus one, and a zero.
-func appendVolley[T any](b []byte, volley []get[T]) []byte {
-	b = wire.AppendInt(wire.AppendInt(b, volley[0].rank), volley[0].count)
-	for i := range volley {
-		b = wire.AppendInt(b, volley[i].offset+1)
-	}
-	return append(b, 0)
+func (q *queue[T]) push(v volley[T], offsets ...int) {
+	v.first = len(q.offsets)
+	q.gets, q.offsets = append(q.gets, v), append(q.offsets, offsets...)
 }
 
-// read appends the values that some volleys ask for. The caller holds the target's mutex.
-func (s *site[T]) read(b, volleys []byte, target int) (_ []byte, err error) {
-	for len(volleys) > 0 {
-		r := wire.Read(volleys)
+// A wishList is gets as they travel: for each run of one rank and count, those two, each offset plus
+// one, and a zero.
+type wishList struct {
+	data        []byte
+	rank, count int // of the last run
+}
+
+func (l *wishList) add(rank, count int, offsets []int) {
+	b := l.data
+	if len(b) > 0 && rank == l.rank && count == l.count {
+		b = b[:len(b)-1]
+	} else {
+		b = wire.AppendInt(wire.AppendInt(b, rank), count)
+	}
+	for _, offset := range offsets {
+		b = wire.AppendInt(b, offset+1)
+	}
+	*l = wishList{append(b, 0), rank, count}
+}
+
+// read appends the values that a wish list asks for. The caller holds the target's mutex.
+func (s *site[T]) read(b, wishes []byte, target int) (_ []byte, err error) {
+	for len(wishes) > 0 {
+		r := wire.Read(wishes)
 		rank, count := r.Int(), r.Int()
 		seg := s.segmentFor(target, rank)
-		if volleys = r.Rest(); seg == nil || count == 0 || count > len(seg.memory) {
+		if wishes = r.Rest(); seg == nil || count == 0 || count > len(seg.memory) {
 			return b, comm.ErrGarbled
 		}
 		for memory := seg.memory; ; {
-			next, size := binary.Uvarint(volleys)
+			next, size := binary.Uvarint(wishes)
 			if size <= 0 || next > uint64(len(memory)-count)+1 {
 				return b, comm.ErrGarbled
 			}
-			if volleys = volleys[size:]; next == 0 {
+			if wishes = wishes[size:]; next == 0 {
 				break
 			}
 			if b, err = s.values.append(b, memory[next-1:][:count]); err != nil {
@@ -73,12 +86,12 @@ func (s *site[T]) read(b, volleys []byte, target int) (_ []byte, err error) {
 // in its parcels. The mutexes of the targets at this site are held.
 func (w *Window[T]) fill() (err error) {
 	s := w.site
-	for volley := range volleys(w.gets) {
-		rank := volley[0].rank
-		if seg := s.segmentOf(rank); seg != nil {
-			err = s.values.fillFromMemory(volley, seg.memory)
+	for v, offsets := range w.queue.volleys {
+		dst := v.filled(len(offsets))
+		if seg := s.segmentOf(v.rank); seg != nil {
+			err = s.values.fillFromMemory(dst, v.count, offsets, seg.memory)
 		} else {
-			err = s.values.fillFromReply(volley, &w.parcels[s.places[rank].site].reply)
+			err = s.values.fillFromReply(dst, v.count, &w.parcels[s.places[v.rank].site].reply)
 		}
 		if err != nil {
 			return err
@@ -87,29 +100,29 @@ func (w *Window[T]) fill() (err error) {
 	return nil
 }
 
-func (e *elements[T]) fillFromMemory(volley []get[T], memory []T) (err error) {
-	if e.plain && volley[0].count == 1 {
-		for i := range volley {
-			*volley[i].first = memory[volley[i].offset]
+func (e *elements[T]) fillFromMemory(dst []T, count int, offsets []int, memory []T) error {
+	if e.plain && count == 1 {
+		dst = dst[:len(offsets)]
+		for i, offset := range offsets {
+			dst[i] = memory[offset]
 		}
 		return nil
 	}
-	for i := 0; i < len(volley) && err == nil; i++ {
-		g := &volley[i]
-		err = e.copy(g.dst(), memory[g.offset:][:g.count])
+	for i, offset := range offsets {
+		if err := e.copy(dst[i*count:][:count], memory[offset:][:count]); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
-func (e *elements[T]) fillFromReply(volley []get[T], reply *wire.Reader) (err error) {
-	if e.plain && volley[0].count == 1 {
-		for i, v := range codec.View[T](reply.Take(len(volley) * e.size)) {
-			*volley[i].first = v
-		}
+func (e *elements[T]) fillFromReply(dst []T, count int, reply *wire.Reader) (err error) {
+	if e.plain {
+		copy(codec.Bytes(dst), reply.Take(len(dst)*e.size))
 		return reply.Err()
 	}
-	for i := 0; i < len(volley) && err == nil; i++ {
-		err = e.read(reply, volley[i].dst())
+	for ; len(dst) > 0 && err == nil; dst = dst[count:] {
+		err = e.read(reply, dst[:count])
 	}
 	return err
 }

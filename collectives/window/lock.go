@@ -134,7 +134,7 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 	if w.faults[rank] != nil || w.faults[anyRank] != nil {
 		return errBadAccess
 	}
-	if err := w.ready(ctx); err != nil || kind == askFlush && len(w.gets)+len(w.writes) == 0 {
+	if err := w.ready(ctx); err != nil || kind == askFlush && len(w.queue.gets)+len(w.queue.writes) == 0 {
 		return err
 	}
 	s := w.site
@@ -145,24 +145,24 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 			return err
 		}
 		w.land()
-		err := s.apply(w.writes, rank)
+		err := s.apply(w.queue.writes, rank)
 		if kind == askUnlock {
 			s.unlock(seg, w.c.Rank())
 		}
 		return err
 	}
 
-	var reads []byte
-	for volley := range volleys(w.gets) {
-		reads = appendVolley(reads, volley)
+	var reads wishList
+	for v, offsets := range w.queue.volleys {
+		reads.add(v.rank, v.count, offsets)
 	}
-	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: reads, writes: w.writes})
+	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: reads.data, writes: w.queue.writes})
 	if err != nil {
 		return err
 	}
 	reply := wire.Read(values)
-	for volley := range volleys(w.gets) {
-		if err := s.values.fillFromReply(volley, &reply); err != nil {
+	for v, offsets := range w.queue.volleys {
+		if err := s.values.fillFromReply(v.filled(len(offsets)), v.count, &reply); err != nil {
 			return err
 		}
 	}

@@ -47,21 +47,30 @@ func readSpan(r *wire.Reader) span {
 
 // A queue holds accesses in the order of issue.
 type queue[T any] struct {
-	gets   []get[T]
-	bulk   int    // elements in the gets of more than one
-	writes []byte // each a span, an Op and a run of values: as they travel
+	next    sequel[T]
+	offsets []int // of all gets
+	gets    []volley[T]
+	bulk    int    // elements in the gets of more than one
+	writes  []byte // each a span, an Op and a run of values: as they travel
+}
+
+// A sequel says which get of one element would continue the last volley. The zero value takes none.
+type sequel[T any] struct {
+	dst         []T
+	rank, first int
+	length      uint // that the rank exposes
 }
 
 // reset empties the queue, keeps its memory, and lets go of the caller's.
 func (q *queue[T]) reset() {
 	clear(q.gets)
-	q.gets, q.bulk, q.writes = q.gets[:0], 0, q.writes[:0]
+	*q = queue[T]{offsets: q.offsets[:0], gets: q.gets[:0], writes: q.writes[:0]}
 }
 
 // eachWrite calls f with the target and the whole of each queued write.
 func (w *Window[T]) eachWrite(f func(rank int, write []byte)) {
-	for r := wire.Read(w.writes); r.Len() > 0; {
-		rest := w.writes[len(w.writes)-r.Len():]
+	for r := wire.Read(w.queue.writes); r.Len() > 0; {
+		rest := w.queue.writes[len(w.queue.writes)-r.Len():]
 		at := readSpan(&r)
 		r.Byte()
 		w.site.values.skip(&r, at.count)
@@ -72,27 +81,26 @@ func (w *Window[T]) eachWrite(f func(rank int, write []byte)) {
 // narrowTo leaves in the queue just the accesses to one rank. The others are parked by target, so
 // that flushing many ranks in turn looks at each access only once.
 func (w *Window[T]) narrowTo(target int) {
-	gets, writes := w.gets[:0], w.writes[:0]
-	for _, g := range w.gets {
-		if g.rank == target {
-			gets = append(gets, g)
+	kept := queue[T]{offsets: w.queue.offsets[:0], gets: w.queue.gets[:0], writes: w.queue.writes[:0]}
+	for v, offsets := range w.queue.volleys {
+		if v.rank == target {
+			kept.push(*v, offsets...)
 		} else {
-			q := w.parkedFor(g.rank)
-			q.gets = append(q.gets, g)
+			w.parkedFor(v.rank).push(*v, offsets...)
 		}
 	}
 	w.eachWrite(func(rank int, write []byte) {
 		if rank == target {
-			writes = append(writes, write...)
+			kept.writes = append(kept.writes, write...)
 		} else {
 			q := w.parkedFor(rank)
 			q.writes = append(q.writes, write...)
 		}
 	})
-	clear(w.gets[len(gets):])
-	w.gets, w.writes = gets, writes
+	clear(w.queue.gets[len(kept.gets):])
+	w.queue = kept
 	if q := w.parked[target]; q != nil {
-		w.prepend(q)
+		w.queue.prepend(q)
 		delete(w.parked, target)
 	}
 }
@@ -116,15 +124,24 @@ func (w *Window[T]) unpark() {
 	}
 	var earlier queue[T]
 	for _, rank := range slices.Sorted(maps.Keys(w.parked)) {
-		q := w.parked[rank]
-		earlier.gets, earlier.writes = append(earlier.gets, q.gets...), append(earlier.writes, q.writes...)
+		earlier.extend(w.parked[rank])
 	}
-	w.prepend(&earlier)
+	w.queue.prepend(&earlier)
 	clear(w.parked)
 }
 
+func (q *queue[T]) extend(later *queue[T]) {
+	for v, offsets := range later.volleys {
+		q.push(*v, offsets...)
+	}
+	q.bulk, q.writes = q.bulk+later.bulk, append(q.writes, later.writes...)
+}
+
+// prepend uses earlier up.
 func (q *queue[T]) prepend(earlier *queue[T]) {
-	q.gets, q.writes = slices.Insert(q.gets, 0, earlier.gets...), slices.Insert(q.writes, 0, earlier.writes...)
+	earlier.extend(q)
+	q.reset()
+	q.extend(earlier)
 }
 
 // A landing is the second half of a get into the rank's own exposed memory, which other gets must
@@ -133,22 +150,22 @@ type landing[T any] struct{ dst, staged []T }
 
 // divert sends the gets that would overwrite exposed memory to the stage.
 func (w *Window[T]) divert() {
-	lo, hi := bounds(unsafe.SliceData(w.local), len(w.local))
-	for i := range w.gets {
-		g := &w.gets[i]
-		if from, to := bounds(g.first, g.count); from < hi && lo < to {
+	lo, hi := bounds(w.local)
+	for v, offsets := range w.queue.volleys {
+		dst := v.filled(len(offsets))
+		if from, to := bounds(dst); from < hi && lo < to {
 			start := len(w.stage)
-			w.stage = append(w.stage, g.dst()...)
-			w.landings = append(w.landings, landing[T]{g.dst(), w.stage[start:]})
-			g.first = &w.stage[start]
+			w.stage = append(w.stage, dst...)
+			v.dst = w.stage[start:]
+			w.landings = append(w.landings, landing[T]{dst, v.dst})
 		}
 	}
 }
 
 // bounds returns addresses. They hold, since memory that a window refers to is not on a stack.
-func bounds[T any](first *T, count int) (lo, hi uintptr) {
-	lo = uintptr(unsafe.Pointer(first))
-	return lo, lo + uintptr(count)*unsafe.Sizeof(*first)
+func bounds[T any](s []T) (lo, hi uintptr) {
+	lo = uintptr(unsafe.Pointer(unsafe.SliceData(s)))
+	return lo, lo + uintptr(len(s))*unsafe.Sizeof(s[0])
 }
 
 func (w *Window[T]) land() {
@@ -159,13 +176,13 @@ func (w *Window[T]) land() {
 
 // forget drops the queue, and what was derived from it.
 func (w *Window[T]) forget() {
-	w.reset()
+	w.queue.reset()
 	clear(w.landings)
 	clear(w.stage)
 	w.landings, w.stage = w.landings[:0], w.stage[:0]
 	for _, site := range w.sites {
 		p := &w.parcels[site]
-		*p = parcel{gets: p.gets[:0], writes: p.writes[:0]}
+		*p = parcel{gets: wishList{data: p.gets.data[:0]}, writes: p.writes[:0]}
 	}
 	w.sites = w.sites[:0]
 }

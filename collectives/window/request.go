@@ -44,7 +44,7 @@ type request struct {
 	call           uint64 // numbers it at the origin's site
 	fences         uint64 // that the origin has been through
 	code           int    // a Mode or an Op
-	reads          []byte // volleys, or an atomic's span
+	reads          []byte // a wish list, or an atomic's span
 	writes         []byte // or an atomic's operands
 }
 

@@ -27,7 +27,7 @@ var (
 // It belongs to one goroutine at a time, except that any may call [Window.Len], [FetchAndOp] and
 // [CompareAndSwap].
 type Window[T any] struct {
-	queue[T]
+	queue  queue[T]
 	places []place // the site's, one step nearer for Get
 	closed atomic.Bool
 
