@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -11,7 +12,7 @@ import (
 )
 
 // A status is what is known of a vertex. A rank keeps one for each vertex and ghost of its block.
-type status uint8
+type status = byte
 
 const (
 	undecided status = iota
@@ -22,65 +23,49 @@ const (
 // solve decides every vertex, and returns how many rounds that took. In a round each rank visits
 // its undecided vertices in ascending order, and then the ghosts are refreshed.
 func solve(ctx context.Context, world *topology.Comm, b *block.Block, state []status, ghosts refresher) (int, error) {
-	waiting := make([]int32, 0, b.Boundary)
-	for v, s := range state[:b.Owned] {
-		if s == undecided && visit(b, state, v) == undecided {
-			waiting = append(waiting, int32(v))
-		}
-	}
+	clear(state) // all are undecided; a fresh page that was read first would cost two faults
 	for round := 1; ; round++ {
-		waiting = stillUndecided(waiting, state)
+		visit(b, state)
+		waiting := bytes.Count(state[:b.Owned], []status{undecided})
 		if err := ghosts.refresh(ctx); err != nil {
 			return 0, err
 		}
-		left, err := collectives.AllReduce(ctx, world, len(waiting), collectives.Sum)
+		left, err := collectives.AllReduce(ctx, world, waiting, collectives.Sum)
 		if err != nil || left == 0 {
 			return round, err
 		}
-		for _, v := range waiting {
-			if state[v] == undecided {
-				visit(b, state, int(v))
+	}
+}
+
+// visit applies the rule to each undecided vertex.
+func visit(b *block.Block, state []status) {
+	mine, higher := state[:b.Owned], b.Higher
+vertices:
+	for v := range mine {
+		if mine[v] != undecided {
+			continue
+		}
+		owned, ghosts := b.Split(v)
+		wait := false
+		for _, u := range ghosts {
+			switch state[u] {
+			case selected:
+				// 1. If a neighbour is selected, the vertex is deleted. One on this rank saw to that in 3.
+				mine[v] = deleted
+				continue vertices
+			case undecided:
+				// 2. Else, if a neighbour on a higher rank is undecided, the vertex waits.
+				wait = wait || u >= higher
+			}
+		}
+		if !wait {
+			// 3. Else it is selected, and its neighbours on this rank are deleted at once.
+			mine[v] = selected
+			for _, u := range owned {
+				mine[u] = deleted
 			}
 		}
 	}
-}
-
-// stillUndecided filters vertices in place. It compiles to a loop with no branch to mispredict.
-func stillUndecided(vertices []int32, state []status) []int32 {
-	kept := 0
-	for _, v := range vertices {
-		vertices[kept] = v
-		step := 0
-		if state[v] == undecided {
-			step = 1
-		}
-		kept += step
-	}
-	return vertices[:kept]
-}
-
-// visit applies the rule to an undecided vertex, and returns what became of it.
-func visit(b *block.Block, state []status, v int) status {
-	owned, ghosts := b.Split(v)
-	wait := false
-	for _, u := range ghosts {
-		// 1. If a neighbour is selected, the vertex is deleted. One on this rank saw to that in 3.
-		if state[u] == selected {
-			state[v] = deleted
-			return deleted
-		}
-		// 2. Else, if a neighbour on a higher rank is undecided, the vertex waits.
-		wait = wait || state[u] == undecided && u >= b.Higher
-	}
-	if wait {
-		return undecided
-	}
-	// 3. Else it is selected, and its neighbours on this rank are deleted at once.
-	state[v] = selected
-	for _, u := range owned {
-		state[u] = deleted
-	}
-	return selected
 }
 
 // verify checks that the owned vertices are part of a maximal independent set: each is selected

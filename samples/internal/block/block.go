@@ -22,7 +22,6 @@ type Block struct {
 	Vertices int     // in the whole graph
 	First    int     // the graph's number for local vertex 0
 	Owned    int     // how many vertices this rank owns
-	Boundary int     // how many of those have a ghost for a neighbour
 	Ghosts   []int32 // the graph's number for each ghost
 	Higher   int32   // local numbers from here on are ghosts that higher ranks own
 
@@ -164,8 +163,5 @@ func (b *Block) renumber() {
 			owned++
 		}
 		b.start[2*v+1] = b.start[2*v] + int32(owned)
-		if owned < len(row) {
-			b.Boundary++
-		}
 	}
 }
