@@ -41,9 +41,13 @@ func (l *leader) open(items []comm.Item, combine func([]comm.Item) ([]comm.Item,
 	return got, err
 }
 
+// cachedBytes is the most that one core's share of the caches is taken to hold.
+const cachedBytes = 8 << 20
+
 // spread copies data to the buffer of every seat.
 func (l *leader) spread(data []byte) error {
 	l.unit, l.length = 1, len(data)
+	l.streaming = len(data)*len(l.r.Ranks()) > cachedBytes*l.r.Cores()
 	l.inputs = append(l.inputs, piece{data: data})
 	for seat := range l.r.Ranks() {
 		l.sinks = append(l.sinks, sink{data: l.r.Data(seat)})

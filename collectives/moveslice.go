@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/kernel"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -122,31 +123,39 @@ func allGatherBytes(ctx context.Context, k *call, buf []byte) error {
 func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 	k.object(k.c.CheckSize(len(buf) / max(k.c.Size(), 1)))
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
-		l := leaderOf(r)
-		defer l.forget()
-		items := l.items
-		for to := range r.Size() {
-			if _, here := r.Seat(to); here || len(buf) == 0 {
-				continue
+		if r.Sites() > 1 {
+			if err := leaderOf(r).swapWithSites(); err != nil {
+				return err
 			}
-			for seat, from := range r.Ranks() {
-				items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(seat), r.Size(), to)})
-			}
-		}
-		items, err := l.open(items, nil)
-		if err != nil {
-			return err
-		}
-		for _, item := range items {
-			if item.To == comm.Everyone {
-				return comm.ErrGarbled
-			}
-			seat, _ := r.Seat(item.To)
-			copy(block(r.Data(seat), r.Size(), item.From), item.Data)
 		}
 		seats := len(r.Ranks())
 		return r.Share(swapper{r}, seats-1, seats*seats*(len(buf)/r.Size()))
 	})
+}
+
+func (l *leader) swapWithSites() error {
+	defer l.forget()
+	r, items := l.r, l.items
+	for to := range r.Size() {
+		if _, here := r.Seat(to); here || len(r.Data(0)) == 0 {
+			continue
+		}
+		for seat, from := range r.Ranks() {
+			items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(seat), r.Size(), to)})
+		}
+	}
+	items, err := l.open(items, nil)
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		if item.To == comm.Everyone {
+			return comm.ErrGarbled
+		}
+		seat, _ := r.Seat(item.To)
+		copy(block(r.Data(seat), r.Size(), item.From), item.Data)
+	}
+	return nil
 }
 
 // A swapper swaps the blocks that the ranks of a site have for each other.
@@ -154,16 +163,10 @@ type swapper struct{ r *comm.Round }
 
 // Do pairs a seat with each later one.
 func (s swapper) Do(seat int) error {
-	var held [2048]byte
-	ranks, size := s.r.Ranks(), s.r.Size()
+	ranks, own := s.r.Ranks(), s.r.Data(seat)
+	length := len(own) / s.r.Size()
 	for other := seat + 1; other < len(ranks); other++ {
-		a, b := block(s.r.Data(seat), size, ranks[other]), block(s.r.Data(other), size, ranks[seat])
-		for len(a) > 0 {
-			n := copy(held[:], a)
-			copy(a, b[:n])
-			copy(b, held[:n])
-			a, b = a[n:], b[n:]
-		}
+		kernel.Swap(own[ranks[other]*length:][:length], s.r.Data(other)[ranks[seat]*length:])
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/kernel"
 	"github.com/troupe/troupe/internal/schedule"
 )
 
@@ -15,6 +16,7 @@ type pass struct {
 	unit      int  // bytes of an element, or 0 if the vectors are packed and cannot be cut
 	length    int  // bytes of a plain vector
 	inclusive bool // a prefix includes its own input
+	streaming bool // the sinks are too large for the caches, and are not inputs
 
 	inputs   []piece // in rank order
 	sinks    []sink
@@ -46,7 +48,7 @@ type prefix struct {
 }
 
 const (
-	chunkBytes = 16 << 10
+	chunkBytes = 32 << 10
 	tinyBytes  = 256
 )
 
@@ -67,7 +69,7 @@ func (p *pass) reset() {
 	clear(p.inputs)
 	clear(p.sinks)
 	clear(p.prefixes)
-	p.inputs, p.sinks, p.prefixes = p.inputs[:0], p.sinks[:0], p.prefixes[:0]
+	p.inputs, p.sinks, p.prefixes, p.streaming = p.inputs[:0], p.sinks[:0], p.prefixes[:0], false
 }
 
 var stacks = sync.Pool{New: func() any { return new(stack) }}
@@ -176,7 +178,11 @@ func (p *pass) pour(to *sink, chunk []byte, lo int) {
 		chunk, at = chunk[min(-at, len(chunk)):], 0
 	}
 	// A sink may be the very memory that holds the result.
-	if at < len(to.data) && len(chunk) > 0 && &to.data[at] != &chunk[0] {
+	switch {
+	case at >= len(to.data) || len(chunk) == 0 || &to.data[at] == &chunk[0]:
+	case p.streaming:
+		kernel.Stream(to.data[at:], chunk)
+	default:
 		copy(to.data[at:], chunk)
 	}
 }

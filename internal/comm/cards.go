@@ -127,7 +127,7 @@ func (t *tally) amongFew(ctx context.Context, length int, op Folder) (*card, err
 		if st.tallying.Load() > 0 {
 			st.fireOthers(c)
 		}
-	} else if !c.self.spin(t.allPublished) {
+	} else if !c.self.spin(0, t.allPublished) {
 		st.tallying.Add(1)
 		done, err := t.await(ctx, false, t.allPublished)
 		if st.tallying.Add(-1); !done {

@@ -51,6 +51,7 @@ const (
 type slot struct {
 	calls  atomic.Uint64 // twice the collectives that it has left, and one more while it is in one
 	signal Signal
+	awake  atomic.Bool // it spins while it waits
 	data   []byte
 	value  any
 	small  [4]uint64
@@ -107,7 +108,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 		err = st.lead(ctx, c, state, call.Planned, lead)
 		c.self.letSend()
 	default:
-		err = c.attend(ctx, state>>generationShift)
+		err = c.attend(ctx, state>>generationShift, int(state&arrivalsMask)-1)
 	}
 	s.data, s.value = nil, nil
 	s.calls.Add(1)
@@ -166,14 +167,21 @@ func (c *Comm) giveUp(kind string, err error) error {
 	}
 }
 
-// attend waits for the leader of a generation, and helps it when asked.
-func (c *Comm) attend(ctx context.Context, generation uint64) error {
+// attend waits for the leader of a generation, and helps it when asked. So many ranks came earlier.
+func (c *Comm) attend(ctx context.Context, generation uint64, earlier int) error {
 	st, s := c.station, &c.slot
+	// While rounds have work to share, the last few ranks to arrive keep their cores awake for it.
+	// Otherwise ranks that outnumber the cores are faster on few, where their cache lines stay.
+	idle := 0
+	if st.work.lately.Load() {
+		idle = earlier
+	}
 	led := func(state uint64) bool {
 		return state>>generationShift != generation || int(state&(closedBit|arrivalsMask)) == len(st.comms)
 	}
 	waiting := Waiting{
 		Near: len(c.group.sites) == 1,
+		Idle: idle,
 		Doomed: func() error {
 			// A leader looks out for all. It is asked for last, or the news could be of what ranks
 			// have done since this very round.
@@ -184,13 +192,17 @@ func (c *Comm) attend(ctx context.Context, generation uint64) error {
 		},
 		Describe: func() Wait { return c.awaiting(st.site) },
 	}
-	if waiting.Near {
+	awake := waiting.Near && c.group.job.host.hasSpareCores(idle)
+	if s.awake.Load() != awake {
+		s.awake.Store(awake)
+	}
+	if waiting.Near && !awake {
 		c.giveWay()
 	}
 	var failure error
 	for st.state.Load()>>generationShift == generation {
 		if failure != nil {
-			c.awaitSurely(&s.signal)
+			c.awaitSurely(&s.signal, idle)
 		} else if err := c.Await(ctx, &s.signal, waiting); err != nil {
 			failure = c.giveUp(s.call.Kind, err)
 			for state := st.state.Load(); !led(state); state = st.state.Load() {
@@ -228,6 +240,7 @@ func (c *Comm) doomedAt(site int) error {
 func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool, lead func(*Round) error) (err error) {
 	r := &st.round
 	r.begin(ctx, c)
+	tasks := st.work.number
 	err = errGoexit
 	defer func() {
 		if v := recover(); v != nil {
@@ -240,6 +253,9 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool
 			err, next = r.fail(err), next|closedBit
 		}
 		r.end()
+		if shared := st.work.number != tasks; st.work.lately.Load() != shared {
+			st.work.lately.Store(shared)
+		}
 		if st.outcome != err { //nolint:errorlint // spares a cache line the write of nil over nil
 			st.outcome = err
 		}

@@ -71,7 +71,7 @@ func (e *envoy) meet(ctx context.Context, withdrawals []Item) ([]rendezvous.Grou
 	err = e.comm.Await(ctx, &e.ended, Waiting{Doomed: e.comm.blocked, Describe: e.describe})
 	if err != nil {
 		e.do(func() { e.leave(err) })
-		e.comm.awaitSurely(&e.ended) // a door that this guest is bound to answers, or is lost
+		e.comm.awaitSurely(&e.ended, 0) // a door that this guest is bound to answers, or is lost
 	}
 
 	e.host.inbound.Lock()

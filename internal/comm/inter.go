@@ -51,7 +51,7 @@ func (i *Inter) Merge(ctx context.Context, high bool) (*Comm, error) {
 	if high {
 		wish.key = 1
 	}
-	return c.divide(ctx, &Call{Kind: kindMerge}, wish, func(r *Round, choices []choice) ([]choice, error) {
+	return c.divide(ctx, &Call{Kind: kindMerge}, &splitter{choice: wish}, func(r *Round, choices []choice) ([]choice, error) {
 		choices, err := r.openChoices([]Item{{From: r.leader.rank, To: Everyone, Data: appendChoices(nil, choices)}}, choices)
 		if err != nil {
 			return nil, err

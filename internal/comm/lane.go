@@ -3,15 +3,18 @@ package comm
 import (
 	"runtime"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/kernel"
 )
 
 // A lane takes small letters to a busy mailbox without its lock, so that one cache line a letter
 // moves between cores, where the lock and the queues would take half a dozen. Letters in the lane
 // count as being in the mailbox: whoever holds the lock drains them first.
 type lane struct {
-	cells [laneCells]cell
+	cells  [laneCells]cell
+	bodies [laneCells]*[laneLetter]byte // for what does not fit its cell; made when first needed
 
 	tail  atomic.Uint64 // cells that senders have taken
 	limit atomic.Uint64 // what tail may reach, as of when a sender last read head
@@ -25,11 +28,15 @@ type lane struct {
 
 const (
 	laneCells = 128
-	laneCost  = laneCells * (letterCost + smallLetter)
+	// laneLetter is the longest letter that a lane takes, and the most room with which a receiver
+	// watches the lane. With more, it offers the room, which saves a copy.
+	laneLetter = 1024
+	laneCost   = laneCells * (letterCost + laneLetter)
 	// laneAfter is how many small letters show that a mailbox repays the memory of a lane.
 	laneAfter = 64
-	// pollUpTo is the most room with which a receiver watches the lane, rather than offer the room.
-	pollUpTo = 1024
+	// claimAhead is how many cells ahead a sender fetches. A store that others must see in order waits
+	// for its cache line, which the receiver has had since the lap before.
+	claimAhead = 4
 )
 
 type cell struct {
@@ -51,11 +58,12 @@ func (l *lane) put(e *envelope, data []byte) bool {
 		}
 		if l.tail.CompareAndSwap(at, at+1) {
 			c := &l.cells[at%laneCells]
-			c.kind, c.source, c.tag, c.length = e.kind, int32(e.source), int32(e.tag), int32(copy(c.data[:], data))
-			if data == nil {
+			c.kind, c.source, c.tag, c.length = e.kind, int32(e.source), int32(e.tag), int32(len(data))
+			if copy(l.room(at, len(data)), data); data == nil {
 				c.length = -1
 			}
 			c.position.Store(at + 1)
+			kernel.Claim(unsafe.Pointer(&l.cells[(at+claimAhead)%laneCells]))
 			return true
 		}
 	}
@@ -68,18 +76,31 @@ func (l *lane) published(at uint64) *cell {
 	return nil
 }
 
-func (c *cell) open() (envelope, []byte) {
-	e := envelope{source: int(c.source), tag: int(c.tag), kind: c.kind}
-	if c.length < 0 {
-		return e, nil
+// room returns where the letter in a cell keeps its data.
+func (l *lane) room(at uint64, length int) []byte {
+	if length <= smallLetter {
+		return l.cells[at%laneCells].data[:length]
 	}
-	return e, c.data[:c.length]
+	body := &l.bodies[at%laneCells]
+	if *body == nil {
+		*body = new([laneLetter]byte)
+	}
+	return (*body)[:length]
+}
+
+func (l *lane) open(at uint64) (Status, []byte) {
+	c := &l.cells[at%laneCells]
+	status := Status{int(c.source), int(c.tag)}
+	if c.length < 0 {
+		return status, nil
+	}
+	return status, l.room(at, int(c.length))
 }
 
 // sendByLane reports whether it has delivered a letter to c.
 func (c *Comm) sendByLane(e *envelope, data []byte) bool {
 	l := c.lane.Load()
-	if l == nil || len(data) > smallLetter || l.shut.Load() || !l.put(e, data) {
+	if l == nil || len(data) > laneLetter || l.shut.Load() || !l.put(e, data) {
 		return false
 	}
 	if l.shut.Load() { // it may have been shut and drained just before
@@ -106,7 +127,8 @@ func (c *Comm) drain() {
 		for l.published(at) == nil {
 			runtime.Gosched() // its sender is between two stores
 		}
-		e, data := l.cells[at%laneCells].open()
+		status, data := l.open(at)
+		e := envelope{source: status.Source, tag: status.Tag, kind: l.cells[at%laneCells].kind}
 		f := box.flow(e.source)
 		f.count(len(data))
 		if r := box.claim(&e); r != nil {
@@ -136,8 +158,8 @@ func (c *Comm) shutLane() {
 func (c *Comm) bypassed(length int, near bool) {
 	if l := c.lane.Load(); l != nil {
 		l.bypasses.Add(1)
-	} else if near && length <= smallLetter {
-		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.group.job.host.hasSpareCores() {
+	} else if near && length <= laneLetter {
+		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.group.job.host.hasSpareCores(0) {
 			l = new(lane)
 			l.shut.Store(true)
 			c.lane.Store(l)
@@ -145,12 +167,12 @@ func (c *Comm) bypassed(length int, near bool) {
 	}
 }
 
-// takeFromLane gives r the next letter if that matches and nothing is ahead of it, and with poll
-// waits a little for it. It may release the lock meanwhile.
-func (c *Comm) takeFromLane(r *receiver, poll bool) bool {
-	l, box := c.lane.Load(), &c.box
-	if l == nil || r.kind == nil || box.letters.oldest != nil || len(box.receivers) > 0 || len(r.room) > pollUpTo {
-		return false
+// takeFromLane calls take with the data of the next letter, if that matches and nothing is ahead of
+// it. With poll it waits a little for the letter, and releases the lock meanwhile.
+func (c *Comm) takeFromLane(l *lane, from, tag int, kind *codec.Type, poll bool, take func([]byte)) (Status, bool) {
+	box := &c.box
+	if box.letters.oldest != nil || len(box.receivers) > 0 {
+		return Status{}, false
 	}
 	if l.shut.Load() {
 		l.shut.Store(false) // nobody waits, and no share is in use
@@ -160,20 +182,19 @@ func (c *Comm) takeFromLane(r *receiver, poll bool) bool {
 	if next == nil && poll {
 		bypasses := l.bypasses.Load()
 		box.mu.Unlock()
-		c.self.spin(func() bool { return l.published(at) != nil || l.bypasses.Load() != bypasses })
+		c.self.spin(0, func() bool { return l.published(at) != nil || l.bypasses.Load() != bypasses })
 		box.mu.Lock()
-		return c.takeFromLane(r, false)
+		return c.takeFromLane(l, from, tag, kind, false, take)
 	}
-	if next == nil {
-		return false
+	if next == nil || next.kind.ID != kind.ID {
+		return Status{}, false
 	}
-	e, data := next.open()
-	if e.kind.ID != r.kind.ID || !e.matches(r.from, r.tag) {
-		return false
+	status, data := l.open(at)
+	if !status.matches(from, tag) {
+		return Status{}, false
 	}
-	r.got.address(&e)
-	r.got.fill(data, nil)
-	box.flow(e.source).count(len(data))
+	take(data)
+	box.flow(status.Source).count(len(data))
 	l.head.Store(at + 1)
-	return true
+	return status, true
 }

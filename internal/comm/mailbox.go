@@ -95,7 +95,7 @@ func clone(data []byte) []byte {
 }
 
 func (e *envelope) matches(from, tag int) bool {
-	return (from == AnySource || from == e.source) && (tag == e.tag || tag == AnyTag && e.tag >= 0)
+	return Status{e.source, e.tag}.matches(from, tag)
 }
 
 func (e *envelope) cost() int64 { return int64(len(e.data)) + letterCost }

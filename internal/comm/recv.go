@@ -16,6 +16,10 @@ type Status struct{ Source, Tag int }
 
 var fromNobody = Status{NoRank, AnyTag}
 
+func (s Status) matches(from, tag int) bool {
+	return (from == AnySource || from == s.Source) && (tag == s.Tag || tag == AnyTag && s.Tag >= 0)
+}
+
 func (c *Comm) show(s Status) Status { return Status{c.group.shown(s.Source), s.Tag} }
 
 // Recv takes the oldest matching letter into *dst, whose memory it reuses.
@@ -66,6 +70,16 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	if kind.Form == codec.PlainSlice {
 		header := *(*[]byte)(unsafe.Pointer(dst))
 		room = unsafe.Slice(unsafe.SliceData(header), cap(header)*kind.Size)
+	}
+	// Raw data is decoded under the lock, straight from the lane. Other forms may run users' code.
+	raw := kind.Form == codec.Plain || kind.Form == codec.PlainSlice
+	if l := c.lane.Load(); l != nil && raw && len(room) <= laneLetter && !c.heard(tap.Recv) {
+		var err error
+		c.box.mu.Lock()
+		status, ok := c.takeFromLane(l, from, tag, kind, c.isNear(from), func(data []byte) { err = codec.Decode(kind, data, dst) })
+		if c.box.mu.Unlock(); ok {
+			return c.show(status), err
+		}
 	}
 	r, err := c.match(ctx, from, tag, kind, room)
 	if err != nil {
@@ -129,10 +143,6 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 	r.from, r.tag, r.kind, r.room = from, tag, kind, room
 
 	box.mu.Lock()
-	if c.takeFromLane(r, c.isNear(from)) {
-		box.mu.Unlock()
-		return r, nil
-	}
 	l := box.find(from, tag)
 	if l == nil {
 		c.shutLane() // before the last look, so that a sender who comes later takes the lock
@@ -166,7 +176,7 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 			box.release(r)
 			return nil, err
 		}
-		c.awaitSurely(&r.signal) // a sender has claimed it, and is copying
+		c.awaitSurely(&r.signal, 0) // a sender has claimed it, and is copying
 	}
 	return r, nil
 }

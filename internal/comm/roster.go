@@ -38,15 +38,20 @@ func newRoster(size int, at func(rank int) identity) *roster {
 	r := &roster{members: make([]member, size)}
 	var (
 		siteOf   = map[*peer]int{}
+		lengths  = make([]int, 0, 8) // by site
 		stations int
+		index    int
 	)
 	for rank := range size {
 		who := at(rank)
 		local := who.peer == who.peer.job.self
-		index, known := siteOf[who.peer]
+		known := rank > 0 && r.sites[index].peer == who.peer && !who.peer.viaNATS
+		if !known {
+			index, known = siteOf[who.peer]
+		}
 		if !known {
 			index = len(r.sites)
-			r.sites = append(r.sites, site{peer: who.peer, station: -1})
+			r.sites, lengths = append(r.sites, site{peer: who.peer, station: -1}), append(lengths, 0)
 			if c := who.peer.claimed(); c != nil {
 				r.claims = append(r.claims, c)
 			}
@@ -58,13 +63,19 @@ func newRoster(size int, at func(rank int) identity) *roster {
 				siteOf[who.peer] = index
 			}
 		}
-		s := &r.sites[index]
-		r.members[rank] = member{site: int32(index), world: int32(who.world), slot: -1, seat: int32(len(s.ranks))}
-		s.ranks = append(s.ranks, rank)
+		r.members[rank] = member{site: int32(index), world: int32(who.world), slot: -1, seat: int32(lengths[index])}
+		lengths[index]++
 		if local {
 			r.members[rank].slot = int32(r.local)
 			r.local++
 		}
+	}
+	ranks := make([]int, size)
+	for i, length := range lengths {
+		r.sites[i].ranks, ranks = ranks[:length:length], ranks[length:]
+	}
+	for rank, m := range r.members {
+		r.sites[m.site].ranks[m.seat] = rank
 	}
 	return r
 }

@@ -18,7 +18,7 @@ func (c *Comm) Split(ctx context.Context, call *Call, color, key int) (*Comm, er
 	if color < NoColor && call.Problem == nil {
 		call.Problem = fmt.Errorf("color %d is negative: pass NoColor to be left out", color)
 	}
-	return c.divide(ctx, call, choice{color, key, c.Rank()}, func(r *Round, choices []choice) ([]choice, error) {
+	return c.divide(ctx, call, &splitter{choice: choice{color, key, c.Rank()}}, func(r *Round, choices []choice) ([]choice, error) {
 		var items []Item
 		if r.Sites() > 1 {
 			items = []Item{{From: c.rank, To: Everyone, Data: appendChoices(nil, choices)}}
@@ -43,13 +43,13 @@ func (c *Comm) Partition(ctx context.Context, root int, groups [][]int) (*Comm, 
 	if call.Problem == nil && root == c.rank {
 		call.Problem = c.checkDisjoint(groups...)
 	}
-	return c.divide(ctx, call, groups, func(r *Round, _ []choice) ([]choice, error) {
+	return c.divide(ctx, call, &splitter{choice: choice{color: NoColor}, groups: groups}, func(r *Round, _ []choice) ([]choice, error) {
 		seat, here := r.Seat(root)
 		if !here {
 			return r.openChoices(nil, nil)
 		}
 		var choices []choice
-		for color, group := range r.Value(seat).(*splitter).wish.([][]int) {
+		for color, group := range r.Value(seat).(*splitter).groups {
 			for key, rank := range group {
 				choices = append(choices, choice{color, key, rank})
 			}
@@ -79,20 +79,20 @@ func (c *Comm) checkDisjoint(groups ...[]int) error {
 
 // A splitter is one rank's part in a split.
 type splitter struct {
-	wish   any // a choice, or the groups of a Partition
+	choice
+	groups [][]int // of a Partition
 	result *Comm
 }
 
 // divide runs a round in which poll turns the site's choices into those of all ranks.
-func (c *Comm) divide(ctx context.Context, call *Call, wish any, poll func(*Round, []choice) ([]choice, error)) (*Comm, error) {
-	s := &splitter{wish: wish}
+func (c *Comm) divide(ctx context.Context, call *Call, s *splitter, poll func(*Round, []choice) ([]choice, error)) (*Comm, error) {
 	err := c.Collect(ctx, call, nil, s, func(r *Round) error {
 		if r.Sites() > 1 {
 			defer c.group.job.expect()()
 		}
 		choices := make([]choice, 0, r.Size())
 		for seat := range r.Ranks() {
-			if ch, ok := r.Value(seat).(*splitter).wish.(choice); ok && ch.color != NoColor {
+			if ch := r.Value(seat).(*splitter).choice; ch.color != NoColor {
 				choices = append(choices, ch)
 			}
 		}
@@ -134,7 +134,14 @@ func (r *Round) found(choices []choice) {
 	st, parent := r.leader.station, r.leader.group
 	st.splits++
 	slices.SortFunc(choices, func(a, b choice) int {
-		return cmp.Or(cmp.Compare(a.color, b.color), cmp.Compare(a.key, b.key), a.rank-b.rank)
+		switch {
+		case a.color != b.color:
+			return a.color - b.color
+		case a.key != b.key:
+			return cmp.Compare(a.key, b.key)
+		default:
+			return a.rank - b.rank
+		}
 	})
 	for len(choices) > 0 {
 		size, here := 0, 0

@@ -3,7 +3,6 @@ package comm
 import (
 	"context"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -71,6 +70,7 @@ func (s *Signal) take() bool {
 // A Waiting describes a wait. Its functions are called by the waiter only, so they do not escape.
 type Waiting struct {
 	Near     bool         // the signal will come from a rank of this process
+	Idle     int          // other ranks of this process that are known to need no core meanwhile
 	Doomed   func() error // why the signal will never come; asked before parking and on any news
 	Describe func() Wait
 }
@@ -78,7 +78,7 @@ type Waiting struct {
 // Await returns nil when s fires, or else the error of ctx or of w.Doomed.
 func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 	r := c.self
-	if s.take() || w.Near && r.spin(s.take) {
+	if s.take() || w.Near && r.spin(w.Idle, s.take) {
 		return nil
 	}
 	c.willPark(w.Near)
@@ -121,8 +121,8 @@ func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
 }
 
 // awaitSurely waits for a signal that another goroutine of this process is about to fire.
-func (c *Comm) awaitSurely(s *Signal) {
-	if s.take() || c.self.spin(s.take) {
+func (c *Comm) awaitSurely(s *Signal, idle int) {
+	if s.take() || c.self.spin(idle, s.take) {
 		return
 	}
 	p := c.self.park()
@@ -142,49 +142,6 @@ func (j *Job) interrupted(ctx context.Context) error {
 	}
 	return err
 }
-
-const (
-	spinFor    = 200 * time.Microsecond
-	mostMisses = 12 // then one wait in 512 spins
-)
-
-// spin polls until ready, which saves the microseconds that waking a thread takes. It does so only while each
-// rank has a core, and ever less often while that is in vain, as it is on a busy machine.
-func (r *rank) spin(ready func() bool) bool {
-	if !r.job.host.hasSpareCores() {
-		return false
-	}
-	misses := r.spinMisses.Load()
-	if misses > 3 && r.unspun.Add(1)%(1<<(misses-3)) != 0 {
-		return false
-	}
-	for began := (time.Time{}); ; {
-		for range 500 {
-			if ready() {
-				if misses > 0 {
-					r.spinMisses.Store(misses / 2)
-				}
-				return true
-			}
-		}
-		if began.IsZero() {
-			began = time.Now()
-		} else if time.Since(began) > spinFor {
-			r.spinMisses.Store(min(misses+1, mostMisses))
-			return false
-		}
-	}
-}
-
-// giveWay lets the ranks that share this one's core run once. In a tight loop of collectives they
-// all arrive meanwhile, and a yield costs half as much as parking and being woken.
-func (c *Comm) giveWay() {
-	if !c.group.job.host.hasSpareCores() {
-		runtime.Gosched()
-	}
-}
-
-func (h *Host) hasSpareCores() bool { return max(h.ranks.Load(), 2) <= h.cores.Load() }
 
 func (r *rank) park() *parker {
 	if n := r.parks.Load(); n%2 == 0 && r.parks.CompareAndSwap(n, n+1) {

@@ -1,9 +1,11 @@
 package comm
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/schedule"
 )
 
 // A Task is work in independent parts.
@@ -14,7 +16,7 @@ type Task interface {
 // work is a task that a leader shares with the ranks that wait for it.
 type work struct {
 	task       Task
-	parts      int64
+	stretches  []stretch
 	left       atomic.Int64 // parts that nobody has begun; below zero there are none
 	unfinished atomic.Int64
 	failure    atomic.Pointer[error]
@@ -23,16 +25,31 @@ type work struct {
 	bySeat bool         // the parts are the seats
 	number uint64       // of the task
 	cursor atomic.Int64 // all seats before it have been claimed
+
+	lately atomic.Bool // the latest round has shared a task
+}
+
+// A stretch is the parts that one core begins with. A task that is repeated, as most are, then finds
+// their memory in that core's cache.
+type stretch struct {
+	next atomic.Int64
+	end  int64
+	_    [48]byte
 }
 
 // shareBytes is the least work that repays waking another thread.
 const shareBytes = 128 << 10
 
+// Cores returns how many cores the site's ranks can use at once.
+func (r *Round) Cores() int {
+	return min(len(r.leader.station.comms), int(r.leader.group.job.host.cores.Load()))
+}
+
 // Share does all parts of a task, which touches about so many bytes, on as many cores as is useful.
 func (r *Round) Share(task Task, parts, bytes int) error {
 	c := r.leader
 	st, w := c.station, &c.station.work
-	helpers := min(parts, len(st.comms), int(c.group.job.host.cores.Load()), 1+bytes/shareBytes) - 1
+	helpers := min(parts, r.Cores(), 1+bytes/shareBytes) - 1
 	if helpers <= 0 {
 		for part := range parts {
 			if err := task.Do(part); err != nil {
@@ -42,24 +59,36 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 		return nil
 	}
 
-	w.task, w.parts = task, int64(parts)
+	w.task, w.stretches = task, slices.Grow(w.stretches[:0], helpers+1)[:helpers+1]
+	for i := range w.stretches {
+		cut := schedule.Cut(parts, helpers+1, i)
+		w.stretches[i].next.Store(int64(cut.Lo))
+		w.stretches[i].end = int64(cut.Hi)
+	}
 	w.number++
 	w.cursor.Store(0)
-	w.unfinished.Store(w.parts)
-	w.left.Store(w.parts)
-	for i := 0; helpers > 0; i++ {
-		if other := &st.comms[i]; other != c {
-			other.slot.signal.Fire()
-			helpers--
-		}
-	}
+	w.unfinished.Store(int64(parts))
+	w.left.Store(int64(parts))
+	st.summon(c, helpers)
 	w.help(c)
-	c.awaitSurely(&w.finished)
+	c.awaitSurely(&w.finished, len(st.comms)-1-helpers)
 	w.task = nil
 	if err := w.failure.Load(); err != nil {
 		return *err
 	}
 	return nil
+}
+
+// summon wakes so many ranks, first those that have kept their cores.
+func (st *station) summon(leader *Comm, helpers int) {
+	for _, awake := range [...]bool{true, false} {
+		for i := 0; i < len(st.comms) && helpers > 0; i++ {
+			if other := &st.comms[i]; other != leader && other.slot.awake.Load() == awake {
+				other.slot.signal.Fire()
+				helpers--
+			}
+		}
+	}
 }
 
 // ShareBySeat is Share with a part for each seat, which that seat's rank does if it is at hand. Its
@@ -72,13 +101,27 @@ func (r *Round) ShareBySeat(task Task, bytes int) error {
 }
 
 func (w *work) help(c *Comm) {
-	for w.left.Load() > 0 {
-		switch left := w.left.Add(-1); {
-		case left < 0:
+	if w.left.Load() <= 0 {
+		return
+	}
+	for at := currentCore(); w.left.Load() > 0; {
+		switch {
+		case w.left.Add(-1) < 0:
 		case w.bySeat:
 			w.do(w.claim(c))
 		default:
-			w.do(int(w.parts - 1 - left))
+			w.do(w.next(&at))
+		}
+	}
+}
+
+// next returns a part that nobody has begun, from the stretch at or a later one. The caller has
+// counted one off left.
+func (w *work) next(at *int) int {
+	for ; ; *at++ {
+		s := &w.stretches[*at%len(w.stretches)]
+		if part := s.next.Add(1) - 1; part < s.end {
+			return int(part)
 		}
 	}
 }

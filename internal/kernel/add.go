@@ -1,5 +1,5 @@
-// Package kernel has the inner loops of reductions, with vector instructions where the processor
-// has them.
+// Package kernel has the inner loops of collectives, with vector instructions and cache hints where
+// the processor has them.
 //
 // A result has the same bits whichever loop computes it, because how a vector is cut into pieces
 // depends on where the ranks run.

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package comm
+
+func yieldThread() {}
+
+func currentCore() int { return 0 }
