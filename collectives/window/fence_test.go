@@ -240,6 +240,56 @@ func TestManyGetsAreSharedAmongCores(t *testing.T) {
 	})
 }
 
+// Gets whose destinations are adjacent share a volley, unless their ranks, lengths or slices differ.
+func TestAdjacentGetsEachGetTheirOwn(t *testing.T) {
+	const size, n = 3, 200
+	run(t, size, n, func(r rank[int]) {
+		random := rand.New(rand.NewPCG(7, uint64(r.id)))
+		for i := range n {
+			r.local[i] = n*r.id + i
+		}
+		r.fence()
+		for _, locked := range []bool{false, true} {
+			got, want, from := make([]int, n), make([]int, n), 0
+			for rank := 0; locked && rank < size; rank++ {
+				must(r.Lock(r.ctx, rank, window.Shared))
+			}
+			for i := 0; i < n-1; {
+				dst, offset := got[i:i+1], random.IntN(n-1)
+				switch random.IntN(12) {
+				case 0:
+					from = random.IntN(size)
+				case 1:
+					dst = got[i : i+2]
+				case 2:
+					dst = slices.Clip(dst)
+				case 3:
+					dst = nil
+					i++
+				case 4:
+					if locked {
+						must(r.Flush(r.ctx, random.IntN(size)))
+					}
+				}
+				r.Get(dst, from, offset)
+				for k := range dst {
+					want[i] = n*from + offset + k
+					i++
+				}
+			}
+			for rank := 0; locked && rank < size; rank++ {
+				must(r.Unlock(r.ctx, rank))
+			}
+			r.fence()
+			equal(slices.Equal(got, want), true)
+		}
+		got := make([]int, 2)
+		r.Get(got[:1], 0, 0)
+		r.Get(got[1:], 0, n)
+		must(testkit.WantError(r.Fence(r.ctx), window.ErrRange))
+	})
+}
+
 func TestSteadyStateInOneProcessDoesNotAllocate(t *testing.T) {
 	const runs = 50
 	job := with(100, func(r rank[float64]) {

@@ -32,7 +32,9 @@ func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Com
 	for i := 0; world.Rank() == 1 && i < testkit.Size(1000, 3000); i++ {
 		kind, at := requestKind(i%6), span{1, 2, 2}
 		writes, _ := w.site.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
-		reads := appendVolley(nil, []get[T]{{span: at}, {span: at}})
+		var wishes wishList
+		wishes.add(at.rank, at.count, []int{at.offset, at.offset})
+		reads := wishes.data
 		if kind == askFetch || kind == askSwap {
 			reads = span{1, 2, 1}.append(nil)
 			writes, _ = w.site.values.append(nil, make([]T, 2))

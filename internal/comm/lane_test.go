@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,14 +16,21 @@ import (
 // openLane gives c a lane however many cores there are.
 func (c *Comm) openLane() { c.lane.Store(new(lane)) }
 
+// lengthOf gives most letters a length that fits a cell, and others the least and the most that
+// need a body, and the least that is too much for the lane.
+func lengthOf(n int) int {
+	lengths := []int{smallLetter/8 + 1, laneLetter / 8, laneLetter/8 + 1}
+	if i := n * n % 23; i < len(lengths) {
+		return lengths[i]
+	}
+	return 1
+}
+
 func sendNumbered(ctx context.Context, c *Comm, to, count int) (err error) {
 	random := rand.New(rand.NewPCG(3, uint64(c.rank)))
 	for n := 0; n < count && err == nil; n++ {
 		dawdle(random)
-		letter := []int{n}
-		if random.IntN(10) == 0 {
-			letter = append(letter, 0, 0, 0) // too large for the lane
-		}
+		letter := slices.Repeat([]int{n}, lengthOf(n))
 		err = Send(ctx, c, to, n%2, &letter)
 	}
 	return err
@@ -63,10 +71,12 @@ func TestLaneKeepsEachSendersOrder(t *testing.T) {
 					if err != nil {
 						return err
 					}
-					if want := next[status.Source]; letter[0] != want || status.Tag != want%2 {
-						return fmt.Errorf("got letter %d with %v, want %d", letter[0], status, want)
+					if want := next[status.Source]; !slices.Equal(letter, slices.Repeat([]int{want}, lengthOf(want))) || status.Tag != want%2 {
+						return fmt.Errorf("got letter %v with %v, want %d", letter, status, want)
 					}
-					next[status.Source]++
+					if next[status.Source]++; cap(letter)*8 > laneLetter {
+						letter = nil // with that much room a receiver would not look at the lane
+					}
 				}
 				return nil
 			})
