@@ -89,5 +89,6 @@ func draw(path, title, across string, curves []*curve) error {
 		p.Add(line, marks)
 		p.Legend.Add(c.name, line, marks)
 	}
+	p.X.Max *= 1.3 // room for the last label
 	return p.Save(6.5*vg.Inch, 4*vg.Inch, path)
 }
