@@ -24,7 +24,7 @@ import (
 var (
 	duration  = flag.Duration("soak", 0, "run the test, for this long")
 	share     = flag.Float64("load", 0.3, "the `share` of a core that the nodes and the servers may use")
-	deadAfter = flag.Duration("dead-after", 15*time.Second, "every node's DeadAfter")
+	deadAfter = flag.Duration("dead-after", 20*time.Second, "every node's DeadAfter")
 	size      = flag.Int("servers", 3, "the `number` of NATS servers")
 )
 
@@ -52,7 +52,7 @@ func TestSoak(t *testing.T) {
 		t.Skip("the soak test runs only with -soak")
 	}
 	s := newSoak(t)
-	periods := min(max(int(*duration/(30*time.Second)), 2), 12)
+	periods := min(max(int(*duration/(8**deadAfter)), 2), 12)
 	start := time.Now()
 	var first, last sample
 	t.Log(heading)
