@@ -17,13 +17,15 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
 func TestMessagesOfEverySizeArriveWholeAndInOrder(t *testing.T) {
-	noise := make([]byte, 3<<20)
+	large := testkit.Size(64<<10, 1<<20)
+	noise := make([]byte, 3*large)
 	must(rand.NewChaCha8([32]byte{}).Read(noise))
-	sizes := []int{0, 1, 254, 255, 256, 1023, 1024, 4031, 4032, 4033, 8192, 8193, 32695, 32696, 32697, 3, 1 << 20, 3 << 20, 0}
+	sizes := []int{0, 1, 254, 255, 256, 1023, 1024, 4031, 4032, 4033, 8192, 8193, 32695, 32696, 32697, 3, large, 3 * large, 0}
 	for name, payload := range map[string]int32{"default": 0, "4KiB": 4096, "512B": 512} {
 		t.Run(name, func(t *testing.T) {
 			s := natstest.Server(t, natstest.MaxPayload(payload))
@@ -73,7 +75,7 @@ func count(t *testing.T, b *node) *atomic.Int64 {
 
 func TestNothingIsLostRepeatedOrReorderedAcrossDisconnects(t *testing.T) {
 	const rounds = 20
-	each := scale(50_000, 2000)
+	each := testkit.Size(2000, 50_000)
 	// The nodes keep landing on different servers of a cluster.
 	servers := natstest.Cluster(t, 3, natstest.MaxPayload(4096))
 	proxies := []*natstest.Proxy{natstest.NewProxy(t, natstest.Addr(servers[0])), natstest.NewProxy(t, natstest.Addr(servers[1]))}
@@ -176,7 +178,7 @@ func TestNothingWaitsForAStuckSocket(t *testing.T) {
 }
 
 func TestAHundredNodesFloodOneWithoutASlowConsumer(t *testing.T) {
-	const senders = 100
+	senders := testkit.Size(10, 100)
 	s := natstest.Server(t)
 	proxy := natstest.NewProxy(t, natstest.Addr(s))
 	sink := start(t, proxy, natsbus.Config{DeadAfter: time.Minute})
@@ -202,13 +204,13 @@ func TestAHundredNodesFloodOneWithoutASlowConsumer(t *testing.T) {
 		m.Recycle()
 	}
 	stats := sink.Conn().Stats()
-	if s.NumSlowConsumers() != 0 || sink.Conn().LastError() != nil || stats.Reconnects != 0 || stats.InBytes > (senders+2)<<20 {
+	if s.NumSlowConsumers() != 0 || sink.Conn().LastError() != nil || stats.Reconnects != 0 || stats.InBytes > uint64(senders+2)<<20 {
 		t.Errorf("%d slow consumers, error %v, %+v", s.NumSlowConsumers(), sink.Conn().LastError(), stats)
 	}
 }
 
 func TestASmallRoundTripAllocatesNoMoreThanNATS(t *testing.T) {
-	if race {
+	if testkit.Race {
 		t.Skip("the race detector makes pools forget")
 	}
 	s, data := natstest.Server(t), make([]byte, 8)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/troupe/troupe/internal/frame"
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -166,7 +167,7 @@ func TestNodesOfOneNameKeepApart(t *testing.T) {
 
 func TestBusyNodesAreNotTakenForLost(t *testing.T) {
 	if !*huge {
-		sendWhileComputing(t, scale(32<<20, 4<<20), 4, 2*time.Second)
+		sendWhileComputing(t, testkit.Size(4<<20, 32<<20), 4, 2*time.Second)
 		return
 	}
 	t.Run("1GiB", func(t *testing.T) { sendWhileComputing(t, 1<<30, 0, time.Second) })
