@@ -2,6 +2,7 @@ package topology_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -28,13 +29,12 @@ func TestManyNodesStartWhetherOrNotTheirRosterFitsOneNATSMessage(t *testing.T) {
 					t.Fatal(err)
 				}
 				wg.Go(func() {
-					defer sys.Shutdown(ctx)
 					rank := -1
 					err := topology.Run(ctx, sys, nodes, func(_ context.Context, world *topology.Comm) error {
 						rank = world.Rank()
 						return nil
 					}, topology.Across("many", nodes))
-					if err != nil || rank != i {
+					if err = errors.Join(err, sys.Shutdown(ctx)); err != nil || rank != i {
 						t.Errorf("node %d ran rank %d: %v", i, rank, err)
 					}
 				})
