@@ -44,6 +44,7 @@ const (
 type arbiter struct {
 	open atomic.Pointer[bucket]
 	seen atomic.Bool // JetStream has answered, so its absence is an outage
+	used atomic.Bool // a write has been seen in the bucket, so an empty one is another
 }
 
 // A bucket is used through its stream, since the key-value client reads from followers.
@@ -186,6 +187,9 @@ func (o *opener) attempt(ctx context.Context, timeout time.Duration, subject str
 		o.arbiter.open.Store(bkt)
 	}
 	r, err := op(ctx, shelf{*bkt, subject})
+	if err == nil && (r.revision > 0 || r.value != nil) {
+		o.arbiter.used.Store(true)
+	}
 	if errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, jetstream.ErrStreamNotFound) {
 		// An election, or the bucket is gone. Opening it again tells which.
 		o.arbiter.open.CompareAndSwap(bkt, nil)
@@ -202,10 +206,11 @@ func (o *opener) open(ctx context.Context) (*bucket, error) {
 		return nil, err
 	}
 	// Read before asking: another call of this node may make the bucket while this one finds none.
-	existed := o.arbiter.seen.Load()
+	used := o.arbiter.used.Load()
 	stream, err := js.Stream(ctx, "KV_"+o.Bucket())
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if stream, err = o.create(ctx, js); err == nil && existed {
+		// A cluster may deny a stream that it has, and then creating it succeeds and changes nothing.
+		if stream, err = o.create(ctx, js); err == nil && used && stream.CachedInfo().State.LastSeq == 0 {
 			o.complain("the arbiter's bucket had vanished, and earlier decisions with it", "bucket", o.Bucket())
 		}
 	}
