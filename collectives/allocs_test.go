@@ -14,7 +14,7 @@ func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
 	if testkit.Race {
 		t.Skip("the race detector makes sync.Pool drop what it is given")
 	}
-	const size, runs = 4, 100
+	const size = 4
 	sum := collectives.Sum[float64]
 	runPlaced(t, make([]int, size), func(ctx context.Context, c *topology.Comm, k *checker) {
 		count := func(name string, call func() error) {
@@ -24,15 +24,8 @@ func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
 					failed = err
 				}
 			}
-			// AllocsPerRun counts for the whole process, and makes one call more than it is asked to.
-			if f(); c.Rank() == 0 {
-				n := testing.AllocsPerRun(runs, f)
-				k.want("allocations in "+name, 0.0)(n, failed)
-				return
-			}
-			for range runs + 1 {
-				f()
-			}
+			n := testkit.Allocs(c.Rank() == 0, f)
+			k.want("allocations in "+name, 0.0)(n, failed)
 		}
 		count("Barrier", func() error { return collectives.Barrier(ctx, c) })
 		count("Broadcast", func() error { return errorOf(collectives.Broadcast(ctx, c, 1, 1.0)) })

@@ -124,7 +124,7 @@ func TestAnOpGetsScatteredValuesInBatches(t *testing.T) {
 }
 
 func TestExchangesInOneProcessDoNotAllocate(t *testing.T) {
-	const size, runs = 4, 50
+	const size = 4
 	for _, scale := range []int{8, testkit.Size(2000, 20_000)} {
 		m := randomModel(rand.New(rand.NewPCG(1, 1)), size, scale, nil)
 		jobtest.MustRun(t, make([]int, size), func(ctx context.Context, c *topology.Comm) error {
@@ -139,12 +139,7 @@ func TestExchangesInOneProcessDoNotAllocate(t *testing.T) {
 					starforest.FetchAndOp(ctx, f, leaves, roots, leaves, collectives.Sum),
 					starforest.Scatter(ctx, f, perRoot, leaves))
 			}
-			// AllocsPerRun counts for the whole process, and makes one call more than it is asked to.
-			if c.Rank() != 0 {
-				for range runs + 1 {
-					step()
-				}
-			} else if n := testing.AllocsPerRun(runs, step); n > 0 {
+			if n := testkit.Allocs(c.Rank() == 0, step); n > 0 {
 				return fmt.Errorf("%v allocations", n)
 			}
 			return errors.Join(err, failure)

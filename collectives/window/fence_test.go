@@ -291,7 +291,6 @@ func TestAdjacentGetsEachGetTheirOwn(t *testing.T) {
 }
 
 func TestSteadyStateInOneProcessDoesNotAllocate(t *testing.T) {
-	const runs = 50
 	job := with(100, func(r rank[float64]) {
 		got := make([]float64, 100)
 		step := func() {
@@ -308,13 +307,7 @@ func TestSteadyStateInOneProcessDoesNotAllocate(t *testing.T) {
 			r.Get(got[:1], r.next(), 8)
 			must(r.Unlock(r.ctx, r.next()))
 		}
-		if r.id == 0 {
-			equal(testing.AllocsPerRun(runs, step), 0)
-		} else {
-			for range runs + 1 {
-				step()
-			}
-		}
+		equal(testkit.Allocs(r.id == 0, step), 0)
 		must(r.Close(r.ctx))
 	})
 	jobtest.MustRun(t, make([]int, 3), job)
