@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/troupe/troupe/internal/callsite"
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/schedule"
 	"github.com/troupe/troupe/natsbus"
@@ -130,6 +131,7 @@ func (j *Job) supervise(ctx context.Context) {
 	var (
 		cancelled, closing = ctx.Done(), j.host.closing.Done()
 		overdue, patience  <-chan time.Time
+		heedless           <-chan time.Time
 	)
 	for {
 		idle, ended := j.progress(ctx)
@@ -139,8 +141,13 @@ func (j *Job) supervise(ctx context.Context) {
 		if f := j.failure.Load(); f != nil && idle && patience == nil {
 			patience = time.After(j.patience(f.cause))
 		}
+		if j.failure.Load() != nil && !idle && heedless == nil {
+			heedless = time.After(2 * grace)
+		}
 		select {
 		case <-j.changed:
+		case <-heedless:
+			j.warnOfHeedlessRanks()
 		case <-stalls.ticker.C:
 			stalls.tick()
 		case <-cancelled:
@@ -155,6 +162,24 @@ func (j *Job) supervise(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// warnOfHeedlessRanks says why Run does not return, since a goroutine cannot be stopped from outside.
+func (j *Job) warnOfHeedlessRanks() {
+	var running []int
+	for i := range j.ranks {
+		if r := &j.ranks[i]; !r.returned.Load() {
+			running = append(running, r.world)
+		}
+	}
+	if running == nil {
+		return
+	}
+	details := []any{"job", j.spec.Name, "error", j.failure.Load().cause, "running", fault.Ranks(running)}
+	if line := callsite.OfRanks(bodyFrame)[j.spec.Name][running[0]]; line != "" {
+		details = append(details, "at", line)
+	}
+	j.host.log.Warn("troupe: the job has failed, and waits for ranks that have not looked at their context", details...)
 }
 
 // patience is how long a failed job waits for the ranks of other processes to return.
