@@ -18,10 +18,10 @@ import (
 )
 
 // What may differ without being a leak. Maps, queues and the runtime's lists keep the size of their
-// busiest moment, and a server caches whole blocks of its store.
+// busiest moment. A server caches whole blocks of its store, and its last 10,000 closed connections.
 const (
 	heapSlack            = 1 << 20
-	serverHeapSlack      = 64 << 20
+	serverHeapSlack      = 128 << 20
 	serverGoroutineSlack = 10
 )
 
