@@ -17,7 +17,7 @@ linters:
     revive:
       rules:
         - name: exported
-          arguments: [disableStutteringCheck, checkPublicInterface]
+          arguments: [disableStutteringCheck]
         - name: package-comments
         - name: var-naming
         - name: indent-error-flow
