@@ -140,6 +140,9 @@ func (j *Job) watchRing() {
 // hear handles a frame to the job. The caller holds job.mu.
 func (p *peer) hear(kind frameKind, r *wire.Reader) {
 	j := p.job
+	if listed := j.foreign[p.address]; listed != nil && p.index < 0 {
+		p = listed // a meeting may have listed the sender since p was looked up
+	}
 	switch kind {
 	case frameFollow:
 		p.follows = true
