@@ -48,6 +48,7 @@ type rare struct {
 	nudge    chan struct{} // closed to cut a back-off short
 	restarts []time.Time   // those that count against the limit
 	revivals int           // all restarts, ever
+	since    tap.Time      // see stamp
 	hooks    [moments]map[*hook]struct{}
 	finished bool          // its last hooks have been taken
 	done     chan struct{} // closed once they have run

@@ -172,8 +172,12 @@ func (c *cell) finish(closeErr error) {
 	// Only now may its parent miss it, or Shutdown could close the bus before watchers are told.
 	n.tree.Lock()
 	c.siblings().remove(c)
+	unnamed := c.pool != nil && c.tenure == nil
+	if unnamed {
+		c.pool.ended = append(c.pool.ended, c)
+	}
 	n.tree.Unlock()
-	if c.pool != nil && c.tenure == nil {
+	if unnamed {
 		c.pool.rankEnded()
 	}
 

@@ -131,6 +131,7 @@ func (h *host) spawnShare(ctx, starting context.Context, giveUp context.CancelCa
 	background(h.evictSilent)
 	background(h.orderMoves)
 	background(h.sweep)
+	background(h.timeMethods)
 	for _, born := range births {
 		if born.wait(starting) != nil {
 			return context.Cause(starting)

@@ -1,6 +1,9 @@
 package actor
 
 import (
+	"errors"
+	"time"
+
 	"github.com/troupe/troupe/internal/snapshot"
 	"github.com/troupe/troupe/internal/tap"
 )
@@ -10,9 +13,8 @@ import (
 // Pools implements inspect.Actors.
 func (n *node) Pools() (parts []snapshot.PoolPart) {
 	index := map[any]int{} // by pool, or by the type of lone actors
-	for cells := n.members(&n.roots, false); len(cells) > 0; cells = cells[1:] {
-		c := cells[0]
-		cells = append(cells, n.members(&c.children, false)...)
+	var unnamed []*pool
+	partOf := func(c *cell) *snapshot.PoolPart {
 		var key any = c.typ
 		if c.pool != nil {
 			key = c.pool
@@ -20,10 +22,45 @@ func (n *node) Pools() (parts []snapshot.PoolPart) {
 		i, known := index[key]
 		if !known {
 			i, index[key], parts = len(parts), len(parts), append(parts, c.describePool())
+			if c.pool != nil && c.tenure == nil {
+				unnamed = append(unnamed, c.pool)
+			}
 		}
-		c.describe(&parts[i].Ranks)
+		return &parts[i]
+	}
+	for cells := n.members(&n.roots, false); len(cells) > 0; cells = cells[1:] {
+		c := cells[0]
+		cells = append(cells, n.members(&c.children, false)...)
+		c.describe(partOf(c))
+	}
+	for _, c := range n.endedRanks(unnamed) {
+		c.describe(partOf(c))
 	}
 	return parts
+}
+
+// endedRanks returns the ranks that have left the tree but still get their pool's calls: those of the
+// given pools, and of all named ones.
+func (n *node) endedRanks(unnamed []*pool) (ended []*cell) {
+	n.tree.Lock()
+	for _, p := range unnamed {
+		ended = append(ended, p.ended...)
+	}
+	n.tree.Unlock()
+	for _, found := range n.named.cells.Range {
+		c := found.(*cell)
+		c.mu.Lock()
+		if c.endedHere() {
+			ended = append(ended, c)
+		}
+		c.mu.Unlock()
+	}
+	return ended
+}
+
+// endedHere reports whether the actor has ended, other than to move. The caller holds the lock.
+func (c *cell) endedHere() bool {
+	return c.rare != nil && c.rare.finished && !errors.Is(c.rare.reason, errMoved)
 }
 
 func (k *kind) describePool() snapshot.PoolPart {
@@ -42,7 +79,7 @@ func (k *kind) describePool() snapshot.PoolPart {
 	return part
 }
 
-func (c *cell) describe(ranks *snapshot.Ranks) {
+func (c *cell) describe(part *snapshot.PoolPart) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	depth, restarts, state := c.box.queued, 0, snapshot.Idle
@@ -53,6 +90,10 @@ func (c *cell) describe(ranks *snapshot.Ranks) {
 		restarts = c.rare.revivals
 	}
 	switch {
+	case c.endedHere() && c.rare.reason != nil:
+		state = snapshot.Failed
+	case c.endedHere():
+		state = snapshot.Finished
 	case c.closed:
 		state = snapshot.Stopping
 	case c.life.birth.Load() != nil || c.life.Err() != nil:
@@ -62,7 +103,33 @@ func (c *cell) describe(ranks *snapshot.Ranks) {
 	case c.active:
 		state = snapshot.Running
 	}
-	ranks.Add(int(c.rank), state, depth, restarts)
+	part.Ranks.Add(int(c.rank), state, depth, restarts)
+	if e := c.box.hand; e != nil && state != snapshot.Starting && !c.closing.Load() {
+		part.Methods = append(part.Methods, snapshot.Method{Rank: int(c.rank), Name: methodOf(e.letter), Lasted: c.stamp(e)})
+	}
+}
+
+// stamp returns how long ago the running message of e was first seen. Methods are timed from outside,
+// so that no worker reads a clock. The caller holds the lock.
+func (c *cell) stamp(e *envelope) time.Duration {
+	if claimed := min(e.claimed.Load(), e.count); e.stamped != claimed {
+		e.stamped, c.extra().since = claimed, tap.Now()
+		return 0
+	}
+	return tap.Now() - c.extra().since
+}
+
+// timeMethods stamps the running methods of the host's ranks now and then.
+func (h *host) timeMethods() {
+	for pause(h.ctx, time.Second+time.Duration(h.size)*10*time.Microsecond) {
+		for _, c := range h.allCells() {
+			c.mu.Lock()
+			if e := c.box.hand; e != nil {
+				c.stamp(e)
+			}
+			c.mu.Unlock()
+		}
+	}
 }
 
 func (c *cell) record(kind tap.Kind, name string, began tap.Time) {

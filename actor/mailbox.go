@@ -32,6 +32,7 @@ type envelope struct {
 	settled int32        // how many claims have been taken off mailbox.queued
 	claimed atomic.Int32 // messages before this one have been started or dropped; it may pass count
 	halt    atomic.Bool  // the worker is to take the lock before the next message
+	stamped int32        // claimed, when the running message was stamped
 	place   place
 	vital   bool // it is let into a full mailbox that would refuse it, and is never dropped for another
 }

@@ -30,6 +30,7 @@ type pool struct {
 
 	// Only for a pool without one.
 	cells []*cell
+	ended []*cell      // guarded by node.tree
 	alive atomic.Int64 // cells that have not ended, and one more while they are being spawned
 	turns turns
 }

@@ -18,7 +18,7 @@ func whyCommand() *cli.Command {
 		Usage:     "explain who waits for whom",
 		ArgsUsage: "[JOB | POOL]",
 		Description: `Says in a few lines what the ranks of each job wait for, and names cycles, stragglers,
-silent nodes and pools with full mailboxes.` + findingTheServer,
+silent nodes, and actors that have failed, are full, or keep messages waiting.` + findingTheServer,
 		HideHelpCommand: true,
 		Flags:           withConnectionFlags(jsonFlag()),
 		Action:          why,
@@ -53,7 +53,7 @@ func why(ctx context.Context, cmd *cli.Command) error {
 		}
 	}
 	if len(answer.Groups) == 0 {
-		fmt.Fprintln(&text, "no job is running, and no mailbox is full")
+		fmt.Fprintln(&text, "no job is running, no rank of a pool has failed, and no message waits behind a method")
 	}
 	for _, n := range view.Nodes {
 		if n.Silent {

@@ -2,11 +2,9 @@ package snapshot
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/waitfor"
 )
 
@@ -238,65 +236,4 @@ func (m Matrix) Flows() []Flow {
 	flows := slices.AppendSeq([]Flow{}, maps.Values(m))
 	slices.SortFunc(flows, func(a, b Flow) int { return cmp.Or(a.From-b.From, a.To-b.To) })
 	return flows
-}
-
-func (m merger) addPools(reports []*Report) {
-	v, named := m.view, map[string]int{}
-	for _, r := range reports {
-		for _, part := range r.Pools {
-			i, known := named[part.Name]
-			if !known || !part.Named {
-				i = len(v.Pools)
-				v.Pools = append(v.Pools, Pool{Group: Group{Name: part.Name, Size: part.Size}, Lone: part.Size == 0, Capacity: part.Capacity})
-			}
-			if part.Named {
-				named[part.Name] = i
-			}
-			m.addPoolPart(&v.Pools[i], r.Node, &part)
-		}
-	}
-	for i := range v.Pools {
-		v.Pools[i].complete()
-	}
-	slices.SortStableFunc(v.Pools, func(a, b Pool) int { return cmp.Or(cmp.Compare(b.Kind(), a.Kind()), cmp.Compare(a.Name, b.Name)) })
-}
-
-func (m merger) addPoolPart(p *Pool, from NodeID, part *PoolPart) {
-	for row := range part.Ranks.rows {
-		row.Node = from.Name
-		p.Ranks = append(p.Ranks, row)
-		m.node(from).Actors++
-	}
-	for _, place := range part.Places {
-		if m.node(place.Node).Silent {
-			for _, rank := range place.Ranks {
-				p.Ranks = append(p.Ranks, Rank{Rank: rank, Node: place.Node.Name, State: Silent})
-			}
-		}
-	}
-}
-
-// complete keeps one row for each rank, and explains what holds the pool's callers up.
-func (p *Pool) complete() {
-	// A rank that is moving has two hosts for a moment, and one that answers knows best.
-	doubt := map[State]int{Stopping: 1, Silent: 2}
-	slices.SortStableFunc(p.Ranks, func(a, b Rank) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), doubt[a.State]-doubt[b.State]) })
-	p.Ranks = slices.CompactFunc(p.Ranks, func(a, b Rank) bool { return a.Rank == b.Rank })
-	if p.Lone {
-		p.Size = len(p.Ranks)
-	}
-	p.sumUp()
-
-	byState := map[State][]int{}
-	for _, r := range p.Ranks {
-		byState[r.State] = append(byState[r.State], r.Rank)
-	}
-	if full := byState[Full]; full != nil {
-		text := fmt.Sprintf("full: no room for another message to %s; a mailbox holds %d", fault.Ranks(full), p.Capacity)
-		p.Why = append(p.Why, waitfor.Finding{Kind: waitfor.Full, Ranks: full, Text: text})
-	}
-	if silent := byState[Silent]; silent != nil {
-		text := fmt.Sprintf("silent: the host of %s does not answer", fault.Ranks(silent))
-		p.Why = append(p.Why, waitfor.Finding{Kind: waitfor.Silent, Ranks: silent, Text: text})
-	}
 }

@@ -108,6 +108,14 @@ type PoolPart struct {
 	Capacity int  // of each mailbox
 	Ranks    Ranks
 	Places   []Place // where the node believes the ranks of a named pool to be
+	Methods  []Method
+}
+
+// A Method is one that an actor is running.
+type Method struct {
+	Rank   int
+	Name   string
+	Lasted time.Duration // at least
 }
 
 // A State is what a rank is doing.

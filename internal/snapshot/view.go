@@ -40,7 +40,7 @@ type Rank struct {
 	State    State   `json:"state"`
 	Mailbox  int     `json:"mailbox"`
 	Restarts int     `json:"restarts"`
-	Call     string  `json:"call,omitempty"` // that it waits in
+	Call     string  `json:"call,omitempty"` // that it waits in; of an actor, its running method
 	Waited   float64 `json:"waited_seconds,omitempty"`
 }
 

@@ -76,6 +76,8 @@ const (
 	Silent    Kind = "silent"    // the ranks of nodes that do not answer
 	Running   Kind = "running"   // ranks that neither wait nor hold anyone up
 	Full      Kind = "full"      // ranks of a pool whose mailboxes are
+	Busy      Kind = "busy"      // actors that are in a method, with messages waiting behind it
+	Failed    Kind = "failed"    // ranks of a pool that will not be restarted
 )
 
 // A Finding is one line of an explanation.
