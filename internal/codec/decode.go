@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strconv"
+	"strings"
 
 	"github.com/troupe/troupe/internal/fault"
 )
@@ -155,6 +157,7 @@ func (d *decoder) entries(n uint64, p *plan, v reflect.Value) error {
 
 func (d *decoder) fields(n uint64, p *plan, v reflect.Value) error {
 	var name token
+	start, known := d.rest, false
 	for i := range int(n) {
 		if d.next(&name); name.class != text {
 			return fmt.Errorf("found %s in place of a field name of %s", name.class, p.typ)
@@ -166,9 +169,35 @@ func (d *decoder) fields(n uint64, p *plan, v reflect.Value) error {
 			d.skip()
 			continue
 		}
+		known = true
 		if err := d.value(f.plan, v.FieldByIndex(f.index)); err != nil {
 			return p.blame(f, err)
 		}
 	}
+	if !known && n > 0 && len(p.fields) > 0 {
+		return noSharedField(start, n, p)
+	}
 	return nil
+}
+
+// noSharedField is the error for n fields, none of which p has. Versions of a type may differ by some
+// fields, but this is another type, and would pass for the zero value.
+func noSharedField(data []byte, n uint64, p *plan) error {
+	const mostNamed = 8
+	var found, wanted []string
+	d := decoder{rest: data}
+	for range min(n, mostNamed) {
+		var name token
+		d.next(&name)
+		d.skip()
+		found = append(found, fmt.Sprintf("%.40q", name.data))
+	}
+	if n > mostNamed {
+		found = append(found, "...")
+	}
+	for _, f := range p.fields {
+		wanted = append(wanted, strconv.Quote(f.name))
+	}
+	return fmt.Errorf("found {%s} in place of %s {%s}: they share no field, so check the sender's type",
+		strings.Join(found, ", "), p.typ, strings.Join(wanted, ", "))
 }

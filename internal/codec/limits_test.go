@@ -134,3 +134,17 @@ func FuzzUnmarshal(f *testing.F) {
 		}
 	})
 }
+
+func TestAStructThatSharesNoFieldIsRefused(t *testing.T) {
+	type op struct {
+		Who string
+		N   int
+	}
+	other, _ := Append(nil, map[string]int{"Amount": 5})
+	wantError(t, Unmarshal(other, new(op)), `found {"Amount"} in place of codec.op {"Who", "N"}`)
+	overlapping, _ := Append(nil, map[string]int{"Amount": 5, "N": 1})
+	empty, _ := Append(nil, struct{}{})
+	if err := errors.Join(Unmarshal(overlapping, new(op)), Unmarshal(empty, new(op)), Unmarshal(other, new(struct{}))); err != nil {
+		t.Error(err)
+	}
+}
