@@ -332,7 +332,7 @@ func (h *host) wait(ctx context.Context) error {
 		return nil
 	}
 	if err := await(ctx, h.ended); err != nil {
-		return fmt.Errorf("this process is still a host: %w", err)
+		return err
 	}
 	return h.cause
 }

@@ -207,7 +207,10 @@ func (v *view) stop(ctx context.Context) error {
 	if inside {
 		return nil
 	}
-	return h.wait(ctx)
+	if err := await(ctx, h.ended); err != nil {
+		return fmt.Errorf("the handover goes on: %w", err)
+	}
+	return h.cause
 }
 
 // leave starts to hand the host's ranks to the others. It goes on whether or not anyone waits.

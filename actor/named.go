@@ -53,7 +53,7 @@ func LookupPool[A any](ctx context.Context, sys *System, name string) (*Pool[A],
 	}
 	v, err := n.lookUp(ctx, name)
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("%w in the namespace %q: %w", ErrNoPool, n.bus.Config().Namespace, err)
+		err = fmt.Errorf("%w in the namespace %q on %s: %w", ErrNoPool, n.bus.Config().Namespace, n.server, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("look up pool %.80q: %w", name, err)
@@ -123,6 +123,7 @@ func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
 // Wait returns when this process's part in the pool has ended, at once if it has none. The result is
 // nil after Stop. For a host that the others went on without it is [natsbus.ErrEvicted], and the
 // process may then spawn the pool again. The pool's own ranks, and their descendants, get [ErrAskCycle].
+// If ctx ends first, Wait returns its error and the pool goes on.
 func (p *Pool[A]) Wait(ctx context.Context) error {
 	if err := p.check(); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -30,6 +31,7 @@ type node struct {
 	responder *inspect.Responder
 	log       *slog.Logger
 	viaNATS   bool
+	server    string // for errors: the one that it started on
 
 	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
 	roots family
@@ -58,7 +60,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 		return nil, err
 	}
 	cfg = bus.Config()
-	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, closed: make(chan struct{})}
+	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, server: serverOf(nc), closed: make(chan struct{})}
 	n.loopback = newPeer(n, nil)
 	if n.host, err = comm.NewHost(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
@@ -75,6 +77,14 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	n.seat.SetHome(&n.ctx)
 	running.update(func(all []*node) []*node { return append(all, n) })
 	return (*System)(sys), nil
+}
+
+// serverOf names a connection's server by its address, since a URL may hold a secret.
+func serverOf(nc *nats.Conn) string {
+	if nc.Opts.InProcessServer != nil {
+		return "this process's embedded NATS server"
+	}
+	return strings.TrimSpace("the NATS server " + nc.ConnectedAddr())
 }
 
 // SystemOf returns the system of the actor or job rank that ctx belongs to, or nil.

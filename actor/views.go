@@ -97,11 +97,12 @@ func (n *node) leavePools(ctx context.Context) error {
 			return await(ctx, h.ended)
 		}
 		h.leave()
-		err := h.wait(ctx)
-		if err != nil {
+		if err := await(ctx, h.ended); err != nil {
 			h.end(errShutdown)
+			return fmt.Errorf("the ranks still here were not handed over, and lose their state: "+
+				"Close and Shutdown need a live context, with time for the handover: %w", err)
 		}
-		return err
+		return h.cause
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"syscall"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ import (
 )
 
 var _ = []any{
-	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, testing.Short, time.Now,
+	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, syscall.SIGTERM, testing.Short, time.Now,
 	collectives.Barrier, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
 }
 

@@ -21,6 +21,7 @@ type Host struct {
 	log      *slog.Logger
 	unlisten func()
 	ranks    atomic.Int64 // running in all jobs
+	admitted atomic.Int64 // jobs that have not left
 	cores    atomic.Int64
 	arbiter  arbiterCheck
 	clock    waitClock
@@ -78,8 +79,11 @@ func (h *Host) Close(ctx context.Context) error {
 	case <-ended:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("waiting for the ranks of a job to return: %w", ctx.Err())
 	}
+	if h.admitted.Load() == 0 {
+		return nil
+	}
+	return fmt.Errorf("waiting for the ranks of a job to return: %w", ctx.Err())
 }
 
 // admit counts a job in, until leave is called. A name, if any, is taken for that long.
@@ -95,11 +99,13 @@ func (h *Host) admit(name string) (leave func(), err error) {
 		h.names[name] = true
 	}
 	h.running.Add(1)
+	h.admitted.Add(1)
 	h.cores.Store(int64(runtime.GOMAXPROCS(0)))
 	return func() {
 		h.inbound.Lock()
 		delete(h.names, name)
 		h.inbound.Unlock()
+		h.admitted.Add(-1)
 		h.running.Done()
 	}, nil
 }
