@@ -23,7 +23,10 @@ func (v *view) use() {
 			v.hear(b)
 		}
 	})
-	if v.outdated, v.unread, v.silence = true, err, 0; err != nil {
+	v.outdated, v.unread = true, err
+	// Silence adds up from one waking to the next, but hosts that have come back get time to answer.
+	v.silence = min(v.silence, v.patience()-v.node.bus.Config().DeadAfter/2)
+	if err != nil {
 		return
 	}
 	awake, sleep := context.WithCancel(v.ctx)

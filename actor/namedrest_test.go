@@ -56,6 +56,23 @@ func TestRefFindsThePoolThatCameWhileItWasNotFollowed(t *testing.T) {
 	equal(f.stage, f.survey(pool)[0].Log, 2)
 }
 
+func TestAnOccasionalCallerLearnsThatAllHostsHaveDied(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 1, impatient)
+	idle, deadAfter := f.subscriptions(0), f.cluster.System(0).Bus().Config().DeadAfter
+	f.join(1)
+	caller := f.lookUp(0)
+	f.cluster.Crash(1)
+	var err error
+	for f.ctx.Err() == nil && !errors.Is(err, actor.ErrNoPool) {
+		f.awaitSubscriptions(0, idle)
+		ctx, cancel := context.WithTimeout(f.ctx, deadAfter)
+		err = actor.Do(ctx, caller.Rank(0), (*tenant).Note, 1)
+		cancel()
+	}
+	f.fails(err, actor.ErrNoPool)
+}
+
 func TestWaitKeepsAPoolFollowed(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, 3, 1, impatient)
