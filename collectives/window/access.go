@@ -17,6 +17,7 @@ import (
 //
 // Get, Put and Accumulate return no error. The call that would complete a bad access reports it.
 func (w *Window[T]) Get(dst []T, rank, offset int) {
+	// A get that continues the last volley needs no other check. A closed window has no volley.
 	if next, n := &w.queue.next, len(w.queue.offsets); len(dst) == 1 && rank == next.rank && uint(offset) < next.length &&
 		n < cap(w.queue.offsets) && uint(n-next.first) < uint(len(next.dst)) && &next.dst[n-next.first] == &dst[0] {
 		w.queue.offsets = w.queue.offsets[:n+1]

@@ -57,6 +57,21 @@ func TestGetsIntoExposedMemorySeeItAsItWas(t *testing.T) {
 }
 
 // A rank with no traffic of its own leaves a fence while the owner is still applying another's writes.
+func TestOfTwoGetsIntoOneElementTheLaterWins(t *testing.T) {
+	troupetest.Run(t, 2, func(ctx context.Context, world *topology.Comm) error {
+		buf := []int{10, 20, 0}
+		w, err := window.New(ctx, world, buf[:2])
+		must(err)
+		other := 1 - world.Rank()
+		w.Get(buf[1:2], other, 0) // exposed, unlike the rest of its volley
+		w.Get(buf[2:3], other, 0)
+		w.Get(buf[2:3], other, 1)
+		must(w.Close(ctx))
+		equal([3]int(buf), [3]int{10, 10, 20})
+		return nil
+	})
+}
+
 func TestAtomicAfterAFenceComesAfterItsWrites(t *testing.T) {
 	run(t, 4, 2000, func(r rank[int]) {
 		for round := range testkit.Size(8, 30) {

@@ -81,6 +81,7 @@ func (w *Window[T]) eachWrite(f func(rank int, write []byte)) {
 // narrowTo leaves in the queue just the accesses to one rank. The others are parked by target, so
 // that flushing many ranks in turn looks at each access only once.
 func (w *Window[T]) narrowTo(target int) {
+	// kept reuses the queue's memory, and never gets ahead of what the loops have read.
 	kept := queue[T]{offsets: w.queue.offsets[:0], gets: w.queue.gets[:0], writes: w.queue.writes[:0]}
 	for v, offsets := range w.queue.volleys {
 		if v.rank == target {
@@ -148,12 +149,13 @@ func (q *queue[T]) prepend(earlier *queue[T]) {
 // first see as it was.
 type landing[T any] struct{ dst, staged []T }
 
-// divert sends the gets that would overwrite exposed memory to the stage.
+// divert sends the gets that would overwrite exposed memory to the stage, and all after them, so that
+// they land in the order of issue.
 func (w *Window[T]) divert() {
 	lo, hi := bounds(w.local)
 	for v, offsets := range w.queue.volleys {
 		dst := v.filled(len(offsets))
-		if from, to := bounds(dst); from < hi && lo < to {
+		if from, to := bounds(dst); from < hi && lo < to || len(w.landings) > 0 {
 			start := len(w.stage)
 			w.stage = append(w.stage, dst...)
 			v.dst = w.stage[start:]
