@@ -16,7 +16,7 @@ type pass struct {
 	unit      int  // bytes of an element, or 0 if the vectors are packed and cannot be cut
 	length    int  // bytes of a plain vector
 	inclusive bool // a prefix includes its own input
-	streaming bool // the sinks are too large for the caches, and are not inputs
+	streaming bool // the sinks are too large for the caches, and the pass does not read them
 
 	inputs   []piece // in rank order
 	sinks    []sink

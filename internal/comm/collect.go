@@ -77,7 +77,7 @@ func (c *Comm) Scratch(size int) []byte {
 
 // Collect makes a collective call. One of the site's ranks runs lead, and has the data and value of
 // each through the Round. It runs only if those ranks agree on the call and none has a problem, and
-// must open the round, which checks the other sites, unless the call is Planned. Collect returns
+// must open the round, which checks any other sites, unless the call is Planned. Collect returns
 // when nothing can touch data or value any more. If it fails, the communicator is revoked.
 func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, lead func(*Round) error) error {
 	if err := c.enter(ctx, call); err != nil {

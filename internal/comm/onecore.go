@@ -17,7 +17,8 @@ func (r *rank) posted() {
 }
 
 // letSend lets the rank's frames leave, at the end of a call that may not have had to wait. They would
-// otherwise stay until the rank is preempted, and its peers stand idle while it computes.
+// otherwise stay until the rank is preempted, and its peers stand idle while it computes. Send does not
+// call it, so that a run of small messages shares a frame.
 func (r *rank) letSend() {
 	if r.unsent.Load() {
 		r.unsent.Store(false)

@@ -7,7 +7,8 @@ import (
 
 const (
 	spinFor    = 200 * time.Microsecond
-	mostMisses = 12 // then one wait in 512 spins
+	mostMisses = 12   // then one wait in 512 spins
+	mostLaps   = 2000 // ends a spin under testing/synctest, whose clock stands still meanwhile
 
 	// The kernel likes to wake a thread on the core of the one that woke it, where each would spin while
 	// the other cannot run. So after yieldAfter a spinning thread lets others go first. Both stay
@@ -44,7 +45,7 @@ func watch(ready func() bool) bool {
 		began time.Time
 		spent time.Duration
 	)
-	for {
+	for range mostLaps {
 		for range 500 {
 			if ready() {
 				return true
@@ -62,6 +63,7 @@ func watch(ready func() bool) bool {
 			return false
 		}
 	}
+	return false
 }
 
 // giveWay lets the ranks that share this one's core run once. In a tight loop of collectives they

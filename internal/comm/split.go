@@ -136,7 +136,7 @@ func (r *Round) found(choices []choice) {
 	slices.SortFunc(choices, func(a, b choice) int {
 		switch {
 		case a.color != b.color:
-			return a.color - b.color
+			return cmp.Compare(a.color, b.color)
 		case a.key != b.key:
 			return cmp.Compare(a.key, b.key)
 		default:
