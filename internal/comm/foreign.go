@@ -142,9 +142,14 @@ func unclaim(claimed weak.Pointer[peer]) {
 	j := p.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.closed || j.foreign[p.address] != p || p.claimed() != nil {
-		return
+	if !j.closed && j.foreign[p.address] == p && p.claimed() == nil {
+		p.letGo()
 	}
+}
+
+// letGo asks a peer without a claim for no more news, and forgets it unless it wants some itself.
+// The caller holds job.mu.
+func (p *peer) letGo() {
 	if p.followed.Swap(false) {
 		p.tell(frameUnfollow, nil)
 	}
@@ -155,7 +160,7 @@ func unclaim(claimed weak.Pointer[peer]) {
 
 func (p *peer) hearUnfollow() {
 	if p.follows = false; p.index < 0 && p.claimed() == nil {
-		p.unlist()
+		p.letGo() // the claim's cleanup may be yet to run, and would find the peer unlisted
 	}
 }
 
