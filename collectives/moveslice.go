@@ -129,7 +129,7 @@ func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 			}
 		}
 		seats := len(r.Ranks())
-		return r.Share(swapper{r}, seats-1, seats*seats*(len(buf)/r.Size()))
+		return r.Share(swapper{r}, seats, seats*seats*(len(buf)/r.Size()))
 	})
 }
 
@@ -161,11 +161,18 @@ func (l *leader) swapWithSites() error {
 // A swapper swaps the blocks that the ranks of a site have for each other.
 type swapper struct{ r *comm.Round }
 
-// Do pairs a seat with each later one.
+// Do pairs a seat with the half of the others that follow it round the ring, so that parts are equal.
 func (s swapper) Do(seat int) error {
 	ranks, own := s.r.Ranks(), s.r.Data(seat)
 	length := len(own) / s.r.Size()
-	for other := seat + 1; other < len(ranks); other++ {
+	partners := (len(ranks) - 1) / 2
+	if len(ranks)%2 == 0 && seat < len(ranks)/2 {
+		partners++ // the seat opposite
+	}
+	for other := seat; partners > 0; partners-- {
+		if other++; other == len(ranks) {
+			other = 0
+		}
 		kernel.Swap(own[ranks[other]*length:][:length], s.r.Data(other)[ranks[seat]*length:])
 	}
 	return nil

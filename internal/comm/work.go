@@ -37,6 +37,9 @@ type stretch struct {
 	_    [48]byte
 }
 
+// ownersPolls takes a few microseconds, in which a rank that spins has heard of a task.
+const ownersPolls = 5000
+
 // shareBytes is the least work that repays waking another thread.
 const shareBytes = 128 << 10
 
@@ -70,6 +73,9 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	w.unfinished.Store(int64(parts))
 	w.left.Store(int64(parts))
 	st.summon(c, helpers)
+	if w.bySeat && c.group.job.host.hasSpareCores(0) {
+		w.leadOwn(c)
+	}
 	w.help(c)
 	c.awaitSurely(&w.finished, len(st.comms)-1-helpers)
 	w.task = nil
@@ -98,6 +104,16 @@ func (r *Round) ShareBySeat(task Task, bytes int) error {
 	st.work.bySeat = true
 	defer func() { st.work.bySeat = false }()
 	return r.Share(task, len(st.comms), bytes)
+}
+
+// leadOwn does the leader's seat, and gives the others, who each have a core, a moment to take theirs.
+func (w *work) leadOwn(c *Comm) {
+	if w.left.Add(-1) >= 0 {
+		w.do(w.claim(c))
+	}
+	for i := 0; i < ownersPolls && w.left.Load() > 0; {
+		i++
+	}
 }
 
 func (w *work) help(c *Comm) {
