@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"regexp"
 	"slices"
 	"strconv"
@@ -55,6 +56,11 @@ func TestMain(m *testing.M) {
 		}
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or every process would linger for a second
+	// A script's background job ignores interrupts, and so would the programs under test until they
+	// ask for them. A signal that has a handler here is back to its default in a child.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	testkit.Parallel(testkit.Size(6, 12))
 	goleak.VerifyTestMain(m)
 }
