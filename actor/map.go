@@ -7,6 +7,7 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/internal/method"
 )
@@ -100,6 +101,10 @@ func (mp *mapper[A, M, R]) drain(ctx context.Context, keep int, yield func(R, er
 			<-t.done // soon after ctx ends, at the latest
 		}
 		mp.backlog[0], mp.backlog = nil, mp.backlog[1:]
+		// A host has its own timer for the deadline, whose error can come back before this one has fired.
+		if deadline, ok := ctx.Deadline(); t.err != nil && ok && time.Until(deadline) <= 0 {
+			<-ctx.Done()
+		}
 		if err := ctx.Err(); err != nil {
 			var zero R
 			yield(zero, fmt.Errorf("map %s over pool %s: %w (%w)", mp.method.Name, mp.pool.name, err, ErrOutcomeUnknown))

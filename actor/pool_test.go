@@ -249,3 +249,22 @@ func TestMapReadsAheadWithinBoundsAndCancels(t *testing.T) {
 		}
 	})
 }
+
+// An overdue context is one whose timer has yet to fire.
+type overdue struct {
+	context.Context
+	deadline time.Time
+}
+
+func (o overdue) Deadline() (time.Time, bool) { return o.deadline, true }
+
+func TestMapYieldsOneErrorForADeadlineThatAHostSawFirst(t *testing.T) {
+	inBubble(t, func(s *stage) {
+		pool, failed := s.spawnPool(2), 0
+		for _, err := range actor.Map(overdue{s.briefly(), time.Now()}, pool, shard.Sleep, slices.Values([]int{-1, -1, -1})) {
+			s.fails(err, context.DeadlineExceeded, actor.ErrOutcomeUnknown)
+			failed++
+		}
+		equal(s, []int{failed}, 1)
+	})
+}
