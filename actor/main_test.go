@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -218,37 +218,4 @@ func (s *stage) finish(ref actor.Ref[*probe]) {
 	s.ok(ref.Wait(s.ctx))
 }
 
-// briefly returns a context with a deadline of 20 ms. That counts from when a call first asks for it
-// or waits for it, so that a slow machine cannot turn a call that times out into one that never began.
-func (s *stage) briefly() context.Context {
-	b := new(brief)
-	b.start = sync.OnceValue(func() context.Context {
-		ctx, cancel := context.WithTimeout(s.ctx, 20*time.Millisecond)
-		context.AfterFunc(ctx, cancel)
-		b.started.Store(true)
-		return ctx
-	})
-	return b
-}
-
-type brief struct {
-	start   func() context.Context
-	started atomic.Bool
-}
-
-func (b *brief) Deadline() (time.Time, bool) { return b.start().Deadline() }
-func (b *brief) Done() <-chan struct{}       { return b.start().Done() }
-
-func (b *brief) Err() error {
-	if !b.started.Load() {
-		return nil
-	}
-	return b.start().Err()
-}
-
-func (b *brief) Value(key any) any {
-	if !b.started.Load() {
-		return nil
-	}
-	return b.start().Value(key)
-}
+func (s *stage) briefly() context.Context { return testkit.Briefly(s.ctx, 20*time.Millisecond) }

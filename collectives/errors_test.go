@@ -204,9 +204,7 @@ func TestDeadlineNamesTheRanksThatHadNotArrived(t *testing.T) {
 				switch c.Rank() {
 				case absent:
 				case impatient:
-					brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-					err := errorOf(collectives.AllReduce(brief, dup, 1, collectives.Sum))
-					cancel()
+					err := errorOf(collectives.AllReduce(testkit.Briefly(ctx, 50*time.Millisecond), dup, 1, collectives.Sum))
 					if k.fails("with a deadline", err, context.DeadlineExceeded); !named.MatchString(fmt.Sprint(err)) {
 						k.errorf("%q does not name rank %d", err, absent)
 					}

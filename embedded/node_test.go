@@ -75,9 +75,7 @@ func TestCloseWaitsForNodesThatUseTheServer(t *testing.T) {
 func TestCloseNamesTheNodesThatItGaveUpOn(t *testing.T) {
 	host := start(t, embedded.Config{Listen: "127.0.0.1:0"})
 	start(t, embedded.Config{URL: host.URL(), Bus: natsbus.Config{Node: "guest"}})
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	if err := host.Close(ctx); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "in use by guest") {
+	if err := host.Close(testkit.Briefly(t.Context(), 50*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "in use by guest") {
 		t.Errorf("got %v", err)
 	}
 }

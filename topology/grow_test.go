@@ -250,9 +250,7 @@ func TestACancelledAdmitNamesTheRanksThatNeverCame(t *testing.T) {
 		if world.Rank() == 1 {
 			return wantFailure(recvErr[int](ctx, world, 0, 0), topology.ErrRevoked)
 		}
-		ctx, cancel := context.WithTimeout(ctx, time.Millisecond)
-		defer cancel()
-		_, err := world.Admit(ctx, "x", 1)
+		_, err := world.Admit(testkit.Briefly(ctx, time.Millisecond), "x", 1)
 		return wantFailure(err, context.DeadlineExceeded, "waiting for rank 1")
 	})
 }

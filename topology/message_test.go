@@ -177,12 +177,11 @@ func TestSenderIsHeldBackWithinTheMailboxLimit(t *testing.T) {
 			}
 			// Until the receiver wakes, only a deadline can end a send that waits.
 			for asleep := true; sent.Load() < int64(total); {
-				limited, cancel := ctx, func() {}
+				limited := ctx
 				if asleep {
-					limited, cancel = context.WithTimeout(ctx, 50*time.Millisecond)
+					limited = testkit.Briefly(ctx, 50*time.Millisecond)
 				}
 				err := topology.Send(limited, c, 1, 0, kibibyte{127: int(sent.Load())})
-				cancel()
 				switch {
 				case err == nil:
 					sent.Add(1)

@@ -151,9 +151,7 @@ func TestInterruptedShrinkIsTakenUpAgain(t *testing.T) {
 			return err
 		}
 		if world.Rank() == 0 {
-			brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-			defer cancel()
-			_, err := world.Shrink(brief)
+			_, err := world.Shrink(testkit.Briefly(ctx, 200*time.Millisecond))
 			_, other := world.Agree(ctx, true)
 			if err := errors.Join(wantFailure(err, context.DeadlineExceeded, "waiting for"), wantFailure(other, nil, "deadline exceeded", "call that again")); err != nil {
 				return err

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -248,9 +249,7 @@ func TestADeadlineNamesTheAbsentRank(t *testing.T) {
 		if err != nil || c.Rank() == 1 {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-		defer cancel()
-		return fails(echo(ctx, f, 1), context.DeadlineExceeded, "waiting for rank 1")
+		return fails(echo(testkit.Briefly(ctx, 200*time.Millisecond), f, 1), context.DeadlineExceeded, "waiting for rank 1")
 	})
 }
 
