@@ -101,7 +101,7 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	case cmd.Bool("embed") && (layout.remote() || job.Survive || cmd.IsSet("listen")):
 		return usageError(cmd, "-embed is for one host, and goes with neither -survive nor -listen")
 	case cmd.Bool("embed"):
-		if job.Hosted, err = freeLoopbackAddress(); err != nil {
+		if job.Hosted, err = launch.FreeAddress(); err != nil {
 			return err
 		}
 		address = "nats://" + job.Hosted
@@ -166,14 +166,6 @@ func access(env []string) natsconn.Variables {
 		}
 	}
 	return vars
-}
-
-func freeLoopbackAddress() (string, error) {
-	l, err := net.Listen("tcp", freeLoopbackPort)
-	if err != nil {
-		return "", err
-	}
-	return l.Addr().String(), l.Close()
 }
 
 // checkProgram finds out once what every node would fail on.

@@ -2,9 +2,23 @@ package launch
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"time"
 )
+
+// FreeAddress returns an address on loopback for [Job.Hosted]. Its port is below those that systems
+// hand out by themselves, so no connection and no listener on port 0 takes it while node 0 starts.
+func FreeAddress() (_ string, err error) {
+	const firstPort, ports = 20_000, 10_000
+	for range 100 {
+		var l net.Listener
+		if l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+rand.IntN(ports))); err == nil {
+			return l.Addr().String(), l.Close()
+		}
+	}
+	return "", fmt.Errorf("find a port for node 0's server: %w", err)
+}
 
 // runHosted runs a node of a job whose server is inside node 0. The others start once that listens.
 func (r *run) runHosted(node int) error {

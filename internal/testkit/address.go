@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// These ports are below the range from which systems pick their own.
-const firstPort, ports = 10_000, 20_000
+// These ports are below the range from which systems pick their own, and those of "troupe run -embed".
+const firstPort, ports = 10_000, 10_000
 
 var (
 	portOffset = rand.Int64N(ports) // keeps test processes apart
