@@ -84,9 +84,12 @@ func equal[T any](got, want T) {
 // fails checks that err matches is, unless that is nil, and has all the words.
 func fails(err, is error, words ...string) { must(testkit.WantError(err, is, words...)) }
 
+// layouts gives the node of each of three ranks.
+var layouts = map[string][]int{"memory": {0, 0, 0}, "nats": {0, 0, 0}, "nodes": {0, 1, 1}}
+
 // runFailing runs a job of three ranks in the three layouts, and checks the errors of its nodes.
 func runFailing(t *testing.T, job body, check func(t *testing.T, err error), opts ...topology.Option) {
-	for name, nodeOf := range map[string][]int{"memory": {0, 0, 0}, "nats": {0, 0, 0}, "nodes": {0, 1, 1}} {
+	for name, nodeOf := range layouts {
 		t.Run(name, func(t *testing.T) {
 			c := jobtest.NewCluster(t, nodeOf[2]+1, func(cfg *natsbus.Config) { cfg.ViaNATS = name == "nats" })
 			check(t, errors.Join(c.RunPlaced(t.Context(), nodeOf, job, opts...)...))

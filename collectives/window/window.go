@@ -25,7 +25,7 @@ var (
 // A Window is one rank's handle on the memory that the ranks of a communicator expose.
 //
 // It belongs to one goroutine at a time, except that any may call [Window.Len], [FetchAndOp] and
-// [CompareAndSwap].
+// [CompareAndSwap]. When the rank returns, it must not belong to a goroutine that goes on.
 type Window[T any] struct {
 	queue  queue[T]
 	places []place // the site's, one step nearer for Get
@@ -46,7 +46,8 @@ type Window[T any] struct {
 }
 
 // New exposes local, of any length, to the ranks of c. It is collective. The window holds on to
-// local until [Window.Close] or the end of the job.
+// local until [Window.Close] or the end of the job. Writes that are still queued when their rank
+// returns never take effect, and the job logs a warning.
 //
 // T is any type that can be sent. Values that hold pointers, slices or maps are copied deeply, in
 // one process as between two.
@@ -69,7 +70,17 @@ func New[T any](ctx context.Context, c *topology.Comm, local []T) (*Window[T], e
 		w.detach()
 		return nil, err
 	}
+	own.Audit(comm.Backlog{Warning: lostWrites, Left: w.backlog})
 	return w, nil
+}
+
+const lostWrites = "troupe: writes to a window were lost, since ranks returned with them still queued; call Fence, Flush, Unlock or Close first"
+
+// backlog counts the queued writes, and takes a bad access that no call has reported.
+func (w *Window[T]) backlog() (writes int, bad error) {
+	w.unpark()
+	w.eachWrite(func(int, []byte) { writes++ })
+	return writes, w.takeAnyFault()
 }
 
 // open makes the site's share of a window, and learns how much each rank exposes.

@@ -12,6 +12,7 @@ type Comm struct {
 	self    *rank
 	rank    int
 	freed   atomic.Bool
+	audited bool        // set before the handle is shared
 	dups    int         // guarded by group.mu
 	values  map[any]any // guarded by group.mu
 	lane    atomic.Pointer[lane]
@@ -113,6 +114,7 @@ func (c *Comm) Free() {
 		return
 	}
 	c.discardLetters()
+	c.endAudit()
 	c.group.mu.Lock()
 	c.values = nil
 	c.group.mu.Unlock()

@@ -76,7 +76,8 @@ type Job struct {
 	ended     bool                    // all ranks of the run have returned
 	closed    bool
 	unwatches []func()
-	watchers  map[*Port]func() // called after each sweep
+	watchers  map[*Port]func()    // called after each sweep
+	leftovers map[string]leftover // by the name of the communicator
 	poll      poll
 }
 
@@ -137,6 +138,7 @@ func (j *Job) Finish(world int, err error) {
 	r.returned.Store(true)
 	if err == nil && j.failure.Load() == nil {
 		r.finished.Store(true)
+		j.noteLeftovers(r)
 		j.unheard = append(j.unheard, world)
 		j.sweepSoon()
 	}
@@ -213,6 +215,7 @@ func (j *Job) rankFailed(world int, err error) {
 
 // close ends the job in this process.
 func (j *Job) close() {
+	j.warnOfLeftovers()
 	j.host.inbound.Lock()
 	defer j.host.inbound.Unlock()
 	delete(j.host.jobs, j.run)

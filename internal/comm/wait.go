@@ -16,8 +16,9 @@ type rank struct {
 	job      *Job
 	world    int
 	returned atomic.Bool
-	finished atomic.Bool // it returned nil
-	failure  error       // under Survive; guarded by job.mu
+	finished atomic.Bool       // it returned nil
+	failure  error             // under Survive; guarded by job.mu
+	backlogs map[*Comm]Backlog // guarded by job.mu
 
 	parks      atomic.Uint64 // odd while a goroutine has parker
 	parker     parker
