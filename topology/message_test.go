@@ -285,3 +285,31 @@ func TestAReceiveInVainShowsTheWrongTag(t *testing.T) {
 		return nil
 	})
 }
+
+func TestADeepMailboxKeepsOrderWhenReadInReverse(t *testing.T) {
+	const tags = 300
+	troupetest.Run(t, 3, func(ctx context.Context, c *topology.Comm) error {
+		for n := 0; n < 2*tags && c.Rank() > 0; n++ {
+			if err := topology.Send(ctx, c, 0, n%tags, n); err != nil {
+				return err
+			}
+		}
+		if err := collectives.Barrier(ctx, c); err != nil || c.Rank() > 0 {
+			return err
+		}
+		for tag := tags - 1; tag >= 0; tag-- {
+			var taken [3]int
+			for _, from := range []int{2, 1, topology.AnySource, topology.AnySource} {
+				n, status, err := topology.Recv[int](ctx, c, from, tag)
+				if err != nil {
+					return err
+				}
+				if want := tag + tags*taken[status.Source]; n != want || from >= 0 && status.Source != from {
+					return fmt.Errorf("from %d: got %d with %+v, want %d", from, n, status, want)
+				}
+				taken[status.Source]++
+			}
+		}
+		return nil
+	})
+}

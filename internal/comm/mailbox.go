@@ -24,6 +24,8 @@ type mailbox struct {
 
 	firstTaken atomic.Bool
 	first      receiver // saves the usual, single receive an allocation
+
+	index *tagIndex // nil unless it has a letter
 }
 
 // A flow is the traffic between a mailbox's rank and one other.
@@ -168,7 +170,10 @@ func (b *mailbox) find(from, tag int) *letter {
 	if l != nil && from != AnySource {
 		l, by = b.flow(from).letters.oldest, bySource
 	}
-	for l != nil && !l.matches(from, tag) {
+	for passed := 0; l != nil && !l.matches(from, tag); passed++ {
+		if passed == mostPassed && tag != AnyTag { // which passes over only troupe's own few letters
+			return b.lookUp(from, tag)
+		}
 		l = l.next[by]
 	}
 	return l
@@ -213,9 +218,12 @@ func (b *mailbox) keep(f *flow, e *envelope, data, private []byte) {
 	}
 }
 
-// remove takes a letter out. It must not be used afterwards.
+// remove takes out a letter that is the oldest of its source and tag. It must not be used afterwards.
 func (b *mailbox) remove(l *letter) {
 	const mostSpares = 128
+	if b.index != nil {
+		b.unindex(l)
+	}
 	b.letters.remove(l, byArrival)
 	l.flow.letters.remove(l, bySource)
 	if b.spares < mostSpares {
