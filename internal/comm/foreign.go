@@ -1,11 +1,9 @@
 package comm
 
 import (
-	"fmt"
 	"runtime"
 	"weak"
 
-	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/rendezvous"
 	"github.com/troupe/troupe/internal/wire"
 )
@@ -181,30 +179,4 @@ func (g *group) greet(groups []rendezvous.Group, ticket uint64) {
 			rank++
 		}
 	}
-}
-
-// miss records that a call has failed, though other jobs may have been told that it succeeded.
-func (j *Job) miss(ticket uint64, cause error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.missed == nil {
-		j.missed = map[uint64]error{}
-	}
-	j.missed[ticket] = cause
-}
-
-// disown parts from a foreign peer if the call that it counts on was missed, and reports whether so.
-func (p *peer) disown(ticket uint64) bool {
-	j := p.job
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	cause := j.missed[ticket]
-	if cause == nil || p.index >= 0 {
-		return false
-	}
-	// Only the text: the ranks in the cause are numbered as in another communicator.
-	cause = fmt.Errorf("the call on %v failed as the groups were merging: %s", j.self.node, cause.Error())
-	p.tell(frameDisown, fault.Append(nil, cause))
-	j.lose(p, cause, false)
-	return true
 }

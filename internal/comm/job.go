@@ -66,7 +66,7 @@ type Job struct {
 	mu        sync.Mutex
 	foreign   map[address]*peer // of other runs
 	visits    []*visit
-	missed    map[uint64]error        // by ticket
+	missed    missedCalls
 	merges    []weak.Pointer[lineage] // oldest first
 	running   int                     // local ranks that have not returned
 	unheard   []int                   // finished ranks that followers are yet to be told of
