@@ -3,14 +3,19 @@ package topology_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/jobtest"
 	"github.com/troupe/troupe/internal/natstest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
@@ -57,4 +62,45 @@ func TestAgreeRemovesItsKeyAfterAnOutage(t *testing.T) {
 		keys, err := sys.Bus().Keys(t.Context(), "agreed/")
 		return err == nil && len(keys) == 0
 	})
+}
+
+// crashAndShrink runs a job on three nodes, the first of which crashes, and returns the others' errors.
+func crashAndShrink(s stage) []error {
+	return s.Run(s.t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {
+		if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
+			s.Crash(0)
+		}
+		if _, err := world.Agree(ctx, true); err != nil {
+			return err
+		}
+		_, err := world.Shrink(ctx)
+		return err
+	}, topology.Survive())[1:]
+}
+
+func TestEvictionsLeaveOneKeyBetweenThem(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3, jobtest.Impatient)
+	if err := errors.Join(crashAndShrink(s)...); err != nil {
+		t.Fatal(err)
+	}
+	natstest.Eventually(t, "the calls' keys to go", func() bool {
+		keys, err := s.System(1).Bus().Keys(t.Context(), "")
+		return err == nil && slices.Equal(keys, []string{"evictions"})
+	})
+}
+
+func TestNodesThatMayBeEvictedBeyondTheRecordDoNotGoOn(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3, jobtest.Impatient)
+	// The format, and the time of the latest eviction that was dropped.
+	record := binary.AppendUvarint([]byte{1}, uint64(time.Now().Add(time.Hour).Unix()))
+	if _, err := s.System(1).Bus().CompareAndSwap(t.Context(), "evictions", 0, record); err != nil {
+		t.Fatal(err)
+	}
+	for _, err := range crashAndShrink(s) {
+		if err := wantFailure(err, natsbus.ErrEvicted, "record of evictions", "sooner"); err != nil {
+			t.Error(err)
+		}
+	}
 }

@@ -65,7 +65,6 @@ func regroupResidents(ctx context.Context, c *topology.Comm) error {
 
 // crashInSurvivingJob loses the first node, which has duties that the others lack.
 func (s *soak) crashInSurvivingJob(ctx context.Context) error {
-	s.fences.Add(2) // the decision, and the job's record of it
 	return s.withVictim(ctx, func(victim *node) error {
 		errs := s.run(ctx, append([]*node{victim}, s.residents...), s.crashAmid(victim, regroupResidents), topology.Survive())
 		return errors.Join(errs[1:]...)
@@ -73,7 +72,6 @@ func (s *soak) crashInSurvivingJob(ctx context.Context) error {
 }
 
 func (s *soak) crashOfJoiner(ctx context.Context) error {
-	s.fences.Add(3) // the decision, and each job's record of it
 	return s.withVictim(ctx, func(victim *node) error {
 		door, merged := s.name("door"), s.crashAmid(victim, regroupResidents)
 		return together(ctx, func(ctx context.Context) error {

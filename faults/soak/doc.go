@@ -4,9 +4,7 @@
 //	go test ./faults/soak -v -timeout 0 -soak 1h
 //
 // Every result is checked. Up to twelve times the load is brought to rest, and the test logs what the
-// nodes and the servers then hold. It fails unless the last sample is where the first was. The keys
-// that fence off evicted nodes are meant to stay, so they are counted apart, and must be as many as
-// the evictions account for.
+// nodes and the servers then hold. It fails unless the last sample is where the first was.
 //
 // Without -soak it does nothing. It needs Unix, and takes the share of a core that -load gives. With
 // -artifacts it keeps the nodes' log, and each sample's profiles for "go tool pprof -base".

@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +21,9 @@ import (
 
 // What may differ without being a leak. Maps, queues and the runtime's lists keep the size of their
 // busiest moment. A server caches whole blocks of its store, and its last 10,000 closed connections.
+// The list of the latest evictions fills up to its size.
 const (
+	storedSlack          = 32 << 10
 	heapSlack            = 1 << 20
 	serverHeapSlack      = 128 << 20
 	serverGoroutineSlack = 10
@@ -30,17 +34,17 @@ type sample struct {
 	rounds, crashes                        int64
 	heap, goroutines, subscriptions, links int
 	server                                 report
-	keys                                   int // in the arbiter, delete markers included, fences not
-	fences, fencesDue                      int
+	keys                                   int // in the arbiter, delete markers included
+	stored                                 int // the bytes of those
 	keyNames                               []string
 }
 
-const heading = "    time  rounds crashes | heap KiB goroutines subs links | servers: heap KiB goroutines subs conns | keys fences"
+const heading = "    time  rounds crashes | heap KiB goroutines subs links | servers: heap KiB goroutines subs conns | keys KiB"
 
 func (m sample) row(elapsed time.Duration) string {
-	return fmt.Sprintf("%8v %7d %7d | %8d %10d %4d %5d | %17d %10d %4d %5d | %4d %6d",
+	return fmt.Sprintf("%8v %7d %7d | %8d %10d %4d %5d | %17d %10d %4d %5d | %4d %3d",
 		elapsed.Round(time.Second), m.rounds, m.crashes, m.heap>>10, m.goroutines, m.subscriptions, m.links,
-		m.server.Heap>>10, m.server.Goroutines, m.server.Subscriptions, m.server.Connections, m.keys, m.fences)
+		m.server.Heap>>10, m.server.Goroutines, m.server.Subscriptions, m.server.Connections, m.keys, m.stored>>10)
 }
 
 // growth says what m has more of than first.
@@ -60,13 +64,14 @@ func (m sample) growth(first sample) error {
 	compare("the servers' subscriptions", m.server.Subscriptions, first.server.Subscriptions, 0)
 	compare("the servers' connections", m.server.Connections, first.server.Connections, 0)
 	compare("the arbiter's keys", m.keys, first.keys, 0)
-	return errors.Join(append(errs, expect("keys of evictions and agreements", m.fences, m.fencesDue, nil))...)
+	compare("the arbiter's bytes", m.stored, first.stored, storedSlack)
+	return errors.Join(errs...)
 }
 
 // sample looks until the counts have stopped falling, since what has ended takes a moment to go, and
 // leases are renewed even at rest.
 func (s *soak) sample(t *testing.T) sample {
-	m := sample{rounds: s.rounds.Load(), crashes: s.crashes.Load(), fencesDue: int(s.fences.Load())}
+	m := sample{rounds: s.rounds.Load(), crashes: s.crashes.Load()}
 	for look, calm := 0, 0; calm < 8; look, calm = look+1, calm+1 {
 		time.Sleep(130 * time.Millisecond)
 		lower := func(least *int, now int) {
@@ -91,19 +96,13 @@ func (s *soak) sample(t *testing.T) sample {
 		lower(&m.server.Connections, r.Connections)
 	}
 	m.server.Heap = s.servers.ask(true).Heap
-	for subject, messages := range s.stored(t) {
-		if strings.Contains(subject, ".evicted") || strings.Contains(subject, ".agreed") {
-			m.fences += int(messages)
-		} else {
-			m.keys += int(messages)
-			m.keyNames = append(m.keyNames, subject)
-		}
-	}
+	state := s.stored(t)
+	m.keys, m.stored, m.keyNames = int(state.Msgs), int(state.Bytes), slices.Sorted(maps.Keys(state.Subjects))
 	return m
 }
 
-// stored counts the messages of each subject in the arbiter's stream.
-func (s *soak) stored(t *testing.T) map[string]uint64 {
+// stored returns the state of the arbiter's stream.
+func (s *soak) stored(t *testing.T) jetstream.StreamState {
 	n := s.residents[0]
 	js, err := jetstream.New(n.conn)
 	check(t, err)
@@ -115,7 +114,7 @@ func (s *soak) stored(t *testing.T) map[string]uint64 {
 			info, err = stream.Info(ctx, jetstream.WithSubjectFilter(">"))
 		}
 		if cancel(); err == nil {
-			return info.State.Subjects
+			return info.State
 		}
 		if time.Now().After(limit) {
 			t.Fatalf("list the arbiter's keys: %v", err)

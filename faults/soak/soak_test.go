@@ -44,7 +44,6 @@ type soak struct {
 
 	names           atomic.Int64
 	rounds, crashes atomic.Int64
-	fences          atomic.Int64 // the keys that evictions should have left
 }
 
 func TestSoak(t *testing.T) {

@@ -11,8 +11,12 @@
 // is lost before that passes the decision on itself.
 //
 // The key of one call cannot keep two sides apart that are at different calls, of different
-// communicators. So each run also has a register: a list, in the arbiter, of evictions. A chair enters
-// its own before it proposes, and gives up if it finds that the other side came first.
+// communicators, nor stop a process that comes after it was removed. So the arbiter also has the
+// register, one key that lists evictions in order. A chair enters its own before it proposes, and reads
+// the register again before it tells anyone the decision. It gives up if the other side came first.
+//
+// The register has only the latest evictions, and the time of the last that it dropped. A chair that
+// may have been out of touch since before then gives up too.
 //
 // The owner must deliver messages in order, and must see to it that a process which this one has lost
 // comes to know that, or loses this one too.
@@ -20,18 +24,21 @@ package agree
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/wire"
 )
 
 // A Config describes a call. All but Self is the same in every process.
 type Config struct {
-	Key       string   // names the call in the arbiter
-	Registers []string // name those of the runs that the processes belong to, in ascending order
-	IDs       []uint64 // of the processes, by which registers list them
-	Ranks     int      // in the communicator
-	Self      int      // index in IDs
+	Key       string // names the call in the arbiter
+	Processes []Process
+	Ranks     int // in the communicator
+	Self      int // index in Processes
 }
+
+// A Process is how the register names one process's share of a run, and that run.
+type Process struct{ ID, Run uint64 }
 
 // An Output is what the owner is to do, in the order of the fields.
 type Output struct {
@@ -49,19 +56,22 @@ type Send struct {
 
 // A Query is a call of the arbiter.
 type Query struct {
-	Verb  Verb
-	Key   string
-	Value []byte // for Decide
+	Verb    Verb
+	Key     string
+	Value   []byte // for Decide
+	Claim   *Claim // for Enter
+	Tidying bool   // the call is decided, so the query is not worth a long wait
 }
 
 // A Verb is what a Query does to its key.
 type Verb uint8
 
-// The verbs are methods of natsbus.Bus.
+// All verbs but Enter are methods of natsbus.Bus.
 const (
 	Decide Verb = iota
 	Load
 	Forget
+	Enter // replace the key's value, atomically, with what [Claim.Enter] makes of it
 )
 
 // A process is what an Agreement knows of one.
@@ -79,19 +89,20 @@ type Agreement struct {
 	Config
 	processes []process
 	output    Output
+	since     time.Time
 
 	votedTo  int     // the chair that has this process's ballot and latest losses, or -1
-	motion   *motion // the proposal that is on its way through the arbiter
+	motion   *motion // while the arbiter is being asked
 	stuck    bool    // the arbiter has failed, and nobody has voted since
 	decision *Decision
 	source   int // who told this process the decision: Self if the arbiter did
 
-	forgetting, done, evicted bool
+	done, evicted, moot bool
 }
 
 // New returns a process's side of a call.
 func New(cfg Config) *Agreement {
-	return &Agreement{Config: cfg, processes: make([]process, len(cfg.IDs)), votedTo: -1}
+	return &Agreement{Config: cfg, processes: make([]process, len(cfg.Processes)), votedTo: -1}
 }
 
 // Vote gives the ballot of this process. After trouble it may be called again, with the same one.
@@ -105,6 +116,9 @@ func (a *Agreement) Lose(p int) {
 		a.processes[p].lost, a.votedTo = true, -1
 	}
 }
+
+// InTouchSince gives a time before which no other process can have evicted this one.
+func (a *Agreement) InTouchSince(t time.Time) { a.since = t }
 
 // Retire reports that all ranks of another process have returned.
 func (a *Agreement) Retire(p int) { a.processes[p].retired = true }
@@ -129,6 +143,10 @@ func (a *Agreement) Decision() *Decision {
 
 // Evicted reports whether the others go on without this process.
 func (a *Agreement) Evicted() bool { return a.evicted }
+
+// Moot reports whether this process counts as evicted only because the register does not go back far
+// enough to show that it is not.
+func (a *Agreement) Moot() bool { return a.moot }
 
 // Done reports whether the process has nothing left to do but its last Output.
 func (a *Agreement) Done() bool { return a.done }
@@ -278,19 +296,6 @@ func (a *Agreement) vote() {
 	case a.motion == nil && !a.stuck && a.all(func(p *process) bool { return p.ballot != nil }):
 		a.move()
 	}
-}
-
-// tidy ends the call once all know the decision. The key must stay if a lost process may not, since
-// that one could otherwise decide the call anew.
-func (a *Agreement) tidy() {
-	if a.forgetting || !a.all(func(p *process) bool { return p.knows }) {
-		return
-	}
-	if slices.ContainsFunc(a.processes, func(p process) bool { return !p.knows && !p.retired }) || len(a.decision.Evicted) > 0 {
-		a.release()
-		return
-	}
-	a.forgetting, a.output.Query = true, &Query{Verb: Forget, Key: a.Key}
 }
 
 func (a *Agreement) release() {

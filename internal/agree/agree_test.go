@@ -15,6 +15,7 @@ const (
 	crash     mishap = iota
 	pause            // some give the victim up, and it finds that out
 	partition        // two sides may each take the other for lost
+	flood            // the register drops what it has
 	outage
 	mishaps
 )
@@ -46,6 +47,10 @@ func (w *world) inflict(f mishap) []*node {
 				}
 			}
 		}
+		return w.nodes
+	case flood:
+		w.store.flood()
+		w.thwarted = true
 		return w.nodes
 	default:
 		w.outages += 1 + w.IntN(3)
@@ -79,6 +84,11 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 		}
 		if count == 0 && len(w.store) > 0 {
 			t.Fatalf("seed %d: keys stay without a mishap: %q", seed, w.store)
+		}
+		// Only a chair that fails, or whose query does, leaves the key of its call.
+		delete(w.store, RegisterKey)
+		if len(w.store) > 0 && !w.chairFailed() {
+			t.Fatalf("seed %d: keys stay: %q", seed, w.store)
 		}
 		if slices.ContainsFunc(w.acted, func(a action) bool { return len(a.Evicted) > 0 }) {
 			evictions++
@@ -125,6 +135,12 @@ func (w *world) check(blamed []*node) error {
 	return nil
 }
 
+func (w *world) chairFailed() bool {
+	return w.thwarted || slices.ContainsFunc(w.nodes, func(n *node) bool {
+		return n.proposed && (n.state != returned || slices.ContainsFunc(w.nodes, func(o *node) bool { return o.lost[n.index] || o.cut[n.index] }))
+	})
+}
+
 func (w *world) checkVotes(a action) error {
 	call := w.calls - 1
 	_, _ = fmt.Sscanf(a.key, "call%d", &call) // the last call has another name
@@ -134,17 +150,22 @@ func (w *world) checkVotes(a action) error {
 	return nil
 }
 
+// processes returns those of one run.
+func processes(n int) (all []Process) {
+	for i := range n {
+		all = append(all, Process{ID: uint64(1 + i)})
+	}
+	return all
+}
+
 func TestProcessThatFindsTheWinnersGoneIsStillEvicted(t *testing.T) {
-	store := map[string][]byte{}
+	store := store{}
 	decide := func(self int, key string, news func(*Agreement, int)) *Agreement {
-		a := New(Config{Key: key, Registers: []string{"run"}, IDs: []uint64{1, 2}, Ranks: 2, Self: self})
+		a := New(Config{Key: key, Processes: processes(2), Ranks: 2, Self: self})
 		a.Vote(Ballot{})
 		news(a, 1-self)
 		for q := a.Advance().Query; q != nil; q = a.Advance().Query {
-			if q.Verb == Decide && store[q.Key] == nil {
-				store[q.Key] = q.Value
-			}
-			a.Answer(store[q.Key])
+			a.Answer(store.apply(q))
 		}
 		return a
 	}
@@ -156,19 +177,49 @@ func TestProcessThatFindsTheWinnersGoneIsStillEvicted(t *testing.T) {
 	}
 }
 
+func TestChairThatWakesAfterItsKeyWasRemovedTellsNobody(t *testing.T) {
+	cfg, store := Config{Key: "key", Processes: processes(2), Ranks: 2}, store{}
+	finish := func(a *Agreement, q *Query) {
+		for ; q != nil; q = a.Advance().Query {
+			a.Answer(store.apply(q))
+		}
+	}
+	chair := New(cfg)
+	cfg.Self = 1
+	other := New(cfg)
+	chair.Vote(Ballot{})
+	other.Vote(Ballot{})
+	if err := chair.Receive(1, other.Advance().Sends[0].Data); err != nil {
+		t.Fatal(err)
+	}
+	unanimous := chair.Advance().Query // and there it is paused
+
+	other.Lose(0)
+	if finish(other, other.Advance().Query); other.Decision() == nil || store["key"] != nil {
+		t.Fatalf("the other has decided %+v, and the arbiter has %q", other.Decision(), store)
+	}
+	if finish(chair, unanimous); !chair.Evicted() {
+		t.Error("the chair has decided the call anew")
+	}
+}
+
 func FuzzBytesFromOthers(f *testing.F) {
 	d := Decision{Ballot{[]int{1}, true, []int{0}, nil}, []int{2}, []int{3}}
 	f.Add(d.append([]byte{byte(kindDecision), 1, 3}))
 	f.Add(d.Ballot.append([]byte{byte(kindBallot), 0}))
 	f.Add(d.append(nil))
+	f.Add(register{}.add(eviction{time: 1, victims: ids{}.with(1), runs: ids{}.with(0)}, 0))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		a := New(Config{Key: "key", Registers: []string{"run"}, IDs: []uint64{1, 2, 3, 4}, Ranks: 4})
+		a := New(Config{Key: "key", Processes: processes(4), Ranks: 4})
 		a.Vote(Ballot{})
 		_ = a.Receive(1, data) // most are malformed
 		a.Lose(1)
 		a.Lose(2)
 		a.Retire(3)
-		for i := 0; i < 3 && a.Advance().Query != nil; i++ {
+		for q := a.Advance().Query; q != nil; q = a.Advance().Query {
+			if q.Verb == Enter {
+				q.Claim.Enter(data, start, 64)
+			}
 			a.Answer(data)
 		}
 		if d := a.Decision(); d != nil && d.Excludes(a.Self) {

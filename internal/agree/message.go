@@ -86,12 +86,12 @@ func (a *Agreement) readBallot(r *wire.Reader) Ballot {
 }
 
 func (a *Agreement) readDecision(r *wire.Reader) *Decision {
-	return &Decision{a.readBallot(r), r.Ints(len(a.IDs)), r.Ints(len(a.IDs))}
+	return &Decision{a.readBallot(r), r.Ints(len(a.Processes)), r.Ints(len(a.Processes))}
 }
 
 func (a *Agreement) readMessage(data []byte) (message, error) {
 	r := wire.Read(data)
-	m := message{kind: kind(r.Byte()), lost: r.Ints(len(a.IDs))}
+	m := message{kind: kind(r.Byte()), lost: r.Ints(len(a.Processes))}
 	switch m.kind {
 	case kindBallot:
 		m.ballot = a.readBallot(&r)

@@ -1,126 +1,169 @@
 package agree
 
 import (
-	"bytes"
 	"fmt"
+	"hash/fnv"
 	"slices"
-	"strconv"
 
 	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/wire"
 )
 
-// A motion is a chair's proposal on its way through the registers to the call's key. A register is a
-// series of keys, each decided once, so all who read it see the evictions in one order.
+// A motion is a chair's way through the arbiter, one query at a time.
 type motion struct {
-	proposal  Decision
-	registers []string // those still to pass
-	entry     int      // the next of registers[0]
-	asked     Query
+	step     step
+	decision *Decision // as proposed, and from confirming on as decided
+	claim    *Claim
 }
+
+type step int
+
+const (
+	entering   step = iota // the proposal's evictions, in the register
+	deciding               // the call's key
+	confirming             // that the key was the first, and not made anew after the others removed it
+	fencing                // off those that were lost before they had the decision
+	forgetting             // the key
+)
 
 // move sums up the ballots and starts to propose the sum.
 func (a *Agreement) move() {
-	m := new(motion)
+	d := new(Decision)
 	for i := range a.processes {
 		switch p := &a.processes[i]; {
 		case p.retired:
-			m.proposal.Retired = append(m.proposal.Retired, i)
+			d.Retired = append(d.Retired, i)
 		case p.lost:
-			m.proposal.Evicted = append(m.proposal.Evicted, i)
+			d.Evicted = append(d.Evicted, i)
 		default:
-			m.proposal.add(p.ballot)
+			d.add(p.ballot)
 		}
 	}
-	a.motion = m
 	// A process that seems to have retired may have finished the job after evicting this one.
-	if len(m.proposal.Evicted)+len(m.proposal.Retired) > 0 {
-		m.registers = a.Registers
-	}
-	a.ask()
-}
-
-func (a *Agreement) ask() {
-	switch m := a.motion; {
-	case len(m.registers) == 0:
-		m.asked = Query{Decide, a.Key, m.proposal.append(nil)}
-	case len(m.proposal.Evicted) == 0:
-		m.asked = Query{Load, m.registers[0] + "/" + strconv.Itoa(m.entry), nil}
-	default:
-		m.asked = Query{Decide, m.registers[0] + "/" + strconv.Itoa(m.entry), a.entry(&m.proposal)}
-	}
-	a.output.Query = new(a.motion.asked)
-}
-
-// entry returns a register's record of a proposal: each process, and whether it is evicted.
-func (a *Agreement) entry(d *Decision) (value []byte) {
-	for p, id := range a.IDs {
-		if !slices.Contains(d.Retired, p) {
-			value = wire.AppendBool(wire.AppendID(value, id), slices.Contains(d.Evicted, p))
-		}
-	}
-	return value
-}
-
-// Answer takes the result of the latest Query: the value of its key, or nil if it has none.
-func (a *Agreement) Answer(value []byte) {
-	switch m := a.motion; {
-	case a.done:
-	case a.forgetting:
-		a.release()
-	case m == nil: // another process has told the decision meanwhile
-	case len(m.registers) > 0:
-		a.readEntry(value)
-	default:
-		r := wire.Read(value)
-		d := a.readDecision(&r)
-		if r.Err() != nil {
-			a.garbled()
-		} else if a.learn(d, a.Self) {
-			a.processes[a.Self].knows = true
-			a.broadcast(d.append(a.header(kindDecision)))
-		}
+	a.motion = &motion{decision: d, claim: a.claim(d.Evicted, d.Retired)}
+	if len(d.Evicted)+len(d.Retired) > 0 {
+		a.ask(entering)
+	} else {
+		a.ask(deciding)
 	}
 }
 
-// readEntry gives up if this process was evicted in favour of one that it now wants to do without.
-// An entry that only evicted it is no bar: a job that another has evicted lives on, and may rejoin.
-func (a *Agreement) readEntry(value []byte) {
-	m := a.motion
-	if bytes.Equal(value, m.asked.Value) { // the register ends here
-		m.registers, m.entry = m.registers[1:], 0
-		a.ask()
+// tidy ends the call once all know the decision. The key can go if those who do not know it are
+// evicted from the call, since they could otherwise decide it anew.
+func (a *Agreement) tidy() {
+	if a.motion != nil || !a.all(func(p *process) bool { return p.knows }) {
 		return
 	}
-	r, stays := wire.Read(value), map[uint64]bool{}
-	for r.Len() > 0 {
-		id := r.ID()
-		stays[id] = !r.Bool()
+	var unaware, retired []int
+	for i, p := range a.processes {
+		if p.retired {
+			retired = append(retired, i)
+		} else if !p.knows {
+			unaware = append(unaware, i)
+		}
 	}
-	in, listed := stays[a.IDs[a.Self]]
-	rival := func(p int) bool { return stays[a.IDs[p]] }
-	switch {
-	case r.Err() != nil:
-		a.garbled()
-	case listed && !in && (slices.ContainsFunc(m.proposal.Evicted, rival) || slices.ContainsFunc(m.proposal.Retired, rival)):
-		a.Withdraw()
-	default:
-		m.entry++
-		a.ask()
+	a.motion = &motion{claim: a.claim(unaware, retired)}
+	if slices.ContainsFunc(unaware, func(p int) bool { return !slices.Contains(a.decision.Evicted, p) }) {
+		a.ask(fencing)
+	} else {
+		a.ask(forgetting)
 	}
 }
 
-func (a *Agreement) garbled() {
-	a.Fail(fmt.Errorf("the arbiter's key %q holds what no node wrote", a.motion.asked.Key))
+func (a *Agreement) claim(victims, retired []int) *Claim {
+	call := fnv.New64a()
+	call.Write([]byte(a.Key))
+	c := &Claim{call: call.Sum64(), self: a.Processes[a.Self].ID, since: a.since}
+	for i, p := range a.Processes {
+		switch {
+		case slices.Contains(victims, i):
+			c.victims, c.without = c.victims.with(p.ID), append(c.without, p)
+		case slices.Contains(retired, i):
+			c.without = append(c.without, p)
+		case len(victims) > 0:
+			c.runs = c.runs.with(p.Run)
+		}
+	}
+	return c
+}
+
+func (a *Agreement) ask(next step) {
+	m, q := a.motion, &Query{Key: RegisterKey, Tidying: next >= fencing}
+	switch m.step = next; next {
+	case entering, fencing:
+		q.Verb, q.Claim = Enter, m.claim
+	case deciding:
+		q.Verb, q.Key, q.Value = Decide, a.Key, m.decision.append(nil)
+	case confirming:
+		q.Verb = Load
+	case forgetting:
+		q.Verb, q.Key = Forget, a.Key
+	}
+	a.output.Query = q
+}
+
+// Answer takes the result of the latest Query: what its key then holds, or nil.
+func (a *Agreement) Answer(value []byte) {
+	switch m := a.motion; {
+	case a.done, m == nil: // another process has told the decision meanwhile
+	case m.step == deciding:
+		a.readKey(value)
+	case m.step == forgetting:
+		a.release()
+	default:
+		a.readRegister(value)
+	}
+}
+
+func (a *Agreement) readKey(value []byte) {
+	r := wire.Read(value)
+	switch a.motion.decision = a.readDecision(&r); {
+	case r.Err() != nil:
+		a.garbled(a.Key)
+	case len(a.processes) == 1:
+		a.announce()
+	default:
+		a.ask(confirming)
+	}
+}
+
+func (a *Agreement) readRegister(value []byte) {
+	reg, err := readRegister(value)
+	if err != nil {
+		a.garbled(RegisterKey)
+		return
+	}
+	switch step, verdict := a.motion.step, a.motion.claim.judge(reg); {
+	case verdict == upheld && step == confirming:
+		a.announce()
+	case verdict == upheld:
+		a.ask(step + 1)
+	case step == fencing: // the key stays for the other side
+		a.release()
+	default:
+		a.moot = verdict == moot
+		a.Withdraw()
+	}
+}
+
+func (a *Agreement) announce() {
+	if d := a.motion.decision; a.learn(d, a.Self) {
+		a.processes[a.Self].knows = true
+		a.broadcast(d.append(a.header(kindDecision)))
+	}
+}
+
+func (a *Agreement) garbled(key string) {
+	a.Fail(fmt.Errorf("the arbiter's key %q holds what no node of this release wrote", key))
 }
 
 // Fail reports that the latest Query failed, and may or may not have taken effect.
 func (a *Agreement) Fail(err error) {
 	switch {
-	case a.done:
-	case a.forgetting: // a key that stays does no harm
+	case a.done, a.motion == nil:
+	case a.decision != nil: // a key that stays does no harm
 		a.release()
-	case a.motion != nil:
+	default:
 		a.motion, a.stuck, a.output.Trouble = nil, true, err
 		a.broadcast(fault.Append(a.header(kindTrouble), err))
 	}

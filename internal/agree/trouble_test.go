@@ -8,7 +8,7 @@ import (
 
 func TestTheArbitersErrorMatchesInEveryProcess(t *testing.T) {
 	errDown := errors.New("down")
-	cfg := Config{Key: "key", IDs: []uint64{1, 2}, Ranks: 2}
+	cfg := Config{Key: "key", Processes: processes(2), Ranks: 2}
 	chair := New(cfg)
 	cfg.Self = 1
 	other := New(cfg)

@@ -3,9 +3,11 @@ package agree
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 )
 
 // A world is processes that make a series of calls, with links, an arbiter, and a failure detector that
@@ -14,12 +16,40 @@ import (
 type world struct {
 	*testing.T
 	*rand.Rand
-	nodes   []*node
-	calls   int
-	store   map[string][]byte
-	queries []*query
-	outages int // queries that are yet to fail
-	acted   []action
+	nodes    []*node
+	calls    int
+	runs     int
+	store    store
+	queries  []*query
+	outages  int  // queries that are yet to fail
+	thwarted bool // the arbiter has failed, or dropped evictions
+	acted    []action
+}
+
+// start is when every process is last known to be in touch.
+var start = time.Unix(1e9, 0)
+
+// A store is an arbiter.
+type store map[string][]byte
+
+func (s store) apply(q *Query) []byte {
+	switch {
+	case q.Verb == Forget:
+		delete(s, q.Key)
+	case q.Verb == Decide && s[q.Key] == nil:
+		s[q.Key] = q.Value
+	case q.Verb == Enter:
+		if next := q.Claim.Enter(s[q.Key], start, math.MaxInt); next != nil {
+			s[q.Key] = next
+		}
+	}
+	return s[q.Key]
+}
+
+// flood has other jobs' evictions push all that are there out of the register.
+func (s store) flood() {
+	reg, _ := readRegister(s[RegisterKey])
+	s[RegisterKey] = reg.add(eviction{time: int(start.Unix())}, 0)
 }
 
 // An action is a decision that a process has gone on with.
@@ -46,6 +76,7 @@ type node struct {
 	machines []*Agreement
 	at       int // the call that its ranks are in, or on their way to
 	voted    bool
+	proposed bool         // in some call
 	inbound  [][]envelope // by sender
 	lost     []bool
 	retired  []bool
@@ -67,9 +98,9 @@ type query struct {
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
-	w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), store: map[string][]byte{}}
+	w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), store: store{}}
 	size := 1 + w.IntN(6)
-	w.calls = 1 + w.IntN(3)
+	w.calls, w.runs = 1+w.IntN(3), 1+w.IntN(size)
 	for i := range size {
 		n := &node{
 			index: i, quitsAt: w.calls, machines: make([]*Agreement, w.calls),
@@ -95,11 +126,12 @@ func (w *world) key(n *node, call int) string {
 
 func (w *world) machine(n *node, call int) *Agreement {
 	if n.machines[call] == nil {
-		cfg := Config{Key: w.key(n, call), Registers: []string{"a", "b"}[:1+len(w.nodes)%2], Ranks: len(w.nodes), Self: n.index}
+		cfg := Config{Key: w.key(n, call), Ranks: len(w.nodes), Self: n.index}
 		for i := range w.nodes {
-			cfg.IDs = append(cfg.IDs, uint64(100+i))
+			cfg.Processes = append(cfg.Processes, Process{ID: uint64(100 + i), Run: uint64(i % w.runs)})
 		}
 		n.machines[call] = New(cfg)
+		n.machines[call].InTouchSince(start)
 	}
 	return n.machines[call]
 }
@@ -145,6 +177,7 @@ func (w *world) carryOut(n *node, call int, out Output) {
 		w.lose(n, p)
 	}
 	if out.Query != nil {
+		n.proposed = n.proposed || out.Query.Verb == Decide
 		w.queries = append(w.queries, &query{Query: *out.Query, node: n, call: call})
 	}
 }
@@ -255,18 +288,12 @@ func (w *world) serve(i int, q *query) {
 	n := q.node
 	switch {
 	case n != nil && w.outages > 0 && w.IntN(4) == 0:
-		w.outages--
+		w.outages, w.thwarted = w.outages-1, true
 		if q.node = nil; n.state == running {
 			n.machines[q.call].Fail(errors.New("outage"))
 		}
 	case !q.applied:
-		q.applied = true
-		if q.Verb == Forget {
-			delete(w.store, q.Key)
-		} else if q.Verb == Decide && w.store[q.Key] == nil {
-			w.store[q.Key] = q.Value
-		}
-		q.result = w.store[q.Key]
+		q.applied, q.result = true, w.store.apply(&q.Query)
 		return
 	default:
 		if w.queries = slices.Delete(w.queries, i, i+1); n != nil && n.state == running {

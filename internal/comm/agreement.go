@@ -99,6 +99,7 @@ func (a *agreement) listen() bool {
 			lost, dismissed = append(lost, i), dismissed || p.dismissed
 		}
 	}
+	a.machine.InTouchSince(j.inTouchSince(a.processes))
 	j.mu.Unlock()
 	if over {
 		return false
@@ -205,25 +206,6 @@ func (a *agreement) carryOut(ctx context.Context, out agree.Output) {
 	}
 }
 
-func consult(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byte, err error) {
-	switch q.Verb {
-	case agree.Decide:
-		value, err = bus.Decide(ctx, q.Key, q.Value)
-	case agree.Load:
-		value, _, err = bus.Load(ctx, q.Key)
-	case agree.Forget:
-		// The other ranks have gone on, and must not wait out an election for the sake of one key. The
-		// attempts go on without them, or the key would stay for ever.
-		result := make(chan error, 1)
-		go func() { result <- bus.Forget(context.WithoutCancel(ctx), q.Key) }()
-		select {
-		case err = <-result:
-		case <-time.After(grace):
-		}
-	}
-	return value, err
-}
-
 // followAwaited asks for news of those whom the machine waits for.
 func (a *agreement) followAwaited() {
 	j := a.group.job
@@ -244,9 +226,14 @@ func (a *agreement) report(out agree.Output) {
 	case a.outcome != nil: // which only this goroutine writes
 		return
 	case a.machine.Evicted():
-		o = &outcome{err: fmt.Errorf("%w: the others have given it up", natsbus.ErrEvicted)}
+		why := "the others have given it up"
+		if a.machine.Moot() {
+			why = "the others may have given it up, longer ago than JetStream's record of evictions goes back: call Shrink sooner after a loss"
+		}
+		o = &outcome{err: fmt.Errorf("%w: %s", natsbus.ErrEvicted, why)}
 		defer g.job.evicted(a.processes, o.err)
 	case d != nil:
+		a.settle(d)
 		o = a.resolve(d)
 	}
 
@@ -263,6 +250,15 @@ func (a *agreement) report(out agree.Output) {
 		a.tellVoters(out.Trouble)
 	default:
 		a.pending = a.describe(a.machine.Missing())
+	}
+}
+
+// settle notes that those whom a decision evicts can no longer evict this process.
+func (a *agreement) settle(d *agree.Decision) {
+	a.group.job.mu.Lock()
+	defer a.group.job.mu.Unlock()
+	for _, i := range d.Evicted {
+		a.processes[i].unsettled = time.Time{}
 	}
 }
 

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // An arbiterCheck finds out whether there is an arbiter, once for all ranks that ask at a time. Each
@@ -70,4 +74,58 @@ func (c *arbiterCheck) ask(h *Host) *arbiterAnswer {
 		}()
 	}
 	return c.latest
+}
+
+// consult carries out a query, and returns what its key then holds.
+func consult(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byte, err error) {
+	if q.Tidying { // the other ranks have gone on, and must not wait out an election for the sake of one key
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, grace)
+		defer cancel()
+	}
+	switch q.Verb {
+	case agree.Decide:
+		value, err = bus.Decide(ctx, q.Key, q.Value)
+	case agree.Load:
+		value, _, err = bus.Load(ctx, q.Key)
+	case agree.Enter:
+		value, err = enter(ctx, bus, q.Key, q.Claim)
+	case agree.Forget:
+		// The attempts go on without the caller, or the key would stay for ever.
+		result := make(chan error, 1)
+		go func() { result <- bus.Forget(context.WithoutCancel(ctx), q.Key) }()
+		select {
+		case err = <-result:
+		case <-ctx.Done():
+		}
+	}
+	return value, err
+}
+
+// enter puts a claim in the register. Every job that has lost a node may be doing so at once, and each
+// conflict means that one of them has succeeded.
+func enter(ctx context.Context, bus *natsbus.Bus, key string, claim *agree.Claim) ([]byte, error) {
+	limit, refused := math.MaxInt, math.MaxInt
+	for pause := time.Millisecond; ; {
+		value, revision, err := bus.Load(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		next := claim.Enter(value, time.Now(), limit)
+		if next == nil {
+			return value, nil
+		}
+		switch _, err = bus.CompareAndSwap(ctx, key, revision, next); {
+		case errors.Is(err, natsbus.ErrTooLarge) && len(next) < refused:
+			limit, refused = len(next)*7/8, len(next)
+		case errors.Is(err, natsbus.ErrConflict):
+			pause = min(2*pause, time.Second)
+			select {
+			case <-time.After(rand.N(pause)):
+			case <-ctx.Done():
+			}
+		default:
+			return next, err
+		}
+	}
 }

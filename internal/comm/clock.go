@@ -33,7 +33,14 @@ func (h *Host) startClock() {
 
 func (h *Host) tick() {
 	wanted := h.clock.state.Swap(clockRunning) == clockWanted
-	if h.StampWaits() == 0 && !wanted && h.clock.state.CompareAndSwap(clockRunning, clockStopped) {
+	jobs, now, deadAfter := h.allJobs(), time.Now(), h.bus.Config().DeadAfter
+	for _, j := range jobs {
+		j.stampWaits()
+		j.mu.Lock()
+		j.presence.tick(now, deadAfter)
+		j.mu.Unlock()
+	}
+	if len(jobs) == 0 && !wanted && h.clock.state.CompareAndSwap(clockRunning, clockStopped) {
 		return
 	}
 	time.AfterFunc(time.Second+time.Duration(h.ranks.Load())*10*time.Microsecond, h.tick)
@@ -43,11 +50,15 @@ func (h *Host) tick() {
 func (h *Host) StampWaits() int {
 	jobs := h.allJobs()
 	for _, j := range jobs {
-		for i := range j.ranks {
-			j.ranks[i].stamp()
-		}
+		j.stampWaits()
 	}
 	return len(jobs)
+}
+
+func (j *Job) stampWaits() {
+	for i := range j.ranks {
+		j.ranks[i].stamp()
+	}
 }
 
 func (h *Host) allJobs() []*Job {

@@ -40,13 +40,10 @@ func (g *group) electorate() *electorate {
 			index = len(e.processes)
 			e.indexOf[s.peer], e.processes = index, append(e.processes, process{peer: s.peer})
 			run := mix(s.peer.run.id, s.peer.run.turn)
-			e.config.IDs = append(e.config.IDs, mix(run, s.peer.node.ID))
-			e.config.Registers = append(e.config.Registers, fmt.Sprintf("evicted/%016x", run))
+			e.config.Processes = append(e.config.Processes, agree.Process{ID: mix(run, s.peer.node.ID), Run: run})
 		}
 		e.processes[index].ranks = append(e.processes[index].ranks, s.ranks...)
 	}
-	slices.Sort(e.config.Registers)
-	e.config.Registers = slices.Compact(e.config.Registers)
 	e.config.Ranks, e.config.Self = len(g.members), e.indexOf[g.job.self]
 	g.voting = e
 	return e

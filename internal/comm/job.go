@@ -79,6 +79,7 @@ type Job struct {
 	watchers  map[*Port]func()    // called after each sweep
 	leftovers map[string]leftover // by the name of the communicator
 	poll      poll
+	presence  presence
 }
 
 // A failure is what ended a job.
@@ -94,8 +95,9 @@ func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, err
 	}
 	j := &Job{
 		host: h, spec: spec, run: run,
-		byNode:  make(map[natsbus.Node]*peer, len(p.Nodes)),
-		changed: make(chan struct{}, 1),
+		byNode:   make(map[natsbus.Node]*peer, len(p.Nodes)),
+		changed:  make(chan struct{}, 1),
+		presence: newPresence(time.Now()),
 	}
 	for i, place := range p.Nodes {
 		j.peers = append(j.peers, &peer{job: j, address: address{place.Node, run}, index: i, viaNATS: place.ViaNATS})

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 	"weak"
 
 	"github.com/troupe/troupe/internal/fault"
@@ -43,6 +44,7 @@ type peer struct {
 	done     bool          // it has told this coordinator that its ranks have returned
 	watching func()        // stops the watch, if there is one
 
+	unsettled time.Time     // the job's presence when it was lost, until it is known to be evicted
 	dismissed bool          // it is lost because it has given this node up
 	dismissal *natsbus.Link // the link on which it was told that it is lost
 }
@@ -277,7 +279,7 @@ func (j *Job) lose(p *peer, cause error, firstHand bool) {
 			return
 		}
 	}
-	p.lost = cause
+	p.lost, p.unsettled = cause, j.presence.since
 	p.silenced.Store(true)
 	j.faults.Add(1)
 	j.sweepSoon()
