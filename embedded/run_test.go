@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"reflect"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -67,6 +68,46 @@ func TestBadVariablesAreNamed(t *testing.T) {
 	}
 }
 
+// logged returns what the default logger gets from now on.
+func logged(t *testing.T) *bytes.Buffer {
+	var text bytes.Buffer
+	log.SetOutput(&text)
+	t.Cleanup(func() { log.SetOutput(os.Stderr) })
+	return &text
+}
+
+func TestUnknownVariablesGetOneWarning(t *testing.T) {
+	setenv(t, "TROUPE_RANK=secret|TROUPE_NODE_COUNT=2|TROUPE_PORT=4222|troupe_typo=1")
+	text := logged(t)
+	if err := embedded.Run(t.Context(), 1, func(context.Context, *topology.Comm) error { return nil }); err != nil {
+		t.Fatal(err)
+	}
+	want := regexp.MustCompile(`^.* WARN .* unknown="TROUPE_NODE_COUNT TROUPE_PORT TROUPE_RANK troupe_typo" known=".*TROUPE_RANKS.*"\n$`)
+	if !want.Match(text.Bytes()) || strings.Contains(text.String(), "secret") {
+		t.Errorf("logged %q", text)
+	}
+}
+
+func TestVariablesWithAMeaningGetNoWarning(t *testing.T) {
+	manual, err := os.ReadFile("../docs/hosts.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range regexp.MustCompile(`TROUPE_\w+`).FindAll(manual, -1) {
+		t.Setenv(string(name), "1")
+	}
+	setenv(t, "TROUPE_EMPTY=|TROUPE_TEST_HUGE=1|TROUPE_CASES=folder|TROUPE_GRAPHS=folder")
+	for _, service := range []string{"TROUPE", "TROUPE_NATS"} { // as Kubernetes describes them
+		setenv(t, strings.ReplaceAll("@_SERVICE_HOST=192.0.2.1|@_SERVICE_PORT=4222|@_SERVICE_PORT_CLIENT=4222|"+
+			"@_PORT=tcp://192.0.2.1:4222|@_PORT_4222_TCP=tcp://192.0.2.1:4222|@_PORT_4222_TCP_PROTO=tcp", "@", service))
+	}
+	t.Setenv("TROUPE_DEAD_AFTER", "1s")
+	text := logged(t)
+	if _, err := embedded.FromEnv(); err != nil || text.Len() > 0 {
+		t.Errorf("got %v, and logged %q", err, text)
+	}
+}
+
 func TestSize(t *testing.T) {
 	for _, c := range []struct {
 		variables  string
@@ -83,16 +124,14 @@ func TestSize(t *testing.T) {
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			setenv(t, c.variables)
-			var logged bytes.Buffer
-			log.SetOutput(&logged)
-			defer log.SetOutput(os.Stderr)
+			text := logged(t)
 			var ran atomic.Int64
 			err := embedded.Run(t.Context(), c.size, func(context.Context, *topology.Comm) error { ran.Add(1); return nil })
 			if err != nil || ran.Load() != int64(c.want) {
 				t.Errorf("size %d ran %d ranks, want %d: %v", c.size, ran.Load(), c.want, err)
 			}
-			if c.warns != strings.Contains(logged.String(), "TROUPE_RANKS") || !c.warns && logged.Len() > 0 {
-				t.Errorf("logged %q", &logged)
+			if c.warns != strings.Contains(text.String(), "TROUPE_RANKS") || !c.warns && text.Len() > 0 {
+				t.Errorf("logged %q", text)
 			}
 		})
 	}
