@@ -22,6 +22,7 @@ import (
 //	NATS_URL                   URL
 //	NATS_TOKEN                 Token
 //	NATS_CREDS                 a credentials file, for URL
+//	NATS_NKEY                  a file with an NKey seed, for URL
 //	NATS_USER, NATS_PASSWORD   a user, for URL
 //	NATS_CA                    a PEM file of the authorities to trust
 //	NATS_CERT, NATS_KEY        PEM files: the client's certificate for URL, or else the embedded server's

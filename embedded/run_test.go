@@ -53,6 +53,8 @@ func TestBadVariablesAreNamed(t *testing.T) {
 		"TROUPE_PLACE=0 0 0":                           "has 2 ranks but the rankfile (TROUPE_PLACE) places 3",
 		"NATS_URL=nats://me:secret%@host":              "NATS_URL",
 		url + "NATS_CREDS=secret":                      "NATS_CREDS",
+		url + "NATS_NKEY=secret":                       "NATS_NKEY must name a file",
+		url + "NATS_NKEY=secret|NATS_CREDS=secret":     "both set",
 		url + "NATS_PASSWORD=secret":                   "NATS_USER",
 		url + "NATS_CA=run_test.go":                    "NATS_CA",
 		url + "NATS_KEY=secret":                        "NATS_KEY",

@@ -99,13 +99,6 @@ func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, 
 	if token := vars.Get("NATS_TOKEN"); token != "" {
 		opts = append(opts, nats.Token(token))
 	}
-	if file := vars.Get("NATS_NKEY"); file != "" {
-		key, err := nats.NkeyOptionFromSeed(file)
-		if err != nil { // which may quote the value, and that may be the seed itself
-			return nil, errors.New("-nkey (NATS_NKEY) must name a file that holds a user's NKey seed")
-		}
-		opts = append(opts, key)
-	}
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	nc, err := natsconn.Dial(ctx, vars.Get("NATS_URL"), log, append(append(opts, nats.Name("troupe tool")), extra...)...)
 	if err != nil {

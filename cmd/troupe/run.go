@@ -151,7 +151,7 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 // connectTo returns the variables that name one server, and blank any others that the user has set.
 func connectTo(server, token string) []string {
 	var env []string
-	for _, name := range connectionVariables {
+	for _, name := range natsconn.VariableNames {
 		env = append(env, name+"=")
 	}
 	return append(env, "NATS_URL="+server, "NATS_TOKEN="+token)
@@ -161,7 +161,7 @@ func connectTo(server, token string) []string {
 func access(env []string) natsconn.Variables {
 	vars := natsconn.Variables{}
 	for _, variable := range env {
-		if name, value, _ := strings.Cut(variable, "="); name == "TROUPE_NAMESPACE" || slices.Contains(connectionVariables, name) {
+		if name, value, _ := strings.Cut(variable, "="); name == "TROUPE_NAMESPACE" || slices.Contains(natsconn.VariableNames, name) {
 			vars[name] = value
 		}
 	}
@@ -192,16 +192,15 @@ func checkProgram(job launch.Job, remote bool) error {
 }
 
 var (
-	connectionVariables = []string{"NATS_URL", "NATS_TOKEN", "NATS_CREDS", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY"}
-	busVariables        = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER"}
-	variableName        = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER"}
+	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 
 // sharedEnv returns the variables that all nodes get. It lists unset ones too, as empty, so that a
 // host's login files cannot make its node differ from the rest.
 func sharedEnv(cmd *cli.Command) ([]string, error) {
 	env := []string{"TROUPE_LISTEN=", "TROUPE_CLUSTER_LISTEN=", "TROUPE_ROUTES="}
-	for _, name := range slices.Concat(connectionVariables, busVariables) {
+	for _, name := range slices.Concat(natsconn.VariableNames, busVariables) {
 		env = append(env, name+"="+os.Getenv(name))
 	}
 	for _, variable := range cmd.StringSlice("env") {

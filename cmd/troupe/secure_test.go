@@ -124,6 +124,21 @@ func TestToolsLogInWithAnNKeyAndStartTLSFirst(t *testing.T) {
 	}
 }
 
+func TestNodesLogInWithAnNKey(t *testing.T) {
+	t.Parallel()
+	user := must(nkeys.CreateUser())
+	url := existingServer(t, &server.Options{Nkeys: []*server.NkeyUser{{Nkey: must(user.PublicKey())}}})
+	seed := "NATS_NKEY=" + writeFile(t, string(must(user.Seed()))+"\r\n")
+	expectSums(t, byHand(t, "sum", []string{url, seed, "TROUPE_RANKS=3"}, "", ""), "001")
+	byHand(t, "sum", []string{url}, "")[0].expect(1, "NATS_NKEY")
+
+	remote := overSSH(t, "-hosts", "alpha,beta", "-ranks", "3", self, "sum")
+	remote.cmd.Env = append(remote.cmd.Env, url, seed)
+	expectLines(t, remote.expect(0), sums("001")...)
+	// The launcher's own server takes its token, and no key.
+	expectSums(t, []*process{command(t, []string{seed}, "troupe", "run", "-ranks", "2", self, "sum")}, "00")
+}
+
 type permission struct{ purpose, verb, subject string }
 
 func documentedPermissions() []permission {

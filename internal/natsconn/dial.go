@@ -144,7 +144,7 @@ func advice(err error) string {
 	case errors.Is(err, nats.ErrNoServers): // the client's word for a refused connection
 		return ": connection refused; check NATS_URL, and that the server is running"
 	case refusedCredentials(err):
-		return "; check the token or credentials (NATS_TOKEN, NATS_CREDS, or NATS_USER and NATS_PASSWORD)"
+		return "; check the token or credentials (NATS_TOKEN, NATS_CREDS, NATS_NKEY, or NATS_USER and NATS_PASSWORD)"
 	case errors.Is(err, nats.ErrTLS) || strings.Contains(err.Error(), "tls"):
 		return "; check the certificates (NATS_CA, NATS_CERT and NATS_KEY)"
 	case errors.As(err, &netErr), errors.Is(err, nats.ErrNoInfoReceived):

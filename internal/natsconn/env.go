@@ -17,6 +17,10 @@ func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 // CredentialsFromEnv returns the credentials and TLS settings that the nats command would use.
 func CredentialsFromEnv() ([]nats.Option, error) { return Variables(nil).Credentials() }
 
+// VariableNames are the variables that say which server to use and how to log in. Nodes and the troupe
+// command read the same ones.
+var VariableNames = []string{"NATS_URL", "NATS_TOKEN", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY"}
+
 // Variables stand in for the environment. Nil is the environment itself.
 type Variables map[string]string
 
@@ -33,12 +37,21 @@ func (v Variables) raw(name string) string {
 // Credentials is CredentialsFromEnv.
 func (v Variables) Credentials() ([]nats.Option, error) {
 	var opts []nats.Option
-	if file := v.Get("NATS_CREDS"); file != "" {
-		if _, err := os.Stat(file); err != nil {
+	switch creds, seed := v.Get("NATS_CREDS"), v.Get("NATS_NKEY"); {
+	case creds != "" && seed != "":
+		return nil, errors.New("NATS_CREDS and NATS_NKEY are both set, and a login takes one: unset the other")
+	case creds != "":
+		if _, err := os.Stat(creds); err != nil {
 			// The value is left out: it may be the credentials themselves, set by mistake.
 			return nil, fmt.Errorf("NATS_CREDS must name a credentials file: %w", errors.Unwrap(err))
 		}
-		opts = append(opts, nats.UserCredentials(file))
+		opts = append(opts, nats.UserCredentials(creds))
+	case seed != "":
+		key, err := nats.NkeyOptionFromSeed(seed)
+		if err != nil { // which may quote the value, and that may be the seed itself
+			return nil, errors.New("NATS_NKEY must name a file that holds a user's NKey seed")
+		}
+		opts = append(opts, key)
 	}
 	switch user, password := v.Get("NATS_USER"), v.raw("NATS_PASSWORD"); {
 	case user != "" && password != "":
