@@ -138,23 +138,12 @@ func TestDialSaysWhyItCannot(t *testing.T) {
 	}
 }
 
-// logLines hands each record to a channel, as long as there is room.
-type logLines chan string
-
-func (l logLines) Write(p []byte) (int, error) {
-	select {
-	case l <- string(p):
-	default:
-	}
-	return len(p), nil
-}
-
 func TestTokenGuardsRoutes(t *testing.T) {
 	routes := testkit.FreeAddress(t)
 	first := start(t, Config{ClusterListen: routes, Token: secret, Logger: slog.New(slog.DiscardHandler)})
-	log := make(logLines, 1)
-	stranger := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{routes}, Token: "wrong", Logger: slog.New(slog.NewTextHandler(log, nil))})
-	if line := <-log; !strings.Contains(line, "same token") || strings.Contains(line, "wrong") {
+	log, logged := testkit.FirstWarning()
+	stranger := start(t, Config{ClusterListen: "127.0.0.1:0", Routes: []string{routes}, Token: "wrong", Logger: log})
+	if line := <-logged; !strings.Contains(line, "same token") || strings.Contains(line, "wrong") {
 		t.Errorf("logged %s", line)
 	}
 	if err := stranger.Close(); err != nil {
