@@ -16,10 +16,10 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-// outlive makes collective calls until one fails, and shrinks.
+// outlive waits until a member of c fails, which is what ends a receive from any rank, and shrinks.
 func outlive(ctx context.Context, c *topology.Comm) (*topology.Comm, error) {
-	for collectives.Barrier(ctx, c) == nil {
-		time.Sleep(time.Millisecond)
+	if recvErr[int](ctx, c, topology.AnySource, 0) == nil {
+		return nil, errors.New("received a message that nobody sent")
 	}
 	return c.Shrink(ctx)
 }
@@ -195,6 +195,7 @@ func TestJobThatAnotherHasEvictedLivesOnAndRejoins(t *testing.T) {
 	bodies := []rankBody{func(ctx context.Context, world *topology.Comm) error {
 		all, err := world.Admit(ctx, "door", 1)
 		if err == nil {
+			_ = collectives.Barrier(ctx, all) // the cut may come before this rank has left it
 			all, err = outlive(ctx, all)
 			(<-cut)()
 		}
