@@ -18,7 +18,7 @@ func whyCommand() *cli.Command {
 		Usage:     "explain who waits for whom",
 		ArgsUsage: "[JOB | POOL]",
 		Description: `Says in a few lines what the ranks of each job wait for, and names cycles, stragglers,
-silent nodes, and actors that have failed, are full, or keep messages waiting.` + findingTheServer,
+silent nodes, a failed job's error, and actors that have failed, are full, or keep messages waiting.` + findingTheServer,
 		HideHelpCommand: true,
 		Flags:           withConnectionFlags(jsonFlag()),
 		Action:          why,
@@ -29,6 +29,7 @@ silent nodes, and actors that have failed, are full, or keep messages waiting.` 
 type explanation struct {
 	Kind     string            `json:"kind"`
 	Name     string            `json:"name"`
+	Error    string            `json:"error,omitempty"`
 	Findings []waitfor.Finding `json:"findings"`
 }
 
@@ -46,8 +47,11 @@ func why(ctx context.Context, cmd *cli.Command) error {
 		if len(g.Why) == 0 {
 			continue
 		}
-		answer.Groups = append(answer.Groups, explanation{kind, g.Name, g.Why})
+		answer.Groups = append(answer.Groups, explanation{kind, g.Name, g.Error, g.Why})
 		fmt.Fprintln(&text, title(kind, g))
+		if g.Error != "" {
+			fmt.Fprintln(&text, "  error:", printable.Text(g.Error))
+		}
 		for _, f := range g.Why {
 			fmt.Fprintln(&text, " ", printable.Text(f.Text))
 		}

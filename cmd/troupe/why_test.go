@@ -90,6 +90,23 @@ var hangs = map[string]struct {
 			"straggler: rank 2 waits for no rank, and is still running on node NODE (LINE)",
 		},
 	},
+	"failed job": {
+		func(ctx context.Context, world *topology.Comm, rank int) error {
+			err := collectives.Barrier(ctx, world)
+			switch rank {
+			case 0:
+				time.Sleep(2 * patience)
+			case 3:
+				return errors.New("no input\n" + secret)
+			}
+			return err
+		},
+		[]string{
+			"error: rank 3 on NODE: no input",
+			"failed: the job has failed, and waits for its ranks to return",
+			"straggler: rank 0 waits for no rank, and is still running on node NODE (LINE)",
+		},
+	},
 	"full mailbox": {
 		func(ctx context.Context, world *topology.Comm, rank int) (err error) {
 			for rank == 0 && err == nil {
@@ -251,6 +268,16 @@ func TestPsAndJSON(t *testing.T) {
 		t.Errorf("why -json: %v\n%s", err, text)
 	}
 	s.troupe("why", "other", "-timeout", "10s").expect(1, `no job or pool is named "other"; running: "solve"`)
+}
+
+// A job has one JSON form, for ps and for the page.
+func TestOnlyWhyHasAJobsError(t *testing.T) {
+	t.Parallel()
+	s := startHang(t, "failed job", "solve")
+	s.settles(regexp.MustCompile(`"error": *"rank 3 on \S+: no input"`), "why", "-json")
+	if text := s.settles(regexp.MustCompile(`"state": *"failed"`), "ps", "solve", "-json"); strings.Contains(text, "no input") {
+		t.Errorf("ps -json printed\n%s", text)
+	}
 }
 
 func TestPsShowsASilentNodeAndTheRest(t *testing.T) {

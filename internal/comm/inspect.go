@@ -1,7 +1,9 @@
 package comm
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"weak"
 
@@ -13,6 +15,10 @@ import (
 func (h *Host) Inspect(waits bool) (parts []snapshot.JobPart) {
 	for _, j := range h.allJobs() {
 		part := snapshot.JobPart{ID: j.run.key(), Name: j.spec.Name, Together: j.isTurn(), Places: j.places()}
+		// Under Survive the failure is only this node's, and that of a turn is its caller's to report.
+		if f := j.failure.Load(); f != nil && f.cause != nil && !j.spec.Survive && !j.isTurn() {
+			part.Error, _, _ = strings.Cut(fmt.Sprintf("%.1000v", f.cause), "\n")
+		}
 		groups := j.census.living()
 		if waits {
 			s := j.survey(nil)

@@ -135,6 +135,7 @@ func (j *Job) rank(rank int) *Rank {
 }
 
 func (j *Job) addPart(part *JobPart) {
+	j.Error = cmp.Or(j.Error, part.Error)
 	for row := range part.Ranks.rows {
 		j.rank(row.Rank).State, j.rank(row.Rank).Mailbox = row.State, row.Mailbox
 	}
@@ -149,7 +150,7 @@ func (j *Job) addPart(part *JobPart) {
 }
 
 func (j *Job) explainable(parts []*JobPart) waitfor.Job {
-	job := waitfor.Job{ID: j.ID, Name: j.Name, Ranks: make([]waitfor.Rank, j.Size)}
+	job := waitfor.Job{ID: j.ID, Name: j.Name, Failed: j.Error != "", Ranks: make([]waitfor.Rank, j.Size)}
 	for i, r := range j.Ranks {
 		job.Ranks[i] = waitfor.Rank{Node: r.Node, Ended: r.State == Finished || r.State == Failed, Silent: r.State == Silent}
 	}

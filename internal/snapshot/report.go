@@ -1,5 +1,6 @@
 // Package snapshot describes a running program: a [Report] is what one node says of itself, and a
-// [View] is the reports of all put together. Neither has room for the contents of a message.
+// [View] is the reports of all put together. Neither has room for the contents of a message,
+// though a job's error may quote one.
 package snapshot
 
 import (
@@ -35,7 +36,8 @@ type Link struct {
 type JobPart struct {
 	ID       uint64
 	Name     string
-	Together bool // it is a call on the pool of that name
+	Together bool   // it is a call on the pool of that name
+	Error    string // the first line of what the job has failed with, if it has
 	Places   []Place
 	Ranks    Ranks
 	Lines    map[int]string // where ranks are running, if that was asked

@@ -53,6 +53,7 @@ type Share struct {
 type Job struct {
 	ID     uint64
 	Name   string
+	Failed bool // and so it waits for every rank that has not returned
 	Ranks  []Rank
 	Shares []Share
 }
@@ -77,7 +78,7 @@ const (
 	Running   Kind = "running"   // ranks that neither wait nor hold anyone up
 	Full      Kind = "full"      // ranks of a pool whose mailboxes are
 	Busy      Kind = "busy"      // actors that are in a method, with messages waiting behind it
-	Failed    Kind = "failed"    // ranks of a pool that will not be restarted
+	Failed    Kind = "failed"    // a job that has failed, or ranks of a pool that will not be restarted
 )
 
 // A Finding is one line of an explanation.

@@ -27,19 +27,23 @@ type teller struct {
 func (t teller) findings() []Finding {
 	lo := t.first[t.job]
 	hi := lo + len(t.jobs[t.job].Ranks)
+	failed := t.jobs[t.job].Failed
 	var stragglers, silent, running []int
 	for rank := lo; rank < hi; rank++ {
 		switch v := &t.vertices[rank]; {
 		case v.Silent:
 			silent = append(silent, rank)
 		case v.Ended || v.demand != nil:
-		case slices.ContainsFunc(v.wantedBy, func(d *demand) bool { return !d.any && len(d.waiters) > 0 }):
+		case failed || slices.ContainsFunc(v.wantedBy, func(d *demand) bool { return !d.any && len(d.waiters) > 0 }):
 			stragglers = append(stragglers, rank)
 		default:
 			running = append(running, rank)
 		}
 	}
 	findings := slices.Concat(t.waiting(), t.circular(t.cycles(lo, hi)), t.straggling(stragglers), t.silent(silent))
+	if failed {
+		findings = slices.Insert(findings, 0, t.finding(Failed, nil, "failed: the job has failed, and waits for its ranks to return"))
+	}
 	switch {
 	case running == nil:
 	case findings == nil:
