@@ -10,9 +10,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/internal/fault"
 	"github.com/troupe/troupe/internal/hostfile"
 )
 
@@ -57,7 +60,7 @@ type ExitError struct {
 func (e *ExitError) Error() string { return e.Reason }
 
 // Run returns when every node has ended and its output is written. The error is an [*ExitError] for
-// the first node that failed, or for a signal.
+// the first node that failed, with any that then exited with the same status, or for a signal.
 func (j *Job) Run() error {
 	procs, err := newGroup()
 	if err != nil {
@@ -65,7 +68,7 @@ func (j *Job) Run() error {
 	}
 	stopping, stop := context.WithCancel(context.Background())
 	defer stop()
-	r := &run{Job: j, procs: procs, out: newOutput(), exits: make(chan error, len(j.Nodes)), stopping: stopping, stop: stop}
+	r := &run{Job: j, procs: procs, out: newOutput(), exits: make(chan ending, len(j.Nodes)), stopping: stopping, stop: stop}
 	r.logins, r.listening = map[string]chan struct{}{}, make(chan struct{})
 	for _, node := range j.Nodes {
 		r.logins[node.Host.Name] = make(chan struct{}, maxLogins)
@@ -74,11 +77,11 @@ func (j *Job) Run() error {
 		go func() {
 			switch {
 			case j.Hosted != "":
-				r.exits <- r.runHosted(i)
+				r.exits <- ending{i, r.runHosted(i)}
 			case node.Host.Name == "":
-				r.exits <- r.runLocal(i)
+				r.exits <- ending{i, r.runLocal(i)}
 			default:
-				r.exits <- r.runRemote(i)
+				r.exits <- ending{i, r.runRemote(i)}
 			}
 		}()
 	}
@@ -105,7 +108,7 @@ type run struct {
 	*Job
 	procs *group
 	out   *output
-	exits chan error // one for each node
+	exits chan ending // one for each node
 
 	logins    map[string]chan struct{} // by host: has a value for each login under way
 	listening chan struct{}            // closed once node 0 serves at Hosted
@@ -115,10 +118,17 @@ type run struct {
 	interrupted bool
 }
 
+// An ending is how a node has ended.
+type ending struct {
+	node int
+	err  error
+}
+
 // supervise waits for all nodes, and hurries them along once the job has failed.
 func (r *run) supervise() error {
 	var (
 		failure   error
+		alike     []int // the nodes that exited, unasked, with the status of failure
 		succeeded bool
 		ask, kill <-chan time.Time
 	)
@@ -129,7 +139,8 @@ func (r *run) supervise() error {
 	}
 	for left := len(r.Nodes); left > 0; {
 		select {
-		case err := <-r.exits:
+		case e := <-r.exits:
+			err := e.err
 			left--
 			succeeded = succeeded || err == nil
 			switch {
@@ -138,7 +149,9 @@ func (r *run) supervise() error {
 				r.out.say(r.Stderr, "troupe: "+err.Error())
 				failure = cmp.Or(failure, err)
 			case ask == nil:
-				failure, ask = err, time.After(ownExit)
+				failure, alike, ask = err, []int{e.node}, time.After(ownExit)
+			case ownStatus(err) != 0 && ownStatus(err) == ownStatus(failure):
+				alike = append(alike, e.node)
 			}
 		case <-ask:
 			askToStop(syscall.SIGTERM)
@@ -158,7 +171,20 @@ func (r *run) supervise() error {
 	if r.Survive && succeeded && ask == nil && r.stopping.Err() == nil {
 		return nil
 	}
+	// A rank's error ends all nodes at once, so which came first says nothing of where it was.
+	if slices.Sort(alike); len(alike) > 1 && ownStatus(failure) != 0 {
+		nodes := strings.Replace(fault.Ranks(alike), "ranks", "nodes", 1)
+		return &ExitError{ownStatus(failure), fmt.Sprintf("%s exited with status %d", nodes, ownStatus(failure))}
+	}
 	return failure
+}
+
+// ownStatus returns the status that a program chose, or 0 if err has one of a shell, a signal or ssh.
+func ownStatus(err error) int {
+	if exit, ok := errors.AsType[*ExitError](err); ok && exit.Status < 126 {
+		return exit.Status
+	}
+	return 0
 }
 
 func interruption(sig os.Signal) error {
