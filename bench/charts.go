@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"image/color"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -89,6 +90,7 @@ func draw(path, title, across string, curves []*curve) error {
 		p.Add(line, marks)
 		p.Legend.Add(c.name, line, marks)
 	}
-	p.X.Max *= 1.3 // room for the last label
+	// Left to itself the plot ends the last label at the very edge, where a wider font is cut off.
+	p.X.Max *= math.Pow(p.X.Max/p.X.Min, 0.08)
 	return p.Save(6.5*vg.Inch, 4*vg.Inch, path)
 }
