@@ -104,9 +104,11 @@ func (s *starter) wait(ctx context.Context) error {
 			beacon, hurried = min(2*beacon, slowBeacon), false
 			beacons.Reset(max(beacon, time.Duration(s.spec.Nodes)*beaconPace))
 		case <-notices.C:
-			count, names := s.present()
-			s.host.log.Info("troupe: the job is waiting for more nodes",
-				"job", s.spec.Name, "has", names, "lacks", s.spec.Nodes-count)
+			if count, names := s.present(); count < s.spec.Nodes {
+				s.host.log.Info("troupe: the job is waiting for more nodes", "job", s.spec.Name, "has", names, "lacks", s.spec.Nodes-count)
+			} else {
+				s.host.log.Info("troupe: the job has enough nodes, and is waiting for them to agree on a start", "job", s.spec.Name, "has", names)
+			}
 			notice = min(2*notice, slowNotice)
 			notices.Reset(notice)
 		case <-late:
