@@ -270,7 +270,7 @@ func TestPsAndJSON(t *testing.T) {
 	s.troupe("why", "other", "-timeout", "10s").expect(1, `no job or pool is named "other"; running: "solve"`)
 }
 
-// A job has one JSON form, for ps and for the page.
+// The error may quote a message.
 func TestOnlyWhyHasAJobsError(t *testing.T) {
 	t.Parallel()
 	s := startHang(t, "failed job", "solve")

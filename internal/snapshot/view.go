@@ -31,7 +31,7 @@ type Group struct {
 	Restarts int               `json:"restarts"`
 	Ranks    []Rank            `json:"ranks,omitempty"`
 	Why      []waitfor.Finding `json:"why,omitempty"`
-	Error    string            `json:"-"` // of a job that has failed; it may quote a message, so the page must not get it
+	Error    string            `json:"-"` // of a job that has failed; it may quote a message, so only "troupe why" shows it
 }
 
 // A Rank is one rank of a job or pool.
