@@ -127,7 +127,7 @@ linters:
           files:
             - "${base-path}/{internal,ranks}/**"
             - "!${base-path}/internal/{comm,system,inspect,page}/**"
-            - "!${base-path}/internal/{natsconn,natsserver,natstest,launch,hostfile,jobenv,cpus,vigil,conformance,jobtest,testkit}/**"
+            - "!${base-path}/internal/{natsconn,natsserver,natstest,launch,hostfile,jobenv,cpus,spin,vigil,conformance,jobtest,testkit}/**"
             - "!$test"
           deny:
             - {pkg: net, desc: "a leaf does no I/O"}
@@ -141,13 +141,14 @@ linters:
             - {pkg: github.com/troupe/troupe/internal/hostfile, desc: "a leaf does no I/O"}
             - {pkg: github.com/troupe/troupe/internal/jobenv, desc: "a leaf does no I/O"}
             - {pkg: github.com/troupe/troupe/internal/cpus, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/spin, desc: "a leaf does no I/O"}
             - {pkg: github.com/troupe/troupe/internal/vigil, desc: "a leaf does no I/O"}
         # Package fault names the sentinel errors of os.
         leaves-os:
           files:
             - "${base-path}/{internal,ranks}/**"
             - "!${base-path}/internal/{comm,system,inspect,page,fault}/**"
-            - "!${base-path}/internal/{natsconn,natsserver,natstest,launch,hostfile,jobenv,cpus,vigil,conformance,jobtest,testkit}/**"
+            - "!${base-path}/internal/{natsconn,natsserver,natstest,launch,hostfile,jobenv,cpus,spin,vigil,conformance,jobtest,testkit}/**"
             - "!$test"
           deny:
             - {pkg: os$, desc: "a leaf does no I/O"}

@@ -3,12 +3,13 @@ package comm
 import (
 	"runtime"
 	"time"
+
+	"github.com/troupe/troupe/internal/spin"
 )
 
 const (
-	spinFor    = 200 * time.Microsecond
-	mostMisses = 12   // then one wait in 512 spins
-	mostLaps   = 2000 // ends a spin under testing/synctest, whose clock stands still meanwhile
+	spinFor  = 200 * time.Microsecond
+	mostLaps = 2000 // ends a spin under testing/synctest, whose clock stands still meanwhile
 
 	// The kernel likes to wake a thread on the core of the one that woke it, where each would spin while
 	// the other cannot run. So after yieldAfter a spinning thread lets others go first. Both stay
@@ -25,17 +26,14 @@ func (r *rank) spin(idle int, ready func() bool) bool {
 	if !r.job.host.hasSpareCores(idle) {
 		return false
 	}
-	misses := r.spinMisses.Load()
-	if misses > 3 && r.unspun.Add(1)%(1<<(misses-3)) != 0 {
+	if period := r.backoff.Period(); period > 1 && r.unspun.Add(1)%period != 0 {
 		return false
 	}
 	if !watch(ready) {
-		r.spinMisses.Store(min(misses+1, mostMisses))
+		r.backoff.Miss()
 		return false
 	}
-	if misses > 0 {
-		r.spinMisses.Store(misses / 2)
-	}
+	r.backoff.Hit()
 	return true
 }
 
@@ -57,7 +55,7 @@ func watch(ready func() bool) bool {
 		case spent > spinFor:
 			return false
 		case spent > yieldAfter:
-			yieldThread()
+			spin.Yield()
 		}
 		if spent = time.Since(began); spent > timeSlice {
 			return false

@@ -6,9 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// yieldThread lets other threads that wait for this core run first.
-func yieldThread() { unix.SyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 // currentCore returns the number of the core that runs the caller, as a hint.
 func currentCore() int {
 	var core uint32

@@ -2,6 +2,4 @@
 
 package comm
 
-func yieldThread() {}
-
 func currentCore() int { return 0 }

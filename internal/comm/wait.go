@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/spin"
 	"github.com/troupe/troupe/internal/wire"
 )
 
@@ -20,11 +21,11 @@ type rank struct {
 	failure  error             // under Survive; guarded by job.mu
 	backlogs map[*Comm]Backlog // guarded by job.mu
 
-	parks      atomic.Uint64 // odd while a goroutine has parker
-	parker     parker
-	spinMisses atomic.Uint32
-	unspun     atomic.Uint32 // waits, while spinning is rationed
-	unsent     atomic.Bool   // on one core: it has queued frames, and the bus may not have run since
+	parks   atomic.Uint64 // odd while a goroutine has parker
+	parker  parker
+	backoff spin.Backoff
+	unspun  atomic.Uint32 // waits, while spinning is rationed
+	unsent  atomic.Bool   // on one core: it has queued frames, and the bus may not have run since
 
 	mu         sync.Mutex
 	extra      []*parker // of further goroutines
@@ -163,7 +164,7 @@ func (r *rank) unpark(p *parker) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.extra = slices.DeleteFunc(r.extra, func(q *parker) bool { return q == p })
+	r.extra = deleteFirst(r.extra, p)
 	r.extraParks++
 }
 

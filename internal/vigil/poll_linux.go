@@ -42,6 +42,3 @@ func ring(fd uintptr) (done bool) {
 	rung, broken = err == nil, err != nil
 	return broken
 }
-
-// yield offers the core to other processes.
-func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // it cannot fail

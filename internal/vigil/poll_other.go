@@ -3,5 +3,3 @@
 package vigil
 
 func poll() bool { return false }
-
-func yield() {}

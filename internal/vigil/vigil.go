@@ -13,26 +13,26 @@ import (
 	"runtime/pprof"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe/troupe/internal/spin"
 )
 
 const (
-	polls      = 200 // in a row with no call of Keep; each takes about a microsecond
-	mostMisses = 12  // then one call in 512 starts a vigil
-	crowded    = 2 * time.Millisecond
+	polls   = 200 // in a row with no call of Keep; each takes about a microsecond
+	crowded = 2 * time.Millisecond
 )
 
 // There is one scheduler, and so one vigil.
 var (
 	calls   atomic.Uint32
-	misses  atomic.Uint32
+	backoff spin.Backoff
 	running atomic.Bool
 )
 
 // Keep says that the caller is about to wait for the network. It starts a vigil or prolongs the one
 // under way, but ever less often while that is in vain, as it is when peers are far or the core is busy.
 func Keep() {
-	n, missed := calls.Add(1), misses.Load()
-	if (missed <= 3 || n%(1<<(missed-3)) == 0) && !running.Swap(true) {
+	if calls.Add(1)%backoff.Period() == 0 && !running.Swap(true) {
 		go watch()
 	}
 }
@@ -45,17 +45,17 @@ func watch() {
 		// The peer may be waiting for this very core. If a stranger takes it for a whole time slice,
 		// though, the thread had better sleep: one that wakes goes first.
 		began := time.Now()
-		if yield(); time.Since(began) > crowded {
-			misses.Store(mostMisses)
+		if spin.YieldUnseen(); time.Since(began) > crowded {
+			backoff.Crowded()
 			return
 		}
 		// A new wait after the first poll means that an earlier one has ended in time.
 		if n := calls.Load(); n != seen {
 			if left < polls {
-				misses.Store(misses.Load() / 2)
+				backoff.Hit()
 			}
 			seen, left = n, polls
 		}
 	}
-	misses.Store(min(misses.Load()+1, mostMisses))
+	backoff.Miss()
 }

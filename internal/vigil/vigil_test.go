@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/spin"
 )
 
 func awaitEnd(t *testing.T) {
@@ -17,12 +19,12 @@ func awaitEnd(t *testing.T) {
 
 func TestVigilsInVainEndAndGrowRare(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	misses.Store(0)
+	backoff = spin.Backoff{}
 	skipped := 0
 	for range 100 {
-		before := misses.Load()
+		before := backoff.Period()
 		Keep()
-		if awaitEnd(t); misses.Load() == before {
+		if awaitEnd(t); backoff.Period() == before {
 			skipped++
 		}
 	}
