@@ -19,6 +19,9 @@ type Wait struct {
 	Clue       bool   // the note points to a likely mistake
 	For        []int  // the members that it waits for; AnySource stands alone
 	Collective bool   // it waits for those of For, or else of all members, that are not in a collective
+
+	receives bool // it is a receive or probe of the user's, from For[0]
+	tag      int  // that it wants
 }
 
 // A survey collects descriptions from parked goroutines. Each writes its own, so a wait records
@@ -95,6 +98,7 @@ func (j *Job) inFlight() (frames int64) {
 // answer runs on the goroutine that waits in p.
 func (s *survey) answer(c *Comm, p *parker, began tap.Time, w Wait) {
 	g, waited := c.group, c.self.waited(p)
+	w = c.withStray(w)
 	line, body := callsite.Here(bodyFrame)
 	// In a turn the actor's worker stands for the rank, and has no frame of this package to show it.
 	key := waitKey{call: w.Call, note: w.Note, line: line, group: g, aside: !body && !g.job.isTurn(), brief: waited < waitfor.Steady}
@@ -179,7 +183,7 @@ func (c *Comm) awaiting(site int) Wait {
 
 // receiving describes a wait for a letter, and what the mailbox holds instead.
 func (c *Comm) receiving(from, tag int, probing bool) Wait {
-	w := Wait{Call: describeRecv(c.group.shown(from), tag, probing), For: []int{from}}
+	w := Wait{Call: describeRecv(c.group.shown(from), tag, probing), For: []int{from}, receives: tag >= AnyTag, tag: tag}
 	c.box.mu.Lock()
 	defer c.box.mu.Unlock()
 	count, oldest, mistagged := c.box.depth(), c.box.letters.oldest, c.box.find(from, AnyTag)
@@ -196,6 +200,43 @@ func (c *Comm) receiving(from, tag int, probing bool) Wait {
 	w.Note = fmt.Sprintf("its mailbox holds %d message%s from rank %d, with tag %d", count, which, c.group.shown(l.source), l.tag)
 	w.Clue = mistagged != nil
 	return w
+}
+
+// withStray adds to the description of a receive that its letter has come on another communicator.
+// That takes a look at many mailboxes, so it is not for every wait that is traced.
+func (c *Comm) withStray(w Wait) Wait {
+	if !w.receives {
+		return w
+	}
+	j := c.group.job
+	for _, g := range append(j.census.living(), j.world) {
+		if g == c.group || !c.hasStrayIn(g, w.For[0], w.tag) {
+			continue
+		}
+		if w.Note != "" {
+			w.Note += ", and "
+		}
+		w.Note, w.Clue = w.Note+"such a message has come on another communicator, "+g.name(), true
+		break
+	}
+	return w
+}
+
+// hasStrayIn reports whether c's rank has a letter in g with that tag, from that member of c's group.
+func (c *Comm) hasStrayIn(g *group, from, tag int) bool {
+	other := g.handle(g.find(c.group.identity(c.rank)))
+	if other == nil {
+		return false
+	}
+	if from != AnySource {
+		if from = g.find(c.group.identity(from)); from == NoRank {
+			return false
+		}
+	}
+	other.box.mu.Lock()
+	defer other.box.mu.Unlock()
+	other.drain()
+	return other.box.find(from, tag) != nil
 }
 
 // depth counts the letters, which only those who watch ask for. The caller holds b.mu.

@@ -36,13 +36,13 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 }
 
 // unmatched adds to the error of a wait in vain what was wanted and what has come instead, which
-// is how a wrong tag or source shows.
+// is how a wrong tag, source or communicator shows.
 func (c *Comm) unmatched(err error, from, tag int) error {
 	if from == NoRank || !errors.Is(err, ErrFinished) && !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	wanted := describeMatch(from, tag)
-	if held := c.receiving(c.member(from), tag, false).Note; held != "" {
+	if held := c.withStray(c.receiving(c.member(from), tag, false)).Note; held != "" {
 		wanted += ", and " + held
 	}
 	return fmt.Errorf("%w; it wants a message %s", err, wanted)
