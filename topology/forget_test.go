@@ -65,9 +65,10 @@ func TestAgreeRemovesItsKeyAfterAnOutage(t *testing.T) {
 }
 
 // crashAndShrink runs a job on three nodes, the first of which crashes, and returns the others' errors.
-func crashAndShrink(s stage) []error {
+func crashAndShrink(s stage, before func()) []error {
 	return s.Run(s.t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {
 		if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
+			before()
 			s.Crash(0)
 		}
 		if _, err := world.Agree(ctx, true); err != nil {
@@ -81,7 +82,7 @@ func crashAndShrink(s stage) []error {
 func TestEvictionsLeaveOneKeyBetweenThem(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, 3, jobtest.Impatient)
-	if err := errors.Join(crashAndShrink(s)...); err != nil {
+	if err := errors.Join(crashAndShrink(s, func() {})...); err != nil {
 		t.Fatal(err)
 	}
 	natstest.Eventually(t, "the calls' keys to go", func() bool {
@@ -93,13 +94,15 @@ func TestEvictionsLeaveOneKeyBetweenThem(t *testing.T) {
 func TestNodesThatMayBeEvictedBeyondTheRecordDoNotGoOn(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, 3, jobtest.Impatient)
-	// The format, and the time of the latest eviction that was dropped.
-	record := binary.AppendUvarint([]byte{1}, uint64(time.Now().Add(time.Hour).Unix()))
-	if _, err := s.System(1).Bus().CompareAndSwap(t.Context(), "evictions", 0, record); err != nil {
-		t.Fatal(err)
+	dropRecent := func() {
+		// The format, and a header with the time of the latest eviction that was dropped.
+		header := binary.AppendUvarint(nil, uint64(time.Now().Unix()))
+		if _, err := s.System(0).Bus().CompareAndSwap(t.Context(), "evictions", 0, append([]byte{1, byte(len(header))}, header...)); err != nil {
+			t.Error(err)
+		}
 	}
-	for _, err := range crashAndShrink(s) {
-		if err := wantFailure(err, natsbus.ErrEvicted, "record of evictions", "sooner"); err != nil {
+	for _, err := range crashAndShrink(s, dropRecent) {
+		if err := wantFailure(err, natsbus.ErrEvicted, "list of evictions goes back"); err != nil {
 			t.Error(err)
 		}
 	}

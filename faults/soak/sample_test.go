@@ -21,9 +21,7 @@ import (
 
 // What may differ without being a leak. Maps, queues and the runtime's lists keep the size of their
 // busiest moment. A server caches whole blocks of its store, and its last 10,000 closed connections.
-// The list of the latest evictions fills up to its size.
 const (
-	storedSlack          = 32 << 10
 	heapSlack            = 1 << 20
 	serverHeapSlack      = 128 << 20
 	serverGoroutineSlack = 10
@@ -64,7 +62,8 @@ func (m sample) growth(first sample) error {
 	compare("the servers' subscriptions", m.server.Subscriptions, first.server.Subscriptions, 0)
 	compare("the servers' connections", m.server.Connections, first.server.Connections, 0)
 	compare("the arbiter's keys", m.keys, first.keys, 0)
-	compare("the arbiter's bytes", m.stored, first.stored, storedSlack)
+	// The list of evictions fills up to its size, or with those of an hour: two or three in each DeadAfter.
+	compare("the arbiter's bytes", m.stored, first.stored, 32<<10+128*int(time.Hour / *deadAfter))
 	return errors.Join(errs...)
 }
 

@@ -89,7 +89,8 @@ type Agreement struct {
 	Config
 	processes []process
 	output    Output
-	since     time.Time
+
+	since, now time.Time
 
 	votedTo  int     // the chair that has this process's ballot and latest losses, or -1
 	motion   *motion // while the arbiter is being asked
@@ -97,7 +98,8 @@ type Agreement struct {
 	decision *Decision
 	source   int // who told this process the decision: Self if the arbiter did
 
-	done, evicted, moot bool
+	done    bool
+	evicted error
 }
 
 // New returns a process's side of a call.
@@ -117,18 +119,23 @@ func (a *Agreement) Lose(p int) {
 	}
 }
 
-// InTouchSince gives a time before which no other process can have evicted this one.
-func (a *Agreement) InTouchSince(t time.Time) { a.since = t }
+// InTouch gives the time, and one before which no other process can have evicted this one.
+func (a *Agreement) InTouch(since, now time.Time) { a.since, a.now = since, now }
 
 // Retire reports that all ranks of another process have returned.
 func (a *Agreement) Retire(p int) { a.processes[p].retired = true }
 
 // Withdraw reports that another process has given this one up. This one then takes no further part,
 // and whom it has lost itself counts for nothing.
-func (a *Agreement) Withdraw() {
-	if !a.done {
-		a.broadcast(wire.AppendInts([]byte{byte(kindWithdrawal)}, []int{a.Self}))
-		a.done, a.evicted, a.output.Query = true, a.decision == nil, nil
+func (a *Agreement) Withdraw() { a.withdraw(errBarred) }
+
+func (a *Agreement) withdraw(why error) {
+	if a.done {
+		return
+	}
+	a.broadcast(wire.AppendInts([]byte{byte(kindWithdrawal)}, []int{a.Self}))
+	if a.done, a.output.Query = true, nil; a.decision == nil {
+		a.evicted = why
 	}
 }
 
@@ -141,12 +148,8 @@ func (a *Agreement) Decision() *Decision {
 	return a.decision
 }
 
-// Evicted reports whether the others go on without this process.
-func (a *Agreement) Evicted() bool { return a.evicted }
-
-// Moot reports whether this process counts as evicted only because the register does not go back far
-// enough to show that it is not.
-func (a *Agreement) Moot() bool { return a.moot }
+// Evicted returns nil, or why this process must take it that the others go on without it.
+func (a *Agreement) Evicted() error { return a.evicted }
 
 // Done reports whether the process has nothing left to do but its last Output.
 func (a *Agreement) Done() bool { return a.done }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/internal/testkit"
 )
@@ -50,7 +51,7 @@ func (w *world) inflict(f mishap) []*node {
 		return w.nodes
 	case flood:
 		w.store.flood()
-		w.thwarted = true
+		w.flooded = true
 		return w.nodes
 	default:
 		w.outages += 1 + w.IntN(3)
@@ -81,6 +82,9 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 		}
 		if err := w.check(blamed); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
+		}
+		if count == 1 && parted && !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.state == returned }) {
+			t.Fatalf("seed %d: no side of a partition goes on", seed)
 		}
 		if count == 0 && len(w.store) > 0 {
 			t.Fatalf("seed %d: keys stay without a mishap: %q", seed, w.store)
@@ -136,7 +140,7 @@ func (w *world) check(blamed []*node) error {
 }
 
 func (w *world) chairFailed() bool {
-	return w.thwarted || slices.ContainsFunc(w.nodes, func(n *node) bool {
+	return w.thwarted || w.flooded || slices.ContainsFunc(w.nodes, func(n *node) bool {
 		return n.proposed && (n.state != returned || slices.ContainsFunc(w.nodes, func(o *node) bool { return o.lost[n.index] || o.cut[n.index] }))
 	})
 }
@@ -172,7 +176,7 @@ func TestProcessThatFindsTheWinnersGoneIsStillEvicted(t *testing.T) {
 	if winner := decide(0, "one", (*Agreement).Lose); winner.Decision() == nil {
 		t.Fatal("the first side has not decided")
 	}
-	if late := decide(1, "another", (*Agreement).Retire); !late.Evicted() {
+	if late := decide(1, "another", (*Agreement).Retire); late.Evicted() == nil {
 		t.Errorf("the second side goes on with %+v", late.Decision())
 	}
 }
@@ -198,8 +202,31 @@ func TestChairThatWakesAfterItsKeyWasRemovedTellsNobody(t *testing.T) {
 	if finish(other, other.Advance().Query); other.Decision() == nil || store["key"] != nil {
 		t.Fatalf("the other has decided %+v, and the arbiter has %q", other.Decision(), store)
 	}
-	if finish(chair, unanimous); !chair.Evicted() {
+	if finish(chair, unanimous); chair.Evicted() == nil {
 		t.Error("the chair has decided the call anew")
+	}
+}
+
+func TestChairInDoubtThatHasLostNobodyMayTryAgain(t *testing.T) {
+	a, store := New(Config{Key: "key", Processes: processes(2), Ranks: 2}), store{}
+	store.flood()
+	if err := a.Receive(1, new(Ballot).append(a.header(kindBallot))); err != nil {
+		t.Fatal(err)
+	}
+	try := func(since time.Time) Output {
+		a.InTouch(since, since)
+		a.Vote(Ballot{})
+		out := a.Advance()
+		for ; out.Query != nil; out = a.Advance() {
+			a.Answer(store.apply(out.Query))
+		}
+		return out
+	}
+	if out := try(start); out.Trouble == nil || a.Evicted() != nil {
+		t.Fatalf("in doubt: trouble %v, evicted %v", out.Trouble, a.Evicted())
+	}
+	if out := try(start.Add(time.Hour)); a.decision == nil {
+		t.Errorf("later: trouble %v, evicted %v", out.Trouble, a.Evicted())
 	}
 }
 
@@ -218,7 +245,7 @@ func FuzzBytesFromOthers(f *testing.F) {
 		a.Retire(3)
 		for q := a.Advance().Query; q != nil; q = a.Advance().Query {
 			if q.Verb == Enter {
-				q.Claim.Enter(data, start, 64)
+				q.Claim.Enter(data, 64)
 			}
 			a.Answer(data)
 		}

@@ -1,8 +1,8 @@
 package agree
 
 import (
+	"errors"
 	"fmt"
-	"hash/fnv"
 	"slices"
 
 	"github.com/troupe/troupe/internal/fault"
@@ -19,11 +19,11 @@ type motion struct {
 type step int
 
 const (
-	entering   step = iota // the proposal's evictions, in the register
-	deciding               // the call's key
-	confirming             // that the key was the first, and not made anew after the others removed it
-	fencing                // off those that were lost before they had the decision
-	forgetting             // the key
+	entering   step = iota // the register gets the proposal's evictions
+	deciding               // the call's key gets the proposal, unless it has one
+	confirming             // the register shows that the key was not made anew after others removed it
+	fencing                // the register gets those that were lost before they had the decision
+	forgetting             // the key is removed
 )
 
 // move sums up the ballots and starts to propose the sum.
@@ -70,23 +70,6 @@ func (a *Agreement) tidy() {
 	}
 }
 
-func (a *Agreement) claim(victims, retired []int) *Claim {
-	call := fnv.New64a()
-	call.Write([]byte(a.Key))
-	c := &Claim{call: call.Sum64(), self: a.Processes[a.Self].ID, since: a.since}
-	for i, p := range a.Processes {
-		switch {
-		case slices.Contains(victims, i):
-			c.victims, c.without = c.victims.with(p.ID), append(c.without, p)
-		case slices.Contains(retired, i):
-			c.without = append(c.without, p)
-		case len(victims) > 0:
-			c.runs = c.runs.with(p.Run)
-		}
-	}
-	return c
-}
-
 func (a *Agreement) ask(next step) {
 	m, q := a.motion, &Query{Key: RegisterKey, Tidying: next >= fencing}
 	switch m.step = next; next {
@@ -119,7 +102,7 @@ func (a *Agreement) readKey(value []byte) {
 	r := wire.Read(value)
 	switch a.motion.decision = a.readDecision(&r); {
 	case r.Err() != nil:
-		a.garbled(a.Key)
+		a.Fail(fmt.Errorf("the arbiter's key %q holds what no node wrote", a.Key))
 	case len(a.processes) == 1:
 		a.announce()
 	default:
@@ -128,21 +111,21 @@ func (a *Agreement) readKey(value []byte) {
 }
 
 func (a *Agreement) readRegister(value []byte) {
-	reg, err := readRegister(value)
-	if err != nil {
-		a.garbled(RegisterKey)
-		return
-	}
-	switch step, verdict := a.motion.step, a.motion.claim.judge(reg); {
-	case verdict == upheld && step == confirming:
+	m := a.motion
+	switch _, err := m.claim.judge(value); {
+	case err == nil && m.step == confirming:
 		a.announce()
-	case verdict == upheld:
-		a.ask(step + 1)
-	case step == fencing: // the key stays for the other side
+	case err == nil:
+		a.ask(m.step + 1)
+	case m.step == fencing: // the key stays for the other side
 		a.release()
+	case errors.Is(err, errMoot) && len(m.claim.without) == 0:
+		// It has lost nobody. If that stays so for a while, it was not evicted.
+		a.Fail(errors.New("the node that decides has been paused for longer than JetStream's list of evictions goes back: call again in some minutes"))
+	case errors.Is(err, errMoot), errors.Is(err, errBarred):
+		a.withdraw(err)
 	default:
-		a.moot = verdict == moot
-		a.Withdraw()
+		a.Fail(err)
 	}
 }
 
@@ -151,10 +134,6 @@ func (a *Agreement) announce() {
 		a.processes[a.Self].knows = true
 		a.broadcast(d.append(a.header(kindDecision)))
 	}
-}
-
-func (a *Agreement) garbled(key string) {
-	a.Fail(fmt.Errorf("the arbiter's key %q holds what no node of this release wrote", key))
 }
 
 // Fail reports that the latest Query failed, and may or may not have taken effect.

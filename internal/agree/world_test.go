@@ -3,7 +3,6 @@ package agree
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -18,11 +17,13 @@ type world struct {
 	*rand.Rand
 	nodes    []*node
 	calls    int
+	retries  int
+	flooded  bool
 	runs     int
 	store    store
 	queries  []*query
 	outages  int  // queries that are yet to fail
-	thwarted bool // the arbiter has failed, or dropped evictions
+	thwarted bool // a query has failed
 	acted    []action
 }
 
@@ -39,7 +40,7 @@ func (s store) apply(q *Query) []byte {
 	case q.Verb == Decide && s[q.Key] == nil:
 		s[q.Key] = q.Value
 	case q.Verb == Enter:
-		if next := q.Claim.Enter(s[q.Key], start, math.MaxInt); next != nil {
+		if next := q.Claim.Enter(s[q.Key], KeepBytes); next != nil {
 			s[q.Key] = next
 		}
 	}
@@ -49,7 +50,8 @@ func (s store) apply(q *Query) []byte {
 // flood has other jobs' evictions push all that are there out of the register.
 func (s store) flood() {
 	reg, _ := readRegister(s[RegisterKey])
-	s[RegisterKey] = reg.add(eviction{time: int(start.Unix())}, 0)
+	reg.horizon = int(start.Unix())
+	s[RegisterKey] = reg.add(eviction{time: reg.horizon + 2*int(keepFor.Seconds())}, 0)
 }
 
 // An action is a decision that a process has gone on with.
@@ -131,7 +133,7 @@ func (w *world) machine(n *node, call int) *Agreement {
 			cfg.Processes = append(cfg.Processes, Process{ID: uint64(100 + i), Run: uint64(i % w.runs)})
 		}
 		n.machines[call] = New(cfg)
-		n.machines[call].InTouchSince(start)
+		n.machines[call].InTouch(start, start)
 	}
 	return n.machines[call]
 }
@@ -157,9 +159,12 @@ func (w *world) settle(n *node) {
 			n.at, n.voted = n.at+1, false
 		}
 		if out.Trouble != nil && call == n.at {
+			if w.retries++; w.flooded && w.retries > 20 { // no time passes here, so the ranks give up
+				w.crash(n)
+			}
 			n.voted = false
 		}
-		if m.Evicted() {
+		if m.Evicted() != nil {
 			n.state = withdrawn
 		} else if out.Lost != nil {
 			call = -1 // its other calls must hear of that

@@ -99,7 +99,7 @@ func (a *agreement) listen() bool {
 			lost, dismissed = append(lost, i), dismissed || p.dismissed
 		}
 	}
-	a.machine.InTouchSince(j.inTouchSince(a.processes))
+	a.machine.InTouch(a.inTouchSince(lost), time.Now())
 	j.mu.Unlock()
 	if over {
 		return false
@@ -225,12 +225,8 @@ func (a *agreement) report(out agree.Output) {
 	switch d := a.machine.Decision(); {
 	case a.outcome != nil: // which only this goroutine writes
 		return
-	case a.machine.Evicted():
-		why := "the others have given it up"
-		if a.machine.Moot() {
-			why = "the others may have given it up, longer ago than JetStream's record of evictions goes back: call Shrink sooner after a loss"
-		}
-		o = &outcome{err: fmt.Errorf("%w: %s", natsbus.ErrEvicted, why)}
+	case a.machine.Evicted() != nil:
+		o = &outcome{err: fmt.Errorf("%w: %w", natsbus.ErrEvicted, a.machine.Evicted())}
 		defer g.job.evicted(a.processes, o.err)
 	case d != nil:
 		a.settle(d)
@@ -241,7 +237,7 @@ func (a *agreement) report(out agree.Output) {
 	defer g.mu.Unlock()
 	switch {
 	case o != nil:
-		if a.outcome, a.decided = o, max(a.decided, a.number); a.machine.Evicted() {
+		if a.outcome, a.decided = o, max(a.decided, a.number); a.machine.Evicted() != nil {
 			a.evicted = o.err
 		}
 		a.tellVoters(nil)
@@ -250,15 +246,6 @@ func (a *agreement) report(out agree.Output) {
 		a.tellVoters(out.Trouble)
 	default:
 		a.pending = a.describe(a.machine.Missing())
-	}
-}
-
-// settle notes that those whom a decision evicts can no longer evict this process.
-func (a *agreement) settle(d *agree.Decision) {
-	a.group.job.mu.Lock()
-	defer a.group.job.mu.Unlock()
-	for _, i := range d.Evicted {
-		a.processes[i].unsettled = time.Time{}
 	}
 }
 

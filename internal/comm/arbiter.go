@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -105,19 +104,18 @@ func consult(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byt
 // enter puts a claim in the register. Every job that has lost a node may be doing so at once, and each
 // conflict means that one of them has succeeded.
 func enter(ctx context.Context, bus *natsbus.Bus, key string, claim *agree.Claim) ([]byte, error) {
-	limit, refused := math.MaxInt, math.MaxInt
-	for pause := time.Millisecond; ; {
+	for keep, pause := agree.KeepBytes, time.Millisecond; ; {
 		value, revision, err := bus.Load(ctx, key)
 		if err != nil {
 			return nil, err
 		}
-		next := claim.Enter(value, time.Now(), limit)
+		next := claim.Enter(value, keep)
 		if next == nil {
 			return value, nil
 		}
 		switch _, err = bus.CompareAndSwap(ctx, key, revision, next); {
-		case errors.Is(err, natsbus.ErrTooLarge) && len(next) < refused:
-			limit, refused = len(next)*7/8, len(next)
+		case errors.Is(err, natsbus.ErrTooLarge) && keep > 0:
+			keep /= 2
 		case errors.Is(err, natsbus.ErrConflict):
 			pause = min(2*pause, time.Second)
 			select {

@@ -1,6 +1,8 @@
 package comm
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -8,27 +10,27 @@ import (
 
 	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // evict has one of the two processes of a run go on without the other, and reports whether it may.
-func evict(t *testing.T, h *Host, run uint64, self int, since time.Time) bool {
+func evict(ctx context.Context, h *Host, run uint64, self int, since, now time.Time) (bool, error) {
 	a := agree.New(agree.Config{
 		Key:       fmt.Sprint("agreed/", run, "/", self),
 		Processes: []agree.Process{{ID: 2 * run, Run: run}, {ID: 2*run + 1, Run: run}},
 		Ranks:     2, Self: self,
 	})
-	a.InTouchSince(since)
+	a.InTouch(since, now)
 	a.Vote(agree.Ballot{})
 	a.Lose(1 - self)
 	for q := a.Advance().Query; q != nil; q = a.Advance().Query {
-		value, err := consult(t.Context(), h.bus, q)
+		value, err := consult(ctx, h.bus, q)
 		if err != nil && !q.Tidying {
-			t.Error(err)
-			return false
+			return false, err
 		}
 		a.Answer(value)
 	}
-	return a.Decision() != nil
+	return a.Decision() != nil, nil
 }
 
 func TestOneSideOfEachJobWinsWhenAllEvictAtOnce(t *testing.T) {
@@ -38,7 +40,12 @@ func TestOneSideOfEachJobWinsWhenAllEvictAtOnce(t *testing.T) {
 	var wg sync.WaitGroup
 	for run := range won {
 		for self := range 2 {
-			wg.Go(func() { won[run][self] = evict(t, h, uint64(run), self, time.Now()) })
+			wg.Go(func() {
+				var err error
+				if won[run][self], err = evict(t.Context(), h, uint64(run), self, time.Now(), time.Now()); err != nil {
+					t.Error(err)
+				}
+			})
 		}
 	}
 	wg.Wait()
@@ -52,13 +59,22 @@ func TestOneSideOfEachJobWinsWhenAllEvictAtOnce(t *testing.T) {
 func TestEvictionsFitASmallMaxPayload(t *testing.T) {
 	t.Parallel()
 	h, start := hostAt(t, natstest.Server(t, natstest.JetStream(t), natstest.MaxPayload(1024))), time.Now()
-	for run := range uint64(40) { // of 31 bytes each
-		if !evict(t, h, run, 0, time.Now().Add(time.Hour)) {
-			t.Fatalf("eviction %d is refused", run)
-		}
+	var (
+		entered uint64
+		err     error
+	)
+	for ; err == nil && entered < 100; entered++ {
+		_, err = evict(t.Context(), h, entered, 0, start, start)
 	}
-	if evict(t, h, 0, 1, start) {
-		t.Error("a process goes on whose eviction was dropped")
+	if !errors.Is(err, natsbus.ErrTooLarge) || entered < 25 { // they have 32 bytes each
+		t.Fatalf("eviction %d of one hour: %v", entered, err)
+	}
+	later := start.Add(2 * time.Hour)
+	if won, err := evict(t.Context(), h, entered, 0, later, later); !won {
+		t.Errorf("a later eviction is refused: %v", err)
+	}
+	if won, err := evict(t.Context(), h, 0, 1, start, later); won || err != nil {
+		t.Errorf("a process whose eviction was dropped: goes on %v, error %v", won, err)
 	}
 }
 
@@ -75,15 +91,26 @@ func TestPresenceDoesNotCatchUpWithAPause(t *testing.T) {
 }
 
 func TestALossCountsAgainstANodeUntilItIsSettled(t *testing.T) {
-	now := time.Now()
-	j, lost := &Job{presence: newPresence(now)}, &peer{unsettled: now.Add(-time.Hour)}
-	processes := []process{{peer: new(peer)}, {peer: lost}}
-	if got := j.inTouchSince(processes); !got.Equal(now.Add(-time.Hour)) {
-		t.Errorf("before the eviction: %v ago", now.Sub(got))
-	}
-	a := agreement{electorate: &electorate{processes: processes}, group: &group{job: j}}
-	a.settle(&agree.Decision{Evicted: []int{1}})
-	if got := j.inTouchSince(processes); !got.Equal(now) {
-		t.Errorf("after it: %v ago", now.Sub(got))
+	err := meetingHost(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
+		j, now := world.group.job, time.Now()
+		then, p := now.Add(-time.Hour), &peer{job: j, index: -1}
+		a := agreement{electorate: &electorate{processes: []process{{peer: j.self}, {peer: p}}}, group: world.group}
+		j.mu.Lock()
+		j.presence = newPresence(then)
+		j.lose(p, natsbus.ErrNodeLost, false)
+		j.presence = newPresence(now)
+		before := a.inTouchSince([]int{1})
+		j.mu.Unlock()
+
+		a.settle(&agree.Decision{Evicted: []int{1}})
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if after := a.inTouchSince([]int{1}); !before.Equal(then) || !after.Equal(now) {
+			return fmt.Errorf("in touch %v ago before the eviction, and %v ago after it", now.Sub(before), now.Sub(after))
+		}
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
 	}
 }

@@ -3,6 +3,7 @@ package comm
 import (
 	"time"
 
+	"github.com/troupe/troupe/internal/agree"
 	"github.com/troupe/troupe/internal/link"
 )
 
@@ -26,14 +27,23 @@ func (p *presence) tick(now time.Time, deadAfter time.Duration) {
 	}
 }
 
-// inTouchSince returns a time before which none of the processes can have evicted this one.
-// The caller holds j.mu.
-func (j *Job) inTouchSince(processes []process) time.Time {
-	since := j.presence.since
-	for _, p := range processes {
-		if !p.unsettled.IsZero() && p.unsettled.Before(since) {
-			since = p.unsettled
+// inTouchSince returns a time before which no process can have evicted this one, given those that are
+// lost and may be running. The caller holds job.mu.
+func (a *agreement) inTouchSince(lost []int) time.Time {
+	since := a.group.job.presence.since
+	for _, i := range lost {
+		if t := a.processes[i].unsettled; !t.IsZero() && t.Before(since) {
+			since = t
 		}
 	}
 	return since
+}
+
+// settle notes that those whom a decision evicts can no longer evict this process.
+func (a *agreement) settle(d *agree.Decision) {
+	a.group.job.mu.Lock()
+	defer a.group.job.mu.Unlock()
+	for _, i := range d.Evicted {
+		a.processes[i].unsettled = time.Time{}
+	}
 }
