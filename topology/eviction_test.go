@@ -63,6 +63,9 @@ func TestNodeThatComesBackEvictsNobody(t *testing.T) {
 					if _, err = outlive(ctx, world); !errors.Is(err, natsbus.ErrEvicted) {
 						t.Errorf("Shrink on the node that came back: %v", err)
 					}
+					if _, blames := errors.AsType[*natsbus.LostError](err); blames || strings.Contains(fmt.Sprint(err), "the job has failed") {
+						t.Errorf("the node that came back blames others: %v", err)
+					}
 					return err
 				}
 				// The others have not decided anything by the time that the node is back.

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -175,8 +176,11 @@ func (j *Job) abortLocked(cause error, tellAll bool) {
 		return
 	}
 	calls := fault.Also(fmt.Errorf("the job has failed: %w", cause), context.Canceled)
-	if j.isTurn() {
+	switch {
+	case j.isTurn():
 		calls = fmt.Errorf("%w: %w", ErrRevoked, cause)
+	case j.spec.Survive && errors.Is(cause, natsbus.ErrEvicted): // the job itself goes on
+		calls = fault.Also(cause, context.Canceled)
 	}
 	j.failure.Store(&failure{cause, calls})
 	j.faults.Add(1)

@@ -17,7 +17,7 @@ func (j *Job) linkEnded(p *peer, err error) {
 	lost, ok := errors.AsType[*natsbus.LostError](err)
 	switch {
 	case ok && lost.Reason == natsbus.Dropped:
-		j.dismissedBy(p, fmt.Errorf("%w: %w", natsbus.ErrEvicted, err))
+		p.hearDismissal()
 	case !ok || lost.Reason == natsbus.CutOff:
 		j.dismissedBy(p, err)
 	default:
