@@ -18,7 +18,8 @@ func whyCommand() *cli.Command {
 		Usage:     "explain who waits for whom",
 		ArgsUsage: "[JOB | POOL]",
 		Description: `Says in a few lines what the ranks of each job wait for, and names cycles, stragglers,
-silent nodes, a failed job's error, and actors that have failed, are full, or keep messages waiting.` + findingTheServer,
+silent nodes, failed ranks, a failed job's error, and actors that have failed, are full, or keep
+messages waiting.` + findingTheServer,
 		HideHelpCommand: true,
 		Flags:           withConnectionFlags(jsonFlag()),
 		Action:          why,

@@ -152,7 +152,7 @@ func (j *Job) addPart(part *JobPart) {
 func (j *Job) explainable(parts []*JobPart) waitfor.Job {
 	job := waitfor.Job{ID: j.ID, Name: j.Name, Failed: j.Error != "", Ranks: make([]waitfor.Rank, j.Size)}
 	for i, r := range j.Ranks {
-		job.Ranks[i] = waitfor.Rank{Node: r.Node, Ended: r.State == Finished || r.State == Failed, Silent: r.State == Silent}
+		job.Ranks[i] = waitfor.Rank{Node: r.Node, Ended: r.State == Finished || r.State == Failed, Failed: r.State == Failed, Silent: r.State == Silent}
 	}
 	for _, part := range parts {
 		job.Shares = append(job.Shares, part.Waits)

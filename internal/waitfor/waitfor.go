@@ -63,6 +63,7 @@ type Rank struct {
 	Node   string
 	Line   string // where it runs, if that is known
 	Ended  bool
+	Failed bool // it has ended with an error, or with its node
 	Silent bool // its node has not answered
 }
 
@@ -78,7 +79,7 @@ const (
 	Running   Kind = "running"   // ranks that neither wait nor hold anyone up
 	Full      Kind = "full"      // ranks of a pool whose mailboxes are
 	Busy      Kind = "busy"      // actors that are in a method, with messages waiting behind it
-	Failed    Kind = "failed"    // a job that has failed, or ranks of a pool that will not be restarted
+	Failed    Kind = "failed"    // a job that has failed, ranks that it has outlived, or ranks of a pool that will not be restarted
 )
 
 // A Finding is one line of an explanation.

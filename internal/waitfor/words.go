@@ -28,11 +28,13 @@ func (t teller) findings() []Finding {
 	lo := t.first[t.job]
 	hi := lo + len(t.jobs[t.job].Ranks)
 	failed := t.jobs[t.job].Failed
-	var stragglers, silent, running []int
+	var stragglers, silent, running, fallen []int
 	for rank := lo; rank < hi; rank++ {
 		switch v := &t.vertices[rank]; {
 		case v.Silent:
 			silent = append(silent, rank)
+		case v.Failed:
+			fallen = append(fallen, rank)
 		case v.Ended || v.demand != nil:
 		case failed || slices.ContainsFunc(v.wantedBy, func(d *demand) bool { return !d.any && len(d.waiters) > 0 }):
 			stragglers = append(stragglers, rank)
@@ -50,6 +52,10 @@ func (t teller) findings() []Finding {
 		findings = append(findings, t.finding(Running, running, "nothing is stuck: %s %s running", t.name(running), verb(running, "is", "are")))
 	default:
 		findings = append(findings, t.finding(Running, running, "%s %s running", t.name(running), verb(running, "is", "are")))
+	}
+	if fallen != nil && !failed { // in a failed job, every rank that returns has failed
+		where, _ := t.nodes(fallen)
+		findings = slices.Insert(findings, 0, t.finding(Failed, fallen, "failed: %s %s failed on %s", t.name(fallen), verb(fallen, "has", "have"), where))
 	}
 	return findings
 }
