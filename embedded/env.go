@@ -2,15 +2,13 @@ package embedded
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/troupe/troupe/internal/jobenv"
 	"github.com/troupe/troupe/internal/natsconn"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -33,7 +31,7 @@ import (
 //	TROUPE_VIA_NATS            Bus.ViaNATS: 1 or 0
 //	TROUPE_DEAD_AFTER          Bus.DeadAfter, such as 30s
 func FromEnv() (Config, error) {
-	warnOfUnknownVariables()
+	jobenv.WarnOfUnknown(os.Environ())
 	cfg := Config{
 		URL:           natsconn.Getenv("NATS_URL"),
 		Token:         natsconn.Getenv("NATS_TOKEN"),
@@ -57,32 +55,6 @@ func FromEnv() (Config, error) {
 		return Config{}, err
 	}
 	return cfg, nil
-}
-
-// variables are those that [FromEnv] and [Run] read.
-var variables = []string{
-	"TROUPE_JOB", "TROUPE_NODES", "TROUPE_NODE", "TROUPE_RANKS", "TROUPE_SLOTS", "TROUPE_PLACE", "TROUPE_LISTEN",
-	"TROUPE_CLUSTER_LISTEN", "TROUPE_ROUTES", "TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER",
-}
-
-// forOthers matches a NAME=value that is for the troupe command or troupe's tests, or that Kubernetes
-// sets for a service whose name starts with troupe.
-var forOthers = regexp.MustCompile(`^TROUPE_((SSH|CASES|GRAPHS|TEST_\w+)=|(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=\w+://))`)
-
-// warnOfUnknownVariables does not refuse them, since they may be those of a later release.
-func warnOfUnknownVariables() {
-	var unknown []string
-	for _, variable := range os.Environ() {
-		name, _, _ := strings.Cut(variable, "=")
-		upper := strings.ToUpper(name)
-		read := slices.Contains(variables, upper) && os.Getenv(upper) != "" // only Windows ignores case
-		if strings.HasPrefix(upper, "TROUPE_") && natsconn.Getenv(name) != "" && !read && !forOthers.MatchString(variable) {
-			unknown = append(unknown, name)
-		}
-	}
-	if slices.Sort(unknown); unknown != nil {
-		slog.Warn("troupe: unknown variables are ignored; check their spelling", "unknown", strings.Join(unknown, " "), "known", strings.Join(variables, " "))
-	}
 }
 
 func busFromEnv() (cfg natsbus.Config, err error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/troupe/troupe/internal/inspect"
+	"github.com/troupe/troupe/internal/jobenv"
 	"github.com/troupe/troupe/internal/natsconn"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -61,8 +62,8 @@ type connection struct {
 	bus *natsbus.Bus
 }
 
-var errNoServer = errors.New(`there is no server to ask: give -server or set NATS_URL, or start the job with "troupe run". ` +
-	`A program that runs alone opens no socket unless TROUPE_LISTEN is set`)
+var errNoServer = errors.New(`there is no server to ask: no job of yours is under "troupe run" on this host, so it may have ended. ` +
+	`For one that was started another way, give -server or set NATS_URL. A program that runs alone opens no socket unless TROUPE_LISTEN is set`)
 
 // connect goes by the command's flags and the variables, and by its argument if they name no server.
 func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
@@ -72,6 +73,7 @@ func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
 	if cmd.Duration("timeout") <= 0 {
 		return nil, usageError(cmd, "-timeout must be more than 0")
 	}
+	jobenv.WarnOfUnknown(os.Environ())
 	vars := map[string]string{}
 	for _, s := range settings {
 		vars[s.variable] = cmp.Or(cmd.String(s.flag), os.Getenv(s.variable))

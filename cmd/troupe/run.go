@@ -18,6 +18,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/jobenv"
 	"github.com/troupe/troupe/internal/launch"
 	"github.com/troupe/troupe/internal/natsconn"
 	"github.com/troupe/troupe/internal/natsserver"
@@ -215,7 +216,7 @@ func sharedEnv(cmd *cli.Command) ([]string, error) {
 		}
 		env = append(env, name+"="+value)
 	}
-	return env, nil
+	return append(env, jobenv.WarnOfUnknown(slices.Concat(os.Environ(), env))), nil
 }
 
 func isWildcard(host string) bool { return net.ParseIP(host).IsUnspecified() }

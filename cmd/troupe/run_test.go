@@ -132,6 +132,26 @@ func TestFirstFailureEndsTheRestAndGivesTheStatus(t *testing.T) {
 	})
 }
 
+func TestLauncherSaysWhichNodesItStopped(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		for _, c := range []struct {
+			signal syscall.Signal
+			status int
+			want   string
+		}{
+			{syscall.SIGUSR1, 7, "exited with status 7; stopped node 0\n"},
+			{syscall.SIGKILL, 137, "; stopped node 0, which -survive would leave running\n"},
+		} {
+			p := run("sh", "-c", `trap 'exit 7' USR1; sleep 100 & echo "node $TROUPE_NODE is $$ ."; wait`).start()
+			p.await(2, "(node)")
+			if err := syscall.Kill(number(p.await(1, `node 1 is (\d+) `)[0]), c.signal); err != nil {
+				t.Fatal(err)
+			}
+			p.expect(c.status, c.want)
+		}
+	})
+}
+
 func TestChildrenOfAFinishedNodeAreEnded(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		p := withEndlessInput(run("sh", "-c", `trap '' TERM; sleep 100 & echo "pid $! ."`))
@@ -191,7 +211,33 @@ func TestSurviveKeepsTheOtherNodes(t *testing.T) {
 	t.Parallel()
 	p := troupe(t, "run", "-survive", "-nodes", "2", "sh", "-c", `[ $TROUPE_NODE = 1 ] && kill -9 $$; sleep 1.5; echo done`)
 	expectLines(t, p.expect(0, "node 1 (pid", "signal 9"), "done")
-	troupe(t, "run", "-survive", "-nodes", "2", "sh", "-c", "exit 3").expect(3)
+}
+
+func TestSurviveNamesEachFailedNodeOnce(t *testing.T) {
+	t.Parallel()
+	p := troupe(t, "run", "-survive", "-nodes", "3", "sh", "-c", "exit 3")
+	p.expect(3, "node 0 ", "node 1 ", "node 2 ", "status 3\ntroupe: every node has failed\n")
+	if strings.Count(p.stderr.String(), "exited with") != 3 {
+		t.Errorf("printed\n%s", &p.stderr)
+	}
+}
+
+func TestAMisspeltVariableGetsOneWarning(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		args    []string
+		status  int
+		unknown string
+	}{
+		{[]string{"why"}, 1, "TROUPE_NAMESPCE"},
+		{[]string{"serve", "-listen", "4222"}, 1, "TROUPE_NAMESPCE"},
+		{[]string{"run", "-nodes", "2", "-env", "TROUPE_RANK=1", "-env", "TROUPE_NAMESPACE=mine", self, "alone"}, 0, `"TROUPE_NAMESPCE TROUPE_RANK"`},
+	} {
+		p := command(t, []string{"TROUPE_NAMESPCE=x"}, append([]string{"troupe"}, c.args...)...)
+		if p.expect(c.status, "unknown="+c.unknown+" "); strings.Count(p.stderr.String(), "unknown=") != 1 {
+			t.Errorf("%q printed\n%s", c.args, &p.stderr)
+		}
+	}
 }
 
 func TestMistakesAreExplained(t *testing.T) {

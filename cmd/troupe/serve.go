@@ -16,6 +16,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/jobenv"
 	"github.com/troupe/troupe/internal/natsconn"
 	"github.com/troupe/troupe/internal/natsserver"
 )
@@ -37,6 +38,7 @@ With NATS_CERT and NATS_KEY the server uses TLS.`,
 }
 
 func serve(ctx context.Context, cmd *cli.Command) (err error) {
+	jobenv.WarnOfUnknown(os.Environ())
 	if cmd.Args().Present() {
 		return usageError(cmd, "unexpected argument %q", cmd.Args().First())
 	}

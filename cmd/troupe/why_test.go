@@ -169,6 +169,15 @@ func init() {
 			return hangs[args[0]].body(ctx, world, world.Rank())
 		})
 	}
+	programs["survivors"] = func([]string) error {
+		return embedded.Run(context.Background(), 4, func(ctx context.Context, world *topology.Comm) error {
+			fmt.Printf("rank %d has pid %d.\n", world.Rank(), os.Getpid())
+			if world.Rank() == 1 {
+				return errors.New(secret)
+			}
+			return compute(ctx)
+		}, topology.Survive())
+	}
 }
 
 // A scene is a job under "troupe run", and what another of the user's terminals has in common with it.
@@ -225,6 +234,19 @@ func TestWhyExplains(t *testing.T) {
 			s.settles(lines(append([]string{"job solve, 4 ranks on 2 nodes"}, hang.want...)...), "why")
 		})
 	}
+}
+
+func TestWhyNamesTheRanksThatAJobHasOutlived(t *testing.T) {
+	t.Parallel()
+	env := []string{"XDG_RUNTIME_DIR=" + t.TempDir()}
+	s := scene{command(t, env, "troupe", "run", "-survive", "-nodes", "2", "-job", "solve", self, "survivors").start(), env}
+	const title = "job solve, 4 ranks on 2 nodes"
+	s.settles(lines(title, "failed: rank 1 has failed on node NODE", "nothing is stuck: ranks 0, 2-3 are running"), "why")
+	s.settles(regexp.MustCompile(`"kind": "failed",\s*"text": .*\s*"ranks": \[\s*1\s*\]`), "why", "-json")
+	if err := syscall.Kill(number(s.await(1, `rank 3 has pid (\d+)\.`)[0]), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	s.settles(lines(title, "failed: ranks 1-3 have failed on nodes NODE, NODE", "nothing is stuck: rank 0 is running"), "why")
 }
 
 func TestPsAndJSON(t *testing.T) {
@@ -295,7 +317,7 @@ func TestToolsFollowARunIntoItsNamespace(t *testing.T) {
 
 func TestToolsSayWhatIsMissing(t *testing.T) {
 	t.Parallel()
-	troupe(t, "why").expect(1, "no server to ask", "TROUPE_LISTEN")
+	troupe(t, "why").expect(1, "no server to ask", "may have ended", "TROUPE_LISTEN")
 	troupe(t, "ps", "a", "b").expect(2, "one name")
 	troupe(t, "trace", "-for", "0s").expect(2, "-for")
 	troupe(t, "trace", "-out", "/no/such/folder/trace.json").expect(2, "-out")

@@ -60,7 +60,8 @@ type ExitError struct {
 func (e *ExitError) Error() string { return e.Reason }
 
 // Run returns when every node has ended and its output is written. The error is an [*ExitError] for
-// the first node that failed, with any that then exited with the same status, or for a signal.
+// the first node that failed, with any that then exited with the same status, or for a signal. It names the
+// nodes that had to be stopped.
 func (j *Job) Run() error {
 	procs, err := newGroup()
 	if err != nil {
@@ -129,6 +130,7 @@ func (r *run) supervise() error {
 	var (
 		failure   error
 		alike     []int // the nodes that exited, unasked, with the status of failure
+		stopped   []int // those that ran until they were asked to stop
 		succeeded bool
 		ask, kill <-chan time.Time
 	)
@@ -144,7 +146,10 @@ func (r *run) supervise() error {
 			left--
 			succeeded = succeeded || err == nil
 			switch {
-			case err == nil || r.stopping.Err() != nil:
+			case errors.Is(err, context.Canceled) || errors.Is(err, errStopping): // it never started
+			case r.stopping.Err() != nil:
+				stopped = append(stopped, e.node)
+			case err == nil:
 			case r.Survive && !errors.As(err, new(notStarted)):
 				r.out.say(r.Stderr, "troupe: "+err.Error())
 				failure = cmp.Or(failure, err)
@@ -168,16 +173,39 @@ func (r *run) supervise() error {
 			askToStop(sig)
 		}
 	}
-	if r.Survive && succeeded && ask == nil && r.stopping.Err() == nil {
-		return nil
+	if r.Survive && ask == nil && r.stopping.Err() == nil {
+		if succeeded {
+			return nil
+		}
+		return &ExitError{status(failure), "every node has failed"} // and each has had its line
 	}
 	// A rank's error ends all nodes at once, so which came first says nothing of where it was.
-	if slices.Sort(alike); len(alike) > 1 && ownStatus(failure) != 0 {
-		nodes := strings.Replace(fault.Ranks(alike), "ranks", "nodes", 1)
-		return &ExitError{ownStatus(failure), fmt.Sprintf("%s exited with status %d", nodes, ownStatus(failure))}
+	if len(alike) > 1 && ownStatus(failure) != 0 {
+		failure = &ExitError{status(failure), fmt.Sprintf("%s exited with status %d", nameNodes(alike), status(failure))}
 	}
-	return failure
+	switch {
+	case stopped == nil || r.interrupted:
+		return failure
+	case isSignal(status(failure)) && r.Hosted == "":
+		return fmt.Errorf("%w; stopped %s, which -survive would leave running", failure, nameNodes(stopped))
+	}
+	return fmt.Errorf("%w; stopped %s", failure, nameNodes(stopped))
 }
+
+func nameNodes(nodes []int) string {
+	return strings.Replace(fault.Ranks(slices.Sorted(slices.Values(nodes))), "rank", "node", 1)
+}
+
+// status returns what the launcher would exit with after a failure.
+func status(failure error) int {
+	if exit, ok := errors.AsType[*ExitError](failure); ok {
+		return exit.Status
+	}
+	return 1
+}
+
+// isSignal reports whether a status is one by which shells say that a signal has ended a program.
+func isSignal(status int) bool { return status > 128 && status < 160 }
 
 // ownStatus returns the status that a program chose, or 0 if err has one of a shell, a signal or ssh.
 func ownStatus(err error) int {

@@ -55,7 +55,7 @@ func (r *run) runRemote(node int) error {
 		case status == 126 || status == 127:
 			exit.Reason += ": the program must be at the same path on every host"
 			return notStarted{err}
-		case status > 128 && status < 160 && s.cmd.ProcessState.Exited():
+		case isSignal(status) && s.cmd.ProcessState.Exited():
 			exit.Reason += fmt.Sprintf(", as after signal %d", status-128)
 		}
 	}
