@@ -274,7 +274,7 @@ func TestAReceiveInVainShowsTheWrongTag(t *testing.T) {
 		_, _, finished := topology.Recv[int](ctx, c, 0, 2)
 		_, _, mistyped := topology.Recv[string](ctx, c, 0, 1)
 		for want, err := range map[string]error{
-			`^probe on world: context deadline exceeded` + mistake:                                    late,
+			`^probe on world \(message_test.go:\d+\): context deadline exceeded` + mistake:            late,
 			`^recv on world \(message_test.go:\d+\): waiting for rank 0: rank has finished` + mistake: finished,
 			`^recv on world \(message_test.go:\d+\): message has another type`:                        mistyped,
 		} {

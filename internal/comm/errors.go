@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -37,8 +38,8 @@ func (c *Comm) Fail(call string, err error) error {
 		err = c.renumber(err)
 	}
 	where := c.Name()
-	if errors.Is(err, ErrFinished) || errors.Is(err, ErrType) {
-		// These are faults of the program, and nothing else says which of its calls is meant.
+	if errors.Is(err, ErrFinished) || errors.Is(err, ErrType) || errors.Is(err, context.DeadlineExceeded) {
+		// These are often faults of the program, and nothing else says which of its calls is meant.
 		if line, _ := callsite.Here(""); line != "" {
 			where += " (" + line + ")"
 		}
