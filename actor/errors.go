@@ -74,10 +74,14 @@ type outcome struct {
 
 // explain returns the caller's error. A method's own is left as it is, so that it can be compared.
 func (o outcome) explain(verb, name string, to address) error {
+	return o.explainWith(location.String, verb, name, to)
+}
+
+func (o outcome) explainWith(word func(location) string, verb, name string, to address) error {
 	if o.err == nil || o.fate == ran {
 		return o.err
 	}
-	call := to.locate().String()
+	call := word(to.locate())
 	if name != "" {
 		call = name + " of " + call
 	}

@@ -46,7 +46,7 @@ func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed
 	for rank, to := range p.ranks {
 		var o outcome
 		replies[rank], o = replyOf[R](ctx, to, responses[rank])
-		failed.add(rank, to, o.explain("ask", m.Name, to))
+		failed.addCall(rank, to, "ask", m.Name, o)
 	}
 	failed.blame(slices.IndexFunc(responses, func(r response) bool { return r.err != nil && !errors.Is(r.err, comm.ErrRevoked) }))
 	return replies, failed.err()

@@ -184,7 +184,7 @@ func TellAll[A, M any](ctx context.Context, p *Pool[A], method func(A, context.C
 	}
 	var failed rankErrors
 	for rank, to := range p.shared.ranks {
-		failed.add(rank, to, tell(ctx, to, m, msg).explain("tell", m.Name, to))
+		failed.addCall(rank, to, "tell", m.Name, tell(ctx, to, m, msg))
 	}
 	return failed.err()
 }
@@ -209,7 +209,7 @@ func collect[R any](p *pool, method string, calls []pending[R]) (replies []R, fa
 	for rank, call := range calls {
 		var o outcome
 		replies[rank], o = call.wait()
-		failed.add(rank, p.ranks[rank], o.explain("ask", method, p.ranks[rank]))
+		failed.addCall(rank, p.ranks[rank], "ask", method, o)
 	}
 	return replies, failed
 }
@@ -225,6 +225,11 @@ func (e *rankErrors) add(rank int, at address, err error) {
 		e.ranks = append(e.ranks, rank)
 		e.errs = append(e.errs, &fault.RankError{Rank: rank, Node: at.locate().node.Name, Err: err})
 	}
+}
+
+// addCall names only the pool in a call's error, since the RankError has the rank and its node.
+func (e *rankErrors) addCall(rank int, at address, verb, method string, o outcome) {
+	e.add(rank, at, o.explainWith(func(l location) string { return l.group }, verb, method, at))
 }
 
 // blame puts the error of a rank first, as the cause of the others.

@@ -106,6 +106,17 @@ func TestAskAllNamesTheFailedRanks(t *testing.T) {
 	})
 }
 
+func TestAskAllNamesARankAndItsNodeOnce(t *testing.T) {
+	inOneNode(t, func(s *stage) {
+		pool := s.spawnPool(2)
+		if err := pool.Rank(1).Stop(s.ctx); err != nil {
+			s.Fatal(err)
+		}
+		_, err := actor.AskAll(s.ctx, pool, shard.Seat, nil)
+		s.fails(err, actor.ErrStopped, "rank 1 on ", ": ask Seat of actor_test.shard#1: actor stopped")
+	})
+}
+
 func TestPoolThatCannotStartLeavesNothing(t *testing.T) {
 	inBubble(t, func(s *stage) {
 		j := newJournal()
