@@ -298,3 +298,42 @@ func TestShutdownEndsJobs(t *testing.T) {
 		t.Error(errs)
 	}
 }
+
+// A tripwire is a rank's context that has another rank fail the job when a call first looks at it.
+type tripwire struct {
+	context.Context
+	trip func()
+}
+
+func (c tripwire) Err() error {
+	c.trip()
+	<-c.Done()
+	return c.Context.Err()
+}
+
+func TestACallThatBeginsAsTheJobFailsNamesTheCause(t *testing.T) {
+	boom := errors.New("boom")
+	calls := []rankBody{
+		func(ctx context.Context, c *topology.Comm) error { return topology.Send(ctx, c, 1, 0, 0) },
+		func(ctx context.Context, c *topology.Comm) error { return recvErr[int](ctx, c, 1, 0) },
+		func(ctx context.Context, c *topology.Comm) error { _, err := c.Probe(ctx, 1, 0); return err },
+		func(ctx context.Context, c *topology.Comm) error { _, err := c.Split(ctx, 0, 0); return err },
+		func(ctx context.Context, c *topology.Comm) error { _, err := c.Agree(ctx, true); return err },
+		collectives.Barrier,
+	}
+	onEachStage(t, func(t *testing.T, s stage) {
+		for _, call := range calls {
+			tripped := make(chan struct{})
+			s.Run(t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {
+				if world.Rank() > 0 {
+					<-tripped
+					return boom
+				}
+				if err := call(tripwire{ctx, sync.OnceFunc(func() { close(tripped) })}, world); !errors.Is(err, boom) {
+					t.Errorf("got %v", err)
+				}
+				return nil
+			})
+		}
+	})
+}

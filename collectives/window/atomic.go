@@ -46,7 +46,7 @@ func (w *Window[T]) update(ctx context.Context, kind requestKind, at span, op Op
 	if err = s.values.checkAtomic(kind, op); err != nil {
 		return old, err
 	}
-	if err = w.ready(ctx); err != nil {
+	if err = w.c.Ready(ctx); err != nil {
 		return old, err
 	}
 	var result [1]T

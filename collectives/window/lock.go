@@ -62,7 +62,7 @@ func (w *Window[T]) lock(ctx context.Context, rank int, mode Mode) error {
 	if _, held := w.locks[rank]; held {
 		return errLocked
 	}
-	if err := w.ready(ctx); err != nil {
+	if err := w.c.Ready(ctx); err != nil {
 		return err
 	}
 	if seg := w.site.enter(rank); seg != nil {
@@ -134,7 +134,7 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 	if w.faults[rank] != nil || w.faults[anyRank] != nil {
 		return errBadAccess
 	}
-	if err := w.ready(ctx); err != nil || kind == askFlush && len(w.queue.gets)+len(w.queue.writes) == 0 {
+	if err := w.c.Ready(ctx); err != nil || kind == askFlush && len(w.queue.gets)+len(w.queue.writes) == 0 {
 		return err
 	}
 	s := w.site

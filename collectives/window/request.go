@@ -56,14 +56,6 @@ type call struct {
 	holders  atomic.Pointer[[]int] // of the lock that it waits for
 }
 
-// ready returns why no request should be made.
-func (w *Window[T]) ready(ctx context.Context) error {
-	if err := w.c.Err(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
 // ask sends a request, and returns the values that it has read.
 func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 	s, k := w.site, new(call)

@@ -129,14 +129,15 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 		c.abandon()
 		return ErrFreed
 	}
+	ended := ctx.Err() // first, so that if the job's failure has ended it, that is found
 	if err := c.blocked(); err != nil {
 		if call.Problem != nil {
 			return fault.Also(fmt.Errorf("rank %d: %w", c.rank, call.Problem), err)
 		}
 		return c.giveUp(call.Kind, err)
 	}
-	if err := ctx.Err(); err != nil {
-		return c.broke(fmt.Errorf("rank %d gave up before %s: %w", c.rank, call.Kind, err))
+	if ended != nil {
+		return c.broke(fmt.Errorf("rank %d gave up before %s: %w", c.rank, call.Kind, ended))
 	}
 	if n := c.slot.calls.Load(); n%2 == 1 || !c.slot.calls.CompareAndSwap(n, n+1) {
 		return c.broke(fmt.Errorf("rank %d: %w", c.rank, errOverlap))

@@ -57,7 +57,7 @@ func (c *Comm) checkRecv(ctx context.Context, from, tag int) error {
 	case from != NoRank && from != AnySource && uint(from) >= uint(c.Size()):
 		return c.CheckRank("rank", from)
 	default:
-		return c.ready(ctx)
+		return c.Ready(ctx)
 	}
 }
 

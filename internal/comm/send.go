@@ -41,16 +41,17 @@ func (c *Comm) checkSend(ctx context.Context, to, tag int) error {
 	case to != NoRank && uint(to) >= uint(c.Size()):
 		return c.CheckRank("rank", to)
 	default:
-		return c.ready(ctx)
+		return c.Ready(ctx)
 	}
 }
 
-// ready returns why a call cannot begin, if so.
-func (c *Comm) ready(ctx context.Context) error {
+// Ready returns why a call cannot begin, if so.
+func (c *Comm) Ready(ctx context.Context) error {
+	ended := ctx.Err() // first, so that if the job's failure has ended it, that is found
 	if err := c.Err(); err != nil {
 		return err
 	}
-	return ctx.Err()
+	return ended
 }
 
 func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
