@@ -228,13 +228,11 @@ func (c *Comm) doomedAt(site int) error {
 	if c.group.job.isCalm() {
 		return nil
 	}
-	if err := c.blocked(); err != nil {
+	ranks := c.group.finished().bySite[site] // first, so that a revocation that made them finish is found
+	if err := c.blocked(); err != nil || ranks == nil {
 		return err
 	}
-	if ranks := c.group.finished().bySite[site]; ranks != nil {
-		return finishedError(ranks[0])
-	}
-	return nil
+	return finishedError(ranks[0])
 }
 
 // lead runs a round and releases the other ranks, even if an Op panics or exits its goroutine.

@@ -223,17 +223,15 @@ func (c *Comm) revocation(err error) *revocation {
 // then known before the relaying site's ranks finish, and even if the revoker dies while telling.
 const relayUpTo = 64
 
-// revoke records r in place, unless that already stops as much, and may tell the other sites.
+// revoke records r in place, unless that already stops as much, and may tell the other sites. It holds
+// j.mu throughout, so that no rank can finish because of r before all that is done.
 func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocation, tell bool) {
-	for {
-		old := place.Load()
-		if old != nil && old.completed <= r.completed {
-			return
-		}
-		if place.CompareAndSwap(old, r) {
-			break
-		}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if old := place.Load(); old != nil && old.completed <= r.completed {
+		return
 	}
+	place.Store(r)
 	j.faults.Add(1)
 	if g := l.group.Value(); g != nil && tell {
 		body := r.append(nil, place == &l.abandoned)
@@ -243,8 +241,6 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 			}
 		}
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
 	j.spreadRevocation()
 	j.sweepSoon()
 }

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -201,7 +202,7 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 	}
 	return c.Await(ctx, &r.signal, Waiting{
 		Near:     near,
-		Doomed:   func() error { return c.doomed(from) },
+		Doomed:   func() error { return c.Doomed(from) },
 		Describe: func() Wait { return c.receiving(from, tag, probing) },
 	})
 }
@@ -219,17 +220,22 @@ func (g *group) followAll() {
 	})
 }
 
-// doomed returns why waiting for a rank, or for any, is in vain.
-func (c *Comm) doomed(rank int) error {
-	if err := c.Err(); err != nil {
-		return err
+// Doomed returns why waiting for a rank, or for any, is in vain.
+func (c *Comm) Doomed(rank int) error {
+	var gone error // first, so that a revocation that made ranks finish is found
+	switch {
+	case rank != AnySource:
+		gone = c.Lacks(rank)
+	case c.Whole() != nil:
+		gone = c.doomedAcross()
+	default:
+		gone = c.lacksAll()
 	}
-	if rank != AnySource {
-		return c.Lacks(rank)
-	}
-	if c.Whole() != nil {
-		return c.doomedAcross()
-	}
+	return cmp.Or(c.Err(), gone)
+}
+
+// lacksAll returns why waiting for any rank is in vain.
+func (c *Comm) lacksAll() error {
 	if err := c.group.check().failed; err != nil {
 		return err
 	}

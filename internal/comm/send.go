@@ -123,7 +123,7 @@ func (c *Comm) awaitShare(ctx context.Context, box *mailbox, f *flow, to, tag in
 
 		c.Follow(to)
 		err := c.Await(ctx, room, Waiting{
-			Doomed: func() error { return c.doomed(to) },
+			Doomed: func() error { return c.Doomed(to) },
 			Describe: func() Wait {
 				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full", For: []int{to}}
 			},
