@@ -12,6 +12,7 @@ type sighting struct {
 	at      time.Time
 	alive   bool   // it has been heard lately, and since its last session ended
 	applied uint64 // the revision of the table for which it has spawned its ranks
+	renewed uint64 // the latest revision of its lease that it has announced
 	lease   lease.Watch
 }
 
@@ -65,6 +66,7 @@ func (v *view) hear(b beacon) {
 	s := v.sighting(b.host)
 	news := !s.alive || b.applied > s.applied
 	s.at, s.alive, s.applied, v.silence = time.Now(), true, max(s.applied, b.applied), 0
+	s.renewed = max(s.renewed, b.lease)
 	s.lease.Heard(b.lease, s.at)
 	if news {
 		v.react()

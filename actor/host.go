@@ -149,6 +149,7 @@ func (h *host) join(ctx context.Context) error {
 	if err := h.renew(ctx); err != nil {
 		return err
 	}
+	arrival := h.renewal.Load()
 	background(h.keepLease)
 	cfg, self := h.node.bus.Config(), h.node.bus.Self()
 	me := placement.Host{
@@ -170,7 +171,7 @@ func (h *host) join(ctx context.Context) error {
 			return err
 		}
 		// The table may be one that crashed hosts left behind.
-		if err := h.disagreement(); err != nil {
+		if err := h.disagreement(arrival); err != nil {
 			return err
 		}
 		h.evictOnce(ctx)
@@ -178,12 +179,14 @@ func (h *host) join(ctx context.Context) error {
 	}
 }
 
-func (h *host) disagreement() error {
+// disagreement returns an error if a host of another size has shown life since a revision of the
+// arbiter's, which orders the writes of all keys. Merely to hear of it is not enough, as that may be late.
+func (h *host) disagreement(since uint64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := h.chart.Load()
 	for _, other := range c.Hosts {
-		if c.Size != h.size && h.alive(other.ID) {
+		if c.Size != h.size && h.sighting(other.ID).renewed > since {
 			return fmt.Errorf("%q has size %d on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
 				h.name, c.Size, other.Node, h.size)
 		}

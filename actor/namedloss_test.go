@@ -140,8 +140,17 @@ func TestNewSizeReplacesAPoolWhoseHostsCrashed(t *testing.T) {
 	f := newFleet(t, 2, 2, impatient)
 	before := f.survey(f.join(1))
 	f.cluster.Crash(1)
-	_, err := actor.LookupPool[*tenant](f.briefly(), f.cluster.System(0), "tenants")
-	f.fails(err, actor.ErrNoPool)
+	var heard atomic.Bool
+	stop, err := f.cluster.System(0).Bus().Subscribe("pool.tenants", func(from natsbus.Node, _ []byte) {
+		heard.CompareAndSwap(false, from.Name == "node1")
+	})
+	f.ok(err)
+	defer stop()
+	if _, err := actor.LookupPool[*tenant](f.briefly(), f.cluster.System(0), "tenants"); err != nil {
+		f.fails(err, actor.ErrNoPool)
+	} else { // the stored record is not enough for that, but a beacon that was on its way is
+		natstest.Eventually(t, "the beacon that the lookup went by", heard.Load)
+	}
 	f.size = 5
 	if after := f.survey(f.join(0)); len(after) != 5 || after[0].Epoch <= before[0].Epoch {
 		t.Errorf("%+v became %+v", before, after)
@@ -190,4 +199,28 @@ func TestMalformedRequestsHarmNoNamedPool(t *testing.T) {
 	sums, err := actor.AskTogether(f.ctx, f.lookUp(1), (*tenant).Sum, 1)
 	f.ok(errors.Join(err, pool.Stop(f.ctx)))
 	equal(f.stage, sums, 3, 3, 3)
+}
+
+// A server may deliver a host's last words well after its crash.
+func TestLateNewsOfACrashedHostDoesNotKeepItsSize(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 3, 2, impatient)
+	relay := f.cluster.System(2).Bus()
+	var beacon atomic.Pointer[[]byte]
+	stop, err := relay.Subscribe("pool.tenants", func(from natsbus.Node, data []byte) {
+		switch {
+		case from.Name == "node1" && data[0]|data[1]|data[2]|data[3] != 0: // as a host
+			beacon.Store(new(slices.Clone(data)))
+		case from.Name == "node0" && beacon.Load() != nil:
+			_ = relay.Announce("pool.tenants", *beacon.Load()) // fails only at the test's end
+		}
+	})
+	f.ok(err)
+	defer stop()
+	f.join(1)
+	f.lookUp(0)
+	natstest.Eventually(t, "a beacon", func() bool { return beacon.Load() != nil })
+	f.cluster.Crash(1)
+	f.size = 5
+	equal(f.stage, []int{len(f.survey(f.join(0)))}, 5)
 }
