@@ -111,18 +111,18 @@ linters:
             - "!${base-path}/internal/{comm,system,inspect,page,jobtest,testkit}/**"
             - "!$test"
           deny:
-            - {pkg: github.com/troupe/troupe/internal/comm, desc: "that lies above natsbus"}
-            - {pkg: github.com/troupe/troupe/internal/system, desc: "that lies above natsbus"}
-            - {pkg: github.com/troupe/troupe/internal/inspect, desc: "that lies above natsbus"}
-            - {pkg: github.com/troupe/troupe/internal/page, desc: "that lies above natsbus"}
+            - {pkg: github.com/troupe/troupe/internal/mpi/comm, desc: "that lies above natsbus"}
+            - {pkg: github.com/troupe/troupe/internal/actors/system, desc: "that lies above natsbus"}
+            - {pkg: github.com/troupe/troupe/internal/debug/inspect, desc: "that lies above natsbus"}
+            - {pkg: github.com/troupe/troupe/internal/debug/page, desc: "that lies above natsbus"}
         comm-itself:
           files:
-            - "${base-path}/internal/comm/**"
+            - "${base-path}/internal/mpi/comm/**"
             - "!$test"
           deny:
-            - {pkg: github.com/troupe/troupe/internal/system, desc: "that lies above internal/comm"}
-            - {pkg: github.com/troupe/troupe/internal/inspect, desc: "that lies above internal/comm"}
-            - {pkg: github.com/troupe/troupe/internal/page, desc: "that lies above internal/comm"}
+            - {pkg: github.com/troupe/troupe/internal/actors/system, desc: "that lies above internal/mpi/comm"}
+            - {pkg: github.com/troupe/troupe/internal/debug/inspect, desc: "that lies above internal/mpi/comm"}
+            - {pkg: github.com/troupe/troupe/internal/debug/page, desc: "that lies above internal/mpi/comm"}
         leaves:
           files:
             - "${base-path}/{internal,ranks}/**"
@@ -137,12 +137,12 @@ linters:
             - {pkg: golang.org/x/sys/unix, desc: "a leaf does no I/O"}
             - {pkg: github.com/nats-io/, desc: "a leaf does no I/O"}
             - {pkg: github.com/troupe/troupe/internal/nats, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/launch, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/hostfile, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/jobenv, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/cpus, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/spin, desc: "a leaf does no I/O"}
-            - {pkg: github.com/troupe/troupe/internal/vigil, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/deploy/launch, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/deploy/hostfile, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/deploy/jobenv, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/rt/cpus, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/rt/spin, desc: "a leaf does no I/O"}
+            - {pkg: github.com/troupe/troupe/internal/rt/vigil, desc: "a leaf does no I/O"}
         # Package fault names the sentinel errors of os.
         leaves-os:
           files:
@@ -155,11 +155,11 @@ linters:
         server:
           files:
             - "$all"
-            - "!${base-path}/{embedded,cmd,bench,internal/natsserver,internal/natstest,internal/jobtest}/**"
+            - "!${base-path}/{embedded,cmd,bench,internal/deploy/natsserver,internal/testing/natstest,internal/testing/jobtest}/**"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: "only embedded and the command link the server"}
-            - {pkg: github.com/troupe/troupe/internal/natsserver, desc: "only embedded and the command link the server"}
+            - {pkg: github.com/troupe/troupe/internal/deploy/natsserver, desc: "only embedded and the command link the server"}
         telemetry:
           files:
             - "$all"
@@ -173,10 +173,10 @@ linters:
             - "!${base-path}/internal/{conformance,jobtest,natstest,testkit}/**"
             - "!$test"
           deny:
-            - {pkg: github.com/troupe/troupe/internal/natstest, desc: "that is for tests"}
-            - {pkg: github.com/troupe/troupe/internal/conformance, desc: "that is for tests"}
-            - {pkg: github.com/troupe/troupe/internal/jobtest, desc: "that is for tests"}
-            - {pkg: github.com/troupe/troupe/internal/testkit, desc: "that is for tests"}
+            - {pkg: github.com/troupe/troupe/internal/testing/natstest, desc: "that is for tests"}
+            - {pkg: github.com/troupe/troupe/internal/testing/conformance, desc: "that is for tests"}
+            - {pkg: github.com/troupe/troupe/internal/testing/jobtest, desc: "that is for tests"}
+            - {pkg: github.com/troupe/troupe/internal/testing/testkit, desc: "that is for tests"}
         samples:
           files:
             - "${base-path}/samples/**"

@@ -6,10 +6,10 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/method"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // Ask calls a method and returns what it returns. The method's context has ctx's deadline and

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/ranks"
 )
 

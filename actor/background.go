@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // This file has the means by which troupe's own goroutines start, wait and queue their work.
@@ -46,7 +46,7 @@ func (p prompt) raise() {
 // background runs f on a goroutine that has no rank.
 func background(f func()) {
 	go func() {
-		seat.Leave()
+		rankctx.Leave()
 		f()
 	}()
 }
@@ -80,7 +80,7 @@ func (c *chores) add(f func()) {
 }
 
 func (c *chores) run() {
-	seat.Leave()
+	rankctx.Leave()
 	for {
 		c.mu.Lock()
 		batch := c.queue

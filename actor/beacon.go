@@ -3,8 +3,8 @@ package actor
 import (
 	"time"
 
-	"github.com/troupe/troupe/internal/lease"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/actors/lease"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // A sighting is the latest news of a host.

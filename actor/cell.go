@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // A cell is an actor through all its lives: its place in the tree, and its mailbox.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 type (
@@ -21,7 +21,7 @@ func cellOf(ctx context.Context) *cell {
 // A life lasts from one call of create to the next restart or the end. It is create's context.
 type life struct {
 	cell   *cell
-	seat   seat.Seat
+	seat   rankctx.Seat
 	self   context.Context // the life itself, for the seat to point at
 	birth  atomic.Pointer[birth]
 	ending lazyCancel

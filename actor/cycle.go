@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A hop is an actor in a chain of calls.
@@ -112,7 +112,7 @@ func checkCycle(ctx context.Context, to address) error {
 // checkLineage fails if the caller runs the code of c or of a descendant, before whose return c's
 // life cannot end. Close has no context, so it goes by the goroutine.
 func checkLineage(c *cell) error {
-	own := cellOf(seat.Home())
+	own := cellOf(rankctx.Home())
 	for ancestor := own; ancestor != nil; ancestor = ancestor.parent {
 		if ancestor == c && onWorker() {
 			return fmt.Errorf("%w: %v -> %v, whose life cannot end before the caller's", ErrAskCycle, own.locate(), c.locate())
@@ -127,7 +127,7 @@ func holdsUp(ctx context.Context, actor identity) bool {
 	if isWaiting(ctx, actor) {
 		return true
 	}
-	own := cellOf(seat.Home())
+	own := cellOf(rankctx.Home())
 	for c := own; c != nil; c = c.parent {
 		if c.identity() == actor {
 			return (c == own || c.closing.Load()) && onWorker()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // A DeadLetter is a told message that was dropped, or whose method failed. A message for which

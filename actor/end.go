@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // stop lets the actor empty its mailbox and end.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // Errors are returned wrapped; test for them with [errors.Is].

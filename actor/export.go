@@ -7,8 +7,8 @@ import (
 	"sync"
 	"weak"
 
-	"github.com/troupe/troupe/internal/seat"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // rememberedFailures is how many ended actors a node can give the cause for, once nothing in its
@@ -137,7 +137,7 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 // gateway picks the system through which a decoded Ref is to send. Most processes have just one.
 // Of several, as in a test, it is the one whose actor or rank is decoding, or else the actor's own.
 func gateway(namespace string, l location) (picked *node) {
-	decoding := SystemOf(seat.Home()).node()
+	decoding := SystemOf(rankctx.Home()).node()
 	for _, n := range running.load() {
 		switch {
 		case n.bus.Config().Namespace != namespace:

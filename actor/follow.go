@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/internal/lease"
+	"github.com/troupe/troupe/internal/actors/lease"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/placement"
+	"github.com/troupe/troupe/internal/actors/placement"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/natsbus"
 )
 

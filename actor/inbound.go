@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"sync"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/method"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // An encoded is a message as it came from NATS.

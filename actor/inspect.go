@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/troupe/troupe/internal/snapshot"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/report/snapshot"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // This file shows actors to those who watch: the tools, and package observe.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/lease"
-	"github.com/troupe/troupe/internal/placement"
+	"github.com/troupe/troupe/internal/actors/lease"
+	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/natsbus"
 )
 

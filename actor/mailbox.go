@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // A letter is an entry in a mailbox: an ask, or a run of told messages for one method. Runs are what

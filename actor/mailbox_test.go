@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 )
 
 func upTo(n int) []int {

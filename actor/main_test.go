@@ -18,7 +18,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/placement"
-	"github.com/troupe/troupe/internal/seat"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/actors/placement"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A planned move goes like this. Rank 0's host takes a turn, and asks the rank's host to shed it. That
@@ -196,7 +196,7 @@ func (h *host) receiveParcels(load []byte) error {
 // stop ends this process's part in a named pool.
 func (v *view) stop(ctx context.Context) error {
 	h, p := v.host.Load(), v.pool()
-	inside := p.contains(cellOf(ctx)) || p.contains(cellOf(seat.Home()))
+	inside := p.contains(cellOf(ctx)) || p.contains(cellOf(rankctx.Home()))
 	if h == nil {
 		return v.flush(ctx)
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 )
 
 func TestNamedPoolIsCalledFromAnyProcess(t *testing.T) {

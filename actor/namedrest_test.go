@@ -10,7 +10,7 @@ import (
 	"weak"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 )
 
 // subscriptions counts a node's, once those that it has asked for are made.

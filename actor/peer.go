@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -4,8 +4,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // inbox is the bus mailbox of all a node's actors. With one for all, messages to different actors

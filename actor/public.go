@@ -14,8 +14,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/natsbus"
 )
 

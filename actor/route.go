@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/internal/outbox"
+	"github.com/troupe/troupe/internal/actors/outbox"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // toldBytes bounds the told messages that a route holds, but for one of any size.

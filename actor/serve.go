@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/codec"
 )
 
 // This file is the host's side of the protocol between nodes. The bus's goroutine only

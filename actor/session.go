@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/natsbus"
 )
 

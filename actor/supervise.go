@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // command gives the worker an order, unless it has a graver one.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/inspect"
-	"github.com/troupe/troupe/internal/seat"
-	"github.com/troupe/troupe/internal/system"
+	"github.com/troupe/troupe/internal/actors/system"
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -25,7 +25,7 @@ type System system.System
 // A node is the actors' side of a System.
 type node struct {
 	ctx       context.Context // belongs to the system, and never ends
-	seat      *seat.Seat      // under which replies are decoded, so that their Refs find this node
+	seat      *rankctx.Seat   // under which replies are decoded, so that their Refs find this node
 	bus       *natsbus.Bus
 	host      *comm.Host
 	responder *inspect.Responder
@@ -35,7 +35,7 @@ type node struct {
 
 	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
 	roots family
-	ranks seat.Dense
+	ranks rankctx.Dense
 
 	lastID      atomic.Uint64
 	lastPool    atomic.Uint64
@@ -73,7 +73,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	if n.responder, err = inspect.Respond(bus, n.host, n); err != nil {
 		return nil, errors.Join(err, n.host.Close(ctx), bus.Close(ctx))
 	}
-	n.seat = seat.New("", 0, 0)
+	n.seat = rankctx.New("", 0, 0)
 	n.seat.SetHome(&n.ctx)
 	running.update(func(all []*node) []*node { return append(all, n) })
 	return (*System)(sys), nil
@@ -116,7 +116,7 @@ func (s *System) node() *node {
 // starts may call it.
 func (s *System) Shutdown(ctx context.Context) error {
 	n := s.node()
-	if own := cellOf(seat.Home()); own != nil && own.node == n && onWorker() {
+	if own := cellOf(rankctx.Home()); own != nil && own.node == n && onWorker() {
 		return fmt.Errorf("shut down: %w: %v would wait for its own end: call Shutdown from a goroutine", ErrAskCycle, own.locate())
 	}
 	if n.closing.Swap(true) {

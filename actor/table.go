@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/troupe/troupe/internal/placement"
+	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/codec"
 )
 
 // Tell queues a message and does not wait for it to be handled. If the method fails, the message

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/method"
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // After tells an actor msg once d has passed. Calling stop cancels that, even if the message is
@@ -36,7 +36,7 @@ func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, cont
 		return func() {}
 	}
 	// A named pool's rank sets its own timers here, or one could outlive a move and double create's.
-	if own := cellOf(seat.Home()); own != nil && own.address() == to {
+	if own := cellOf(rankctx.Home()); own != nil && own.address() == to {
 		to = own
 	}
 	if c, ok := to.(*cell); ok {

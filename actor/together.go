@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // AskTogether is [AskAll] for a method in which the ranks cooperate: there topology.World returns a

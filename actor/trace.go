@@ -3,7 +3,7 @@ package actor
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // tracer returns nil if n is, or has none.

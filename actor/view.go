@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/link"
-	"github.com/troupe/troupe/internal/placement"
+	"github.com/troupe/troupe/internal/actors/placement"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/natsbus"
 )
 

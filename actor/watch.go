@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/method"
+	"github.com/troupe/troupe/internal/actors/method"
 )
 
 // An Exit says that an actor has ended.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/conformance"
+	"github.com/troupe/troupe/internal/testing/conformance"
 	"github.com/troupe/troupe/topology"
 )
 

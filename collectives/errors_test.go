@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

@@ -3,8 +3,8 @@ package collectives
 import (
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/schedule"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/mpi/schedule"
 )
 
 // A leader carries out a collective for the ranks of one site. Its lists last from round to round,

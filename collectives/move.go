@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/kernel"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/mpi/kernel"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -3,7 +3,7 @@ package collectives
 import (
 	"cmp"
 
-	"github.com/troupe/troupe/internal/kernel"
+	"github.com/troupe/troupe/internal/mpi/kernel"
 )
 
 // An Op combines two slices of one length, element by element, and leaves the result in acc.

@@ -3,9 +3,9 @@ package collectives
 import (
 	"sync"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/kernel"
-	"github.com/troupe/troupe/internal/schedule"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/mpi/kernel"
+	"github.com/troupe/troupe/internal/mpi/schedule"
 )
 
 // A pass folds vectors along the reduction tree and copies the results to sinks. It goes through

@@ -3,7 +3,7 @@ package collectives
 import (
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // scan leaves with each rank the fold of the ranks before it, and of itself if inclusive.

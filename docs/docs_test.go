@@ -18,7 +18,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 var (

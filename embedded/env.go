@@ -8,8 +8,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/troupe/troupe/internal/jobenv"
-	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/natsbus"
 )
 

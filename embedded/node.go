@@ -20,8 +20,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/natsconn"
-	"github.com/troupe/troupe/internal/natsserver"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/deploy/natsserver"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/cpus"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/jobenv"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/rt/cpus"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/internal/jobenv"
-	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/topology"
 )
 

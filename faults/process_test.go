@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 // patience bounds every wait of the suite's. It is no target: those are checked against events' times.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/transport/frame"
 )
 
 // maxAnnouncing is how many bytes of announcements may wait for a stuck socket. Later ones are dropped.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/frame"
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 const (

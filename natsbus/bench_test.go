@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/natsbus"
 )
 

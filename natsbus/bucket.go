@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 const (

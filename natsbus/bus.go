@@ -13,7 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 // A Bus is one process's attachment to NATS: a node. It is safe for concurrent use.

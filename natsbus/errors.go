@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 // Errors are returned wrapped; test for them with [errors.Is].

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/natsbus"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/frame"
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 // sendQueue is how much a link holds before Send waits: twice its largest window, so that the next

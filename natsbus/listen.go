@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/transport/frame"
 )
 
 // A Message is what one Post, Request or Send queued.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/troupe/troupe/internal/frame"
+	"github.com/troupe/troupe/internal/transport/frame"
 )
 
 const (

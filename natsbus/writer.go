@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/troupe/troupe/internal/frame"
-	"github.com/troupe/troupe/internal/link"
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
 // Any method of a nats.Conn may block: its one lock is held while a socket is full and while a server

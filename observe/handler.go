@@ -4,8 +4,8 @@ import (
 	"net/http"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/inspect"
-	"github.com/troupe/troupe/internal/page"
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/debug/page"
 )
 
 // Handler returns the page of "troupe web" for all the nodes in the namespace of sys: who waits for

@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/system"
+	"github.com/troupe/troupe/internal/actors/system"
 )
 
 // scope is the instrumentation scope of all metrics and spans.

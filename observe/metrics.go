@@ -10,9 +10,9 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/troupe/troupe/internal/inspect"
-	"github.com/troupe/troupe/internal/system"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/actors/system"
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 const (

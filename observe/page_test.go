@@ -16,7 +16,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/observe"
 	"github.com/troupe/troupe/topology"
 )

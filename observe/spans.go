@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/tap"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // A tracer is a tap.Tracer. Its carrier is the propagator's fields, as a URL query.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A Local is a variable of which each seat has its own, made when the seat first uses it.
@@ -24,12 +24,12 @@ type Local[T any] struct {
 func NewLocal[T any](create func() T) *Local[T] { return &Local[T]{create: create} }
 
 // Get returns the value of the calling goroutine's seat.
-func (l *Local[T]) Get() *T { return l.in(seat.Current()) }
+func (l *Local[T]) Get() *T { return l.in(rankctx.Current()) }
 
 // Of returns the value of the seat that ctx belongs to. Use it in timers and shared workers.
-func (l *Local[T]) Of(ctx context.Context) *T { return l.in(seat.Of(ctx)) }
+func (l *Local[T]) Of(ctx context.Context) *T { return l.in(rankctx.Of(ctx)) }
 
-func (l *Local[T]) in(s *seat.Seat) *T {
+func (l *Local[T]) in(s *rankctx.Seat) *T {
 	if s == nil {
 		return l.outside.get(l.create)
 	}

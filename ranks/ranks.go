@@ -23,7 +23,7 @@ package ranks
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A Seat is a place in a group of ranks.
@@ -35,19 +35,19 @@ type Seat struct {
 
 // Current returns the calling goroutine's rank, or 0 if it has none.
 func Current() int {
-	if s := seat.Current(); s != nil {
+	if s := rankctx.Current(); s != nil {
 		return s.Rank()
 	}
 	return 0
 }
 
 // Here returns the calling goroutine's seat, and whether it has one.
-func Here() (Seat, bool) { return describe(seat.Current()) }
+func Here() (Seat, bool) { return describe(rankctx.Current()) }
 
 // Of returns the seat that ctx belongs to, and whether there is one. Any goroutine may ask.
-func Of(ctx context.Context) (Seat, bool) { return describe(seat.Of(ctx)) }
+func Of(ctx context.Context) (Seat, bool) { return describe(rankctx.Of(ctx)) }
 
-func describe(s *seat.Seat) (Seat, bool) {
+func describe(s *rankctx.Seat) (Seat, bool) {
 	if s == nil {
 		return Seat{}, false
 	}

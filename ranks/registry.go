@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/troupe/troupe/internal/seat"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A Registry lends ranks to goroutines, always the lowest that is free. So n goroutines at a time
@@ -20,8 +20,8 @@ type Registry struct {
 	held     chan struct{} // one element for each rank that is lent; nil without a bound
 
 	mu    sync.Mutex
-	ranks seat.Dense
-	seats []*seat.Seat
+	ranks rankctx.Dense
+	seats []*rankctx.Seat
 }
 
 // NewRegistry returns a registry of the ranks 0 to capacity-1. A capacity of 0 sets no bound.
@@ -46,7 +46,7 @@ func (r *Registry) Do(ctx context.Context, f func(context.Context) error) (err e
 	return err
 }
 
-func (r *Registry) take(ctx context.Context) (*seat.Seat, error) {
+func (r *Registry) take(ctx context.Context) (*rankctx.Seat, error) {
 	if r.capacity < 0 || r.capacity > math.MaxInt32 {
 		return nil, fmt.Errorf("capacity is %d: give NewRegistry 1 to %d, or 0 for no bound", r.capacity, math.MaxInt32)
 	}
@@ -64,14 +64,14 @@ func (r *Registry) take(ctx context.Context) (*seat.Seat, error) {
 	defer r.mu.Unlock()
 	rank := r.ranks.Take()
 	if rank == len(r.seats) {
-		s := seat.New(r.group, rank, r.capacity)
+		s := rankctx.New(r.group, rank, r.capacity)
 		r.seats = append(r.seats, s)
-		runtime.AddCleanup(r, (*seat.Seat).Close, s) // a Registry has no Close
+		runtime.AddCleanup(r, (*rankctx.Seat).Close, s) // a Registry has no Close
 	}
 	return r.seats[rank], nil
 }
 
-func (r *Registry) free(s *seat.Seat) {
+func (r *Registry) free(s *rankctx.Seat) {
 	r.mu.Lock()
 	r.ranks.Free(s.Rank())
 	r.mu.Unlock()

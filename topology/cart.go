@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A Cart is a communicator whose ranks fill a grid in row-major order: the last coordinate

@@ -3,7 +3,7 @@ package topology
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A Comm is one rank's handle on an ordered group of ranks: a communicator.

@@ -3,7 +3,7 @@ package topology_test
 import (
 	"testing"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/troupe/troupe/internal/factor"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/factor"
 )
 
 // Dims chooses the shape of a grid of size ranks. It returns a copy of dims in which the zeros

@@ -1,8 +1,8 @@
 package topology
 
 import (
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // Errors are returned wrapped; test for them with [errors.Is].

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

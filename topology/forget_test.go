@@ -15,8 +15,8 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/natstest"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

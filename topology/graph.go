@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A Graph is a communicator in which each rank has a list of ranks that it sends to, and one of

@@ -3,7 +3,7 @@ package topology
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // Admit returns a new communicator: c grown by the groups that call [Comm.Join] with name, in this

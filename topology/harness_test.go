@@ -6,8 +6,8 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

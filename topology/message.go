@@ -5,7 +5,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // Special tags and ranks.

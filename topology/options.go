@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/lobby"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/bootstrap"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 const (
@@ -66,7 +66,7 @@ func FailOnStall(d time.Duration) Option {
 }
 
 func configure(size int, opts []Option) (settings, error) {
-	s := settings{Spec: comm.Spec{Name: "job", Size: size, Index: lobby.AnyIndex}}
+	s := settings{Spec: comm.Spec{Name: "job", Size: size, Index: bootstrap.AnyIndex}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&s)

@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/actor"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/seat"
-	"github.com/troupe/troupe/internal/system"
+	"github.com/troupe/troupe/internal/actors/system"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // Run runs body as size ranks, and returns when every rank, in every process, has returned.
@@ -31,7 +31,7 @@ func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context
 				return fmt.Errorf("pinning: %w", err)
 			}
 		}
-		s := seat.New(job.Name, world.Rank(), size)
+		s := rankctx.New(job.Name, world.Rank(), size)
 		defer s.Close()
 		ctx = s.Attach(ctx)
 		s.Run(ctx, func() { err = body(ctx, (*Comm)(world)) })

@@ -15,8 +15,8 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/natsconn"
-	"github.com/troupe/troupe/internal/natsserver"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/deploy/natsserver"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

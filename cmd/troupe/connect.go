@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/inspect"
-	"github.com/troupe/troupe/internal/jobenv"
-	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/natsbus"
 )
 

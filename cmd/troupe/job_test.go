@@ -18,8 +18,8 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
-	"github.com/troupe/troupe/internal/natsserver"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/deploy/natsserver"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 

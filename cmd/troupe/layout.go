@@ -10,9 +10,9 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/hostfile"
-	"github.com/troupe/troupe/internal/jobenv"
+	"github.com/troupe/troupe/internal/deploy/hostfile"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // maxLocalNodes catches a count of ranks that was given as -nodes, before it swamps the host.

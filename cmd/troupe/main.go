@@ -17,7 +17,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/launch"
+	"github.com/troupe/troupe/internal/deploy/launch"
 )
 
 func main() {

@@ -16,10 +16,10 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/printable"
-	"github.com/troupe/troupe/internal/snapshot"
-	"github.com/troupe/troupe/internal/waitfor"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/report/snapshot"
+	"github.com/troupe/troupe/internal/report/waitfor"
 )
 
 func psCommand() *cli.Command {

@@ -18,10 +18,10 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/jobenv"
-	"github.com/troupe/troupe/internal/launch"
-	"github.com/troupe/troupe/internal/natsconn"
-	"github.com/troupe/troupe/internal/natsserver"
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+	"github.com/troupe/troupe/internal/deploy/launch"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/deploy/natsserver"
 )
 
 func runCommand() *cli.Command {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/troupe/troupe/internal/natsconn"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
 )
 
 // A runRecord lets the user's other commands reach the server that "troupe run" has started, whose

@@ -11,7 +11,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 func traceCommand() *cli.Command {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/inspect"
-	"github.com/troupe/troupe/internal/natsconn"
-	"github.com/troupe/troupe/internal/page"
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/debug/page"
+	"github.com/troupe/troupe/internal/deploy/natsconn"
 )
 
 const freeLoopbackPort = "127.0.0.1:0"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/troupe/troupe/internal/printable"
-	"github.com/troupe/troupe/internal/waitfor"
+	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/report/waitfor"
 )
 
 func whyCommand() *cli.Command {

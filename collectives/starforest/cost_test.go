@@ -14,9 +14,9 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
-	"github.com/troupe/troupe/internal/frame"
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // Each call here starts with a planned exchange, and only then involves all ranks. So a rank that

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // Broadcast pulls: it folds each root's value into its leaves, which are op's acc. With

@@ -15,8 +15,8 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/collectives/starforest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A site is the plan of the ranks that meet in memory. Whichever leads an exchange carries it out.

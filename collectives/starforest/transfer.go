@@ -8,8 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A parcel holds the values that one end sends. It has bytes, since ranks may call one type by

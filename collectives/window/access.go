@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/callsite"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/rt/callsite"
 )
 
 // Get queues a read of len(dst) elements of rank's memory, from offset on. dst is filled by the call

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // FetchAndOp combines v with the element at offset of rank's memory, and returns the value that was

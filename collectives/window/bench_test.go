@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives/window"
-	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testing/jobtest"
 )
 
 // benchmark times a step of two ranks, in one node and in two.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/conformance"
+	"github.com/troupe/troupe/internal/testing/conformance"
 	"github.com/troupe/troupe/topology"
 )
 

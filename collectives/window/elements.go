@@ -3,9 +3,9 @@ package window
 import (
 	"reflect"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // elements moves runs of a window's values. Plain ones are copied as memory. All others go through

@@ -5,9 +5,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // Fence completes the accesses that all ranks have queued. It is collective, and no opening fence is

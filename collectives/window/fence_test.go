@@ -10,8 +10,8 @@ import (
 
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 

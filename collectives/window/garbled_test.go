@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/testkit"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 

@@ -3,9 +3,9 @@ package window
 import (
 	"encoding/binary"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A volley is a run of gets of one length from one rank, whose destinations lie side by side, as

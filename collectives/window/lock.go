@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // A Mode says whom a lock keeps out.

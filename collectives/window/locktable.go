@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // A lockTable is the lock on one rank's memory. It is granted strictly in order of arrival, so a

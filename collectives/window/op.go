@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/encoding/codec"
 )
 
 // An Op says how a value is combined with the one in a window. The owner's process applies it, so it

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/fault"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A message between sites starts with a requestKind or an answerKind.

@@ -8,9 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/collectives/window"
-	"github.com/troupe/troupe/internal/frame"
-	"github.com/troupe/troupe/internal/jobtest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/internal/transport/frame"
 )
 
 // traffic is what the server has carried for a window. A message of many chunks counts once.

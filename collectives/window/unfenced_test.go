@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives/window"
-	"github.com/troupe/troupe/internal/jobtest"
+	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/natsbus"
 )
 

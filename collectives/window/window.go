@@ -8,9 +8,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/comm"
-	"github.com/troupe/troupe/internal/wire"
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
 )
 

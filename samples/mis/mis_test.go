@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/samples/internal/block"
 	"github.com/troupe/troupe/topology"
 )

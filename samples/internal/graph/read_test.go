@@ -17,7 +17,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/troupe/troupe/internal/testkit"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 // describe lists the vertices in order, then the edges.

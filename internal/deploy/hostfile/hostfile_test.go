@@ -1,0 +1,89 @@
+package hostfile
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/deploy/jobenv"
+)
+
+func TestHostfilesAsPeopleWriteThem(t *testing.T) {
+	want := []Host{{Name: "a", Slots: 2}, {Name: "b.example", Slots: 1}}
+	for name, text := range map[string]string{
+		"Open MPI":     "a slots=2\nb.example slots=1\n",
+		"MPICH":        "a:2 ifhn=eth0\nb.example:1",
+		"batch system": "a\nb.example:1\nA\n",
+		"Windows":      "\ufeffa slots=2\r\n\r\nb.example slots=1\r\n",
+		"old Mac":      "a slots=2\rb.example slots=1\r",
+		"comments":     "# my hosts\n  a\tSLOTS = 2 # big\nhead slots=0\nb.example\u00a0cpu=1\n",
+		"spreadsheet":  "a,2,\n,,\nb.example;1;\n",
+	} {
+		if got, err := ReadHosts("hosts", strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+	got, err := ReadHosts("hosts", strings.NewReader("me@a port=2222 max-slots=3\n[::1]:4 user=you\nfe80::1\n"))
+	want = []Host{{Name: "a", User: "me", Port: 2222, Slots: 3, MaxSlots: 3}, {Name: "::1", User: "you", Slots: 4}, {Name: "fe80::1"}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestBadHostfilesNameLineAndCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"# nothing\n":         "hosts: no host is named",
+		"My hosts\na\n":       `hosts:1: unexpected "hosts"`,
+		"a\nb slots=many\n":   `hosts:2: slots is "many"`,
+		"a slots=-1":          `slots is "-1"`,
+		"a slots=1,000":       "given twice",
+		"a:2 slots=3":         "given twice",
+		"a slot=2":            `unexpected "slot=2"`,
+		"-v":                  `"-v" is not a host name`,
+		"a$b":                 "is not a host name",
+		"-l@a":                "is not a user name",
+		"\xff\xfea\x00\n\x00": "save the file as UTF-8",
+	} {
+		if _, err := ReadHosts("hosts", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestListKeepsRepeatedHostsApart(t *testing.T) {
+	got, err := ParseList("a, a,me@b:4,")
+	if want := []Host{{Name: "a"}, {Name: "a"}, {Name: "b", User: "me", Slots: 4}}; err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestRankfiles(t *testing.T) {
+	known := []Host{{Name: "a"}, {Name: "b", Port: 2222}}
+	wantHosts := []Host{known[1], known[0]}
+	wantPlaces := []jobenv.Place{{Node: 0, Slot: "1"}, {Node: 1, Slot: "0:1-2,4"}, {Node: 0}}
+	for _, text := range []string{
+		"rank 0=b slot=1\nrank 1=a slot=0:1-2,4\nrank 2=b\n",
+		"\ufeff# title\r\nRANK 2 = B\r\n\r\nrank\t1=+n0  Slot = 0:1-2, 4\r\nrank 0=+n1,slot=1",
+	} {
+		hosts, places, err := ReadRanks("ranks", strings.NewReader(text), known)
+		if err != nil || !reflect.DeepEqual(hosts, wantHosts) || !reflect.DeepEqual(places, wantPlaces) {
+			t.Errorf("%q: got %+v, %+v, %v", text, hosts, places, err)
+		}
+	}
+	for text, want := range map[string]string{
+		"":                       "no rank is placed",
+		"a slots=2":              "ranks:1: unexpected",
+		"rank 0=a\nrank 0=b":     "ranks:2: rank 0 is placed twice",
+		"rank 1=a":               "rank 0 is not placed",
+		"rank 99999999999=a":     "the rank is",
+		"rank 0=c":               "c is not among the hosts",
+		"rank 0=+n2":             "names 2",
+		"rank 0=a:1":             "follow slot=",
+		"rank 0=a slot=3-1":      `slot "3-1"`,
+		"rank 0=a slot=1 slot=2": "is not a list of cores",
+	} {
+		if _, _, err := ReadRanks("ranks", strings.NewReader(text), known); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}

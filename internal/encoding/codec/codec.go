@@ -1,0 +1,187 @@
+package codec
+
+import (
+	"fmt"
+	"reflect"
+	"unsafe"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
+)
+
+// Encode returns the bytes of *v, where t is Of[T](). For the raw forms they are a view of the
+// value's own memory: nil for a nil slice, and empty but not nil for an empty one.
+func Encode[T any](t *Type, v *T) ([]byte, error) {
+	switch t.Form {
+	case Plain:
+		return unsafe.Slice((*byte)(unsafe.Pointer(v)), t.Size), nil
+	case PlainSlice:
+		s := (*header)(unsafe.Pointer(v))
+		return unsafe.Slice(s.data, s.len*t.Size), nil
+	default:
+		return pack(t, nil, v)
+	}
+}
+
+// Decode replaces *dst with a copy of the value that Encode made data of. It reuses the capacity
+// of a PlainSlice, and leaves *dst alone if it fails.
+func Decode[T any](t *Type, data []byte, dst *T) error {
+	switch t.Form {
+	case Plain:
+		if len(data) != t.Size {
+			return t.wrongSize(len(data))
+		}
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(dst)), t.Size), data)
+		return nil
+	case PlainSlice:
+		s := (*header)(unsafe.Pointer(dst))
+		n := len(data) / t.Size
+		switch {
+		case n*t.Size != len(data):
+			return t.wrongSize(len(data))
+		case data == nil:
+			*s = header{}
+		case s.data != nil && n <= s.cap:
+			copy(unsafe.Slice(s.data, len(data)), data)
+			s.len = n
+		default:
+			*s = header{alignedCopy(data), n, n}
+		}
+		return nil
+	default:
+		fresh := new(T) // so that dst need not be on the heap for the raw forms
+		if err := t.unpack(data, reflect.ValueOf(fresh).Elem()); err != nil {
+			return err
+		}
+		*dst = *fresh
+		return nil
+	}
+}
+
+// Adopt is Decode for a caller that gives data away: a PlainSlice that has no room for it may
+// keep it as its memory.
+func Adopt[T any](t *Type, data []byte, dst *T) error {
+	if t.Form == PlainSlice && len(data)%t.Size == 0 && isAligned(data, t.align) {
+		if s, n := (*header)(unsafe.Pointer(dst)), len(data)/t.Size; n > s.cap {
+			*s = header{&data[0], n, n}
+			return nil
+		}
+	}
+	return Decode(t, data, dst)
+}
+
+func (t *Type) wrongSize(n int) error {
+	return fmt.Errorf("cannot read %s: got %s, and a value takes %d", t.Name, fault.Count(n, "byte"), t.Size)
+}
+
+// Bytes returns the memory of s. T must be Plain.
+func Bytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(s[0])))
+}
+
+// View returns the whole values in b, in b's own memory if that is aligned for them, and
+// otherwise in a copy. T must be Plain.
+func View[T any](b []byte) []T {
+	var zero T
+	n := len(b) / int(unsafe.Sizeof(zero))
+	switch {
+	case b == nil:
+		return nil
+	case n == 0:
+		return []T{}
+	case isAligned(b, unsafe.Alignof(zero)):
+		return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), n)
+	default:
+		return unsafe.Slice((*T)(unsafe.Pointer(alignedCopy(b))), n)
+	}
+}
+
+// A header is any slice whose elements hold no pointers.
+type header struct {
+	data     *byte
+	len, cap int
+}
+
+func isAligned(b []byte, align uintptr) bool {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(b)))&(align-1) == 0
+}
+
+// alignedCopy returns the start of a copy of b that is aligned for any Plain type, and never nil.
+func alignedCopy(b []byte) *byte {
+	// Unlike make, append does not zero what it is about to fill.
+	if c := append([]byte(nil), b...); c != nil && isAligned(c, 8) {
+		return &c[0]
+	}
+	c := Bytes(make([]uint64, (len(b)+7)/8))
+	copy(c, b)
+	return unsafe.SliceData(c)
+}
+
+// Append appends v as msgpack with field names, whatever its Form. If it fails it returns b.
+func Append[T any](b []byte, v T) ([]byte, error) { return pack(Of[T](), b, &v) }
+
+func pack[T any](t *Type, b []byte, v *T) ([]byte, error) {
+	box, ok := t.boxes.Get().(*T)
+	if !ok {
+		box = new(T)
+	}
+	*box = *v
+	b, err := t.pack(encoder{buf: b}, reflect.ValueOf(box).Elem())
+	var zero T
+	*box = zero
+	t.boxes.Put(box)
+	return b, err
+}
+
+// AppendValue is Append for a value whose type is known only at run time.
+func AppendValue(b []byte, v reflect.Value) ([]byte, error) {
+	return typeOf(v.Type()).pack(encoder{buf: b}, v)
+}
+
+// AppendPortable is AppendValue for a reader that is not troupe. It writes none of this package's
+// extensions: numeric slices are arrays, errors are their text, times are msgpack's timestamps,
+// and an interface is what it holds.
+func AppendPortable(b []byte, v reflect.Value) ([]byte, error) {
+	return typeOf(v.Type()).pack(encoder{buf: b, portable: true}, v)
+}
+
+func (t *Type) pack(e encoder, v reflect.Value) ([]byte, error) {
+	before := e.buf
+	if t.packErr != nil {
+		return before, t.packErr
+	}
+	if err := e.value(t.plan, addressable(v)); err != nil {
+		return before, fmt.Errorf("cannot send %s: %w", t.Name, err)
+	}
+	return e.buf, nil
+}
+
+// Unmarshal replaces *dst with the one msgpack value in data, and keeps no part of data.
+// It checks lengths and depth before it allocates. If it fails, *dst is zero.
+func Unmarshal[T any](data []byte, dst *T) error {
+	return Of[T]().unpack(data, reflect.ValueOf(dst).Elem())
+}
+
+// UnmarshalValue is Unmarshal into dst, which is settable or else a pointer to the destination.
+func UnmarshalValue(data []byte, dst reflect.Value) error {
+	if !dst.CanSet() {
+		dst = dst.Elem()
+	}
+	return typeOf(dst.Type()).unpack(data, dst)
+}
+
+func (t *Type) unpack(data []byte, dst reflect.Value) error {
+	dst.SetZero()
+	if t.packErr != nil {
+		return t.packErr
+	}
+	err := scanOne(data, maxDepth)
+	if err == nil {
+		d := decoder{rest: data, budget: baseBudget + budgetPerByte*int64(len(data))}
+		err = d.value(t.plan, dst)
+	}
+	if err != nil {
+		dst.SetZero()
+		return fmt.Errorf("cannot read %s: %w", t.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package comm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/agree"
+)
+
+// An electorate is a group's state for Shrink and Agree, which count their calls apart from its
+// other collectives. Processes vote, not sites: ranks that share one cannot lose each other.
+type electorate struct {
+	processes []process // in order of their first ranks
+	indexOf   map[*peer]int
+	config    agree.Config
+
+	// Guarded by group.mu.
+	voters  []voter // by slot
+	open    map[int]*agreement
+	decided int // calls whose outcome is known here
+	evicted error
+}
+
+// A process is a peer and its ranks in a group.
+type process struct {
+	*peer
+	ranks []int
+}
+
+// electorate returns the group's, which it makes on first use. The caller holds g.mu.
+func (g *group) electorate() *electorate {
+	if g.voting != nil {
+		return g.voting
+	}
+	e := &electorate{indexOf: map[*peer]int{}, voters: make([]voter, len(g.comms)), open: map[int]*agreement{}}
+	for _, s := range g.sites {
+		index, known := e.indexOf[s.peer]
+		if !known {
+			index = len(e.processes)
+			e.indexOf[s.peer], e.processes = index, append(e.processes, process{peer: s.peer})
+			run := mix(s.peer.run.id, s.peer.run.turn)
+			e.config.Processes = append(e.config.Processes, agree.Process{ID: mix(run, s.peer.node.ID), Run: run})
+		}
+		e.processes[index].ranks = append(e.processes[index].ranks, s.ranks...)
+	}
+	e.config.Ranks, e.config.Self = len(g.members), e.indexOf[g.job.self]
+	g.voting = e
+	return e
+}
+
+// agreement returns the open call of that number, which it starts if need be. The caller holds g.mu.
+func (g *group) agreement(number int) *agreement {
+	e := g.electorate()
+	a := e.open[number]
+	if a == nil {
+		config := e.config
+		config.Key = fmt.Sprintf("agreed/%016x/%d", g.id, number)
+		a = &agreement{electorate: e, group: g, number: number, machine: agree.New(config), wake: make(chan struct{}, 1)}
+		e.open[number] = a
+		g.job.agreements.Store(a, nil)
+		go a.run()
+	}
+	return a
+}
+
+func (g *group) receiveAgreement(from *peer, r *wire.Reader) {
+	number, data := r.Int(), r.Rest()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e := g.electorate()
+	index, member := e.indexOf[from]
+	switch {
+	case r.Err() != nil || from == g.job.self:
+		r.Reject()
+	case !member: // a process of another job, which is a new peer since it was lost
+	// Others can be one call ahead of the one that is open here, and no more.
+	case e.open[number] != nil || e.evicted == nil && e.decided < number && number <= e.decided+2:
+		a := g.agreement(number)
+		a.inbox = append(a.inbox, agreementMessage{index, data})
+		a.poke()
+	}
+}
+
+// returned reports whether a rank of the peer has finished or failed on its own, and not merely been
+// lost with its node. The caller holds job.mu.
+func (p *peer) returned(world int) bool {
+	if p == p.job.self {
+		r := p.job.local(world)
+		return r.failure != nil || r.finished.Load()
+	}
+	return p.gone || p.finished[world] || p.failed[world] != nil
+}
+
+// retired reports whether all the process's ranks in g have returned. The caller holds job.mu.
+func (p process) retired(g *group) bool {
+	return !slices.ContainsFunc(p.ranks, func(rank int) bool { return !p.returned(int(g.members[rank].world)) })
+}
+
+// wakeAgreements has the job's open calls look at its state again.
+func (j *Job) wakeAgreements() {
+	j.agreements.Range(func(a, _ any) bool {
+		a.(*agreement).poke()
+		return true
+	})
+}

@@ -1,0 +1,56 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/rt/callsite"
+)
+
+// Package topology exports and documents these.
+var (
+	ErrFinished = errors.New("rank has finished")
+	ErrRevoked  = errors.New("communicator revoked")
+	ErrFreed    = errors.New("communicator freed")
+	ErrStalled  = errors.New("ranks wait for each other")
+	ErrType     = errors.New("message has another type")
+	ErrMismatch = errors.New("ranks disagree")
+)
+
+var (
+	errNil         = errors.New("nil communicator: a rank that was left out of one cannot use it")
+	errOverlap     = errors.New("another collective call is under way on this communicator: give each goroutine a Dup")
+	errJobEnded    = fmt.Errorf("its job is over: %w", ErrFinished)
+	errHostClosed  = errors.New("the actor system was shut down")
+	errAllFinished = fmt.Errorf("waiting for any rank: every other %w", ErrFinished)
+	errGoexit      = errors.New("its goroutine exited without returning")
+)
+
+func finishedError(rank int) error { return fmt.Errorf("waiting for rank %d: %w", rank, ErrFinished) }
+
+// Fail returns err as the failure of a call on c, which may be nil.
+func (c *Comm) Fail(call string, err error) error {
+	if c == nil {
+		return fmt.Errorf("%s: %w", call, err)
+	}
+	if c.Whole() != nil {
+		err = c.renumber(err)
+	}
+	where := c.Name()
+	if errors.Is(err, ErrFinished) || errors.Is(err, ErrType) || errors.Is(err, context.DeadlineExceeded) {
+		// These are often faults of the program, and nothing else says which of its calls is meant.
+		if line, _ := callsite.Here(""); line != "" {
+			where += " (" + line + ")"
+		}
+	}
+	return fmt.Errorf("%s on %s: %w", call, where, err)
+}
+
+// CheckRank returns an error unless rank is one of c's. role says what the caller calls it.
+func (c *Comm) CheckRank(role string, rank int) error {
+	if size := c.Size(); rank < 0 || rank >= size {
+		return fmt.Errorf("%s %d is out of range: the ranks are 0 to %d", role, rank, size-1)
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+package comm
+
+import (
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/encoding/wire"
+)
+
+// A group is one job's share of a communicator. Its ranks' handles keep it alive.
+type group struct {
+	job *Job
+	*lineage
+	*roster
+	comms    []Comm
+	stations []station
+	share    int64 // of each mailbox, for each sender
+
+	unclaimed  int // local ranks that have not taken their handles; guarded by whatever holds the group for them
+	health     atomic.Pointer[health]
+	toll       toll // guarded by job.mu
+	finishers  atomic.Pointer[finishers]
+	followOnce sync.Once
+	mailboxes  sync.Map // rank to the mailbox of its subject
+
+	mu        sync.Mutex
+	dups      map[int]*group // by number, until all local ranks have taken them
+	dupsTaken int
+	inquiry   *inquiry
+	voting    *electorate
+}
+
+func newGroup(j *Job, l *lineage, members *roster) *group {
+	if l.parent != nil {
+		l.token = l.parent.token
+	}
+	g := &group{
+		job: j, lineage: l, roster: members,
+		comms:     make([]Comm, members.local),
+		share:     max(1, j.host.bus.Config().MailboxBytes/int64(len(members.members))),
+		unclaimed: members.local,
+	}
+	if j.self.viaNATS {
+		g.stations = make([]station, members.local)
+	} else {
+		g.stations = make([]station, min(members.local, 1))
+	}
+	for index, s := range members.sites {
+		if s.station < 0 {
+			continue
+		}
+		// A site has all the local ranks or one, so its handles are consecutive.
+		st, first := &g.stations[s.station], int(members.members[s.ranks[0]].slot)
+		st.group, st.site, st.comms = g, index, g.comms[first:first+len(s.ranks)]
+		for i, rank := range s.ranks {
+			c := &st.comms[i]
+			c.group, c.station, c.rank, c.self = g, st, rank, j.local(int(members.members[rank].world))
+		}
+	}
+	if j.world != nil {
+		j.census.add(g)
+	}
+	return g
+}
+
+// handle returns the Comm of a local rank, or nil.
+func (g *group) handle(rank int) *Comm {
+	if rank < 0 || rank >= len(g.members) || g.members[rank].slot < 0 {
+		return nil
+	}
+	return &g.comms[g.members[rank].slot]
+}
+
+// prepareDup makes the group's Dup of that number, unless it has been made.
+func (g *group) prepareDup(number int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if number > g.dupsTaken {
+		g.dup(number)
+	}
+}
+
+func (g *group) dup(number int) *group {
+	child := g.dups[number]
+	if child == nil {
+		child = newGroup(g.job, g.child(kindDup, number, 0), g.roster)
+		g.job.groups.enter(child)
+		if g.dups == nil {
+			g.dups = map[int]*group{}
+		}
+		g.dups[number] = child
+	}
+	return child
+}
+
+// mailbox returns what follows the node in the subject of a rank.
+func (g *group) mailbox(rank int) string {
+	if known, ok := g.mailboxes.Load(rank); ok {
+		return known.(string)
+	}
+	name := g.token + "." + g.subjectPath() + "." + strconv.Itoa(rank)
+	g.mailboxes.Store(rank, name)
+	return name
+}
+
+// header starts a frame to the group's share in another process.
+func (g *group) header(b []byte, kind frameKind, to *peer) []byte {
+	return g.appendAddress(appendHeader(b, kind, to.run, g.job.run))
+}
+
+// post sends a frame of a group: a request if replyTo names a mailbox. A frame for a lost peer is
+// dropped, since those who wait for that peer learn of the loss.
+func (p *peer) post(mailbox, replyTo string, parts ...[]byte) error {
+	if p.silenced.Load() {
+		return nil
+	}
+	link := p.connect()
+	p.sent.Add(1)
+	var err error
+	if replyTo == "" {
+		err = link.Post(mailbox, parts...)
+	} else {
+		err = link.Request(mailbox, replyTo, parts...)
+	}
+	if err != nil && link.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// notify sends a small frame of the group's that is not part of its traffic.
+func (g *group) notify(to *peer, kind frameKind, body []byte) {
+	var room headerRoom
+	_ = to.post(controlMailbox, "", g.header(room[:0], kind, to), body) // fails only with the link
+}
+
+func (g *group) receive(from *peer, f *frame) {
+	r := &f.body
+	switch f.kind {
+	case frameLetter:
+		g.receiveLetter(f)
+	case frameCredit:
+		g.receiveCredit(r)
+	case frameRound:
+		g.receiveRound(f)
+	case frameService:
+		g.receiveService(f)
+	case frameAgreement:
+		g.receiveAgreement(from, r)
+	case frameInquire:
+		g.notify(from, frameAbsent, wire.AppendInts(nil, g.absent(r.Uint())))
+	case frameAbsent:
+		g.hearAbsent(from, r.Ints(len(g.members)))
+	default:
+		r.Reject()
+	}
+}
+
+// readLocal reads a rank, and returns its handle. It rejects the frame unless the rank is local.
+func (g *group) readLocal(r *wire.Reader) *Comm {
+	c := g.handle(r.Int())
+	if c == nil {
+		r.Reject()
+	}
+	return c
+}
+
+// Data in a frame starts at a multiple of eight bytes, so that numbers can be used where they are.
+const alignment = 8
+
+var zeros [alignment]byte
+
+func padding(length int) []byte { return zeros[:-length&(alignment-1)] }
+
+func (f *frame) skipPadding() { f.body.Take(len(padding(f.size - f.body.Len()))) }
+
+func deleteFirst[T comparable](list []T, v T) []T {
+	if i := slices.Index(list, v); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}

@@ -1,0 +1,140 @@
+package comm
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/internal/encoding/wire"
+)
+
+// An inbox holds the frames of rounds from one site. Both sides of each step know that it happens,
+// and a link keeps order, so frames need no numbers.
+type inbox struct{ frames []frame }
+
+func (g *group) receiveRound(f *frame) {
+	c, from := g.readLocal(&f.body), f.body.Below(len(g.sites))
+	if f.body.Err() != nil {
+		return
+	}
+	st := c.station
+	st.mu.Lock()
+	in := st.inbox(from)
+	in.frames = append(in.frames, *f)
+	st.mu.Unlock()
+	st.arrival.Fire()
+}
+
+// inbox returns a site's inbox. The caller holds st.mu.
+func (st *station) inbox(site int) *inbox {
+	in := st.inboxes[site]
+	if in == nil {
+		if st.inboxes == nil {
+			st.inboxes = map[int]*inbox{}
+		}
+		in = new(inbox)
+		st.inboxes[site] = in
+	}
+	return in
+}
+
+func (st *station) next(site int) (f frame, ok bool) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	in := st.inbox(site)
+	if ok = len(in.frames) > 0; ok {
+		f = in.frames[0]
+		in.frames = slices.Delete(in.frames, 0, 1)
+	}
+	return f, ok
+}
+
+func (r *Round) heardFrom(site int) bool {
+	st := r.leader.station
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return len(st.inbox(site).frames) > 0
+}
+
+// send posts a frame of the verdict, if any, and the items that are wanted; nil wants all.
+func (r *Round) send(site int, request bool, v *verdict, items []Item, wanted func(Item) bool) error {
+	g, to := r.leader.group, &r.leader.group.sites[site]
+	var (
+		headRoom  [256]byte
+		partsRoom [8][]byte
+	)
+	head := g.header(headRoom[:0], frameRound, to.peer)
+	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Site())
+	if v != nil {
+		head = v.append(head)
+	}
+	parts := partsRoom[:2]
+	for _, item := range items {
+		if wanted == nil || wanted(item) {
+			head = wire.AppendInt(wire.AppendBool(head, true), item.From)
+			head = wire.AppendLength(wire.AppendSigned(wire.AppendSigned(head, item.To), item.Mark), item.Data)
+			if parts = append(parts, item.Data); len(item.Data)%alignment != 0 {
+				parts = append(parts, padding(len(item.Data)))
+			}
+		}
+	}
+	parts[0] = wire.AppendBool(head, false)
+	parts[1] = padding(len(parts[0]))
+
+	replyTo := ""
+	if request {
+		replyTo = g.mailbox(r.Ranks()[0])
+	}
+	r.leader.self.posted()
+	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
+}
+
+// receive waits for a site's next frame, merges its verdict into v, if any, and appends its items.
+func (r *Round) receive(site int, v *verdict, items []Item) ([]Item, error) {
+	c := r.leader
+	c.group.sites[site].peer.follow()
+	f, ok := c.station.next(site)
+	for !ok {
+		err := c.Await(r.ctx, &c.station.arrival, Waiting{
+			Doomed:   func() error { return c.doomedAt(site) },
+			Describe: func() Wait { return c.awaiting(site) },
+		})
+		if f, ok = c.station.next(site); !ok && err != nil {
+			return nil, err
+		}
+	}
+	if f.large != nil {
+		r.large = append(r.large, f.large)
+	}
+	if v != nil {
+		v.merge(readVerdict(&f.body, &v.first))
+	}
+	items = readItems(&f, c.Size(), items)
+	return items, f.body.Err()
+}
+
+// Recycle says that nothing refers to the data of the items received so far. It is optional, and
+// speeds up a run of large rounds.
+func (r *Round) Recycle() {
+	for _, m := range r.large {
+		m.Recycle()
+	}
+	r.large = nil
+}
+
+// readItems reads the list of items, and then their data, which follows it.
+func readItems(f *frame, size int, items []Item) []Item {
+	var room [8]int
+	r, first, lengths := &f.body, len(items), room[:0]
+	for r.Bool() {
+		item := Item{From: r.Below(size), To: r.Signed(), Mark: r.Signed()}
+		if item.To < Everyone || item.To >= size {
+			r.Reject()
+		}
+		items, lengths = append(items, item), append(lengths, r.Int())
+	}
+	for i, length := range lengths {
+		if f.skipPadding(); length > 0 {
+			items[first+i].Data = r.Take(length - 1)
+		}
+	}
+	return items
+}

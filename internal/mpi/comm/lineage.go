@@ -1,0 +1,110 @@
+package comm
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"weak"
+
+	"github.com/troupe/troupe/internal/encoding/wire"
+)
+
+// The ways in which a communicator comes to be.
+const (
+	kindWorld  = "world"
+	kindDup    = "dup"
+	kindSplit  = "split"
+	kindCreate = "create"
+)
+
+// A lineage is a communicator's place among its ancestors. It outlives the group for as long as any
+// descendant does, so that revoking an ancestor reaches them, and it keeps no group alive.
+type lineage struct {
+	id     uint64 // the same on every node
+	parent *lineage
+	kind   string
+	number int     // among the parent's children of that kind, or 0 if they are not numbered
+	color  int     // tells the results of one split apart
+	token  string  // the job name in its subjects, which after a merge is not that of every member's job
+	origin *origin // set if a meeting has made it
+
+	path      atomic.Pointer[string]
+	revoked   atomic.Pointer[revocation]
+	abandoned atomic.Pointer[revocation] // a rank has freed it, which ends only its collectives
+	group     weak.Pointer[group]        // set if other sites can send to it
+}
+
+func (l *lineage) child(kind string, number, color int) *lineage {
+	return &lineage{id: childID(l.id, kind, number, color), parent: l, kind: kind, number: number, color: color}
+}
+
+func childID(parent uint64, kind string, number, color int) uint64 {
+	return mix(mix(mix(parent, uint64(kind[0])), uint64(number)), uint64(color))
+}
+
+// mix hashes two numbers, alike in every process.
+func mix(a, b uint64) uint64 {
+	x := (a ^ a>>31) * 0x9e3779b97f4a7c15
+	x = (x ^ x>>29 + b + 1) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// name is how errors call the communicator, such as "world/split1/dup2".
+func (l *lineage) name() string {
+	const most = 8
+	var parts []string
+	for ; l != nil && len(parts) < most; l = l.parent {
+		if l.number == 0 {
+			parts = append(parts, l.kind)
+		} else {
+			parts = append(parts, l.kind+strconv.Itoa(l.number))
+		}
+	}
+	if l != nil {
+		parts = append(parts, "...")
+	}
+	slices.Reverse(parts)
+	return strings.Join(parts, "/")
+}
+
+// longestPath keeps a subject and its reply subject within a server's control line.
+const longestPath = 400
+
+// subjectPath returns the communicator's tokens in a subject, after the job's.
+func (l *lineage) subjectPath() string {
+	if known := l.path.Load(); known != nil {
+		return *known
+	}
+	var path string
+	switch {
+	case l.kind == kindSplit:
+		path = fmt.Sprintf("%s%d-%d", l.kind, l.number, l.color)
+	case l.number > 0:
+		path = l.kind + strconv.Itoa(l.number)
+	default:
+		path = fmt.Sprintf("%s-%012x", l.kind, l.id>>16)
+	}
+	if l.parent != nil {
+		if path = l.parent.subjectPath() + "." + path; len(path) > longestPath {
+			path = fmt.Sprintf("deep-%012x", l.id>>16)
+		}
+	}
+	l.path.Store(&path)
+	return path
+}
+
+// appendAddress writes how a frame finds the communicator: the nearest ancestor that was made by
+// communicating, and the Dups from there, which the receiver may not have made yet.
+func (l *lineage) appendAddress(b []byte) []byte {
+	return append(l.appendDups(b), 0)
+}
+
+func (l *lineage) appendDups(b []byte) []byte {
+	if l.kind != kindDup {
+		return wire.AppendID(b, l.id)
+	}
+	return wire.AppendInt(l.parent.appendDups(b), l.number)
+}

@@ -1,0 +1,14 @@
+package comm
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/internal/testing/testkit"
+)
+
+func TestMain(m *testing.M) {
+	testkit.Parallel(testkit.Size(4, 8))
+	goleak.VerifyTestMain(m)
+}

@@ -1,0 +1,269 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/schedule"
+	"github.com/troupe/troupe/internal/rt/callsite"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// A Body is what each rank of a job runs, on a goroutine of its own.
+type Body func(ctx context.Context, world *Comm) error
+
+// grace is how long a job waits for something that should be immediate: for ranks to say what they
+// were waiting for when their context ended, or for the survivors of a loss to wind up.
+const grace = time.Second
+
+// Run runs this process's share of a job, and returns when all its ranks, everywhere, have.
+func (h *Host) Run(ctx context.Context, spec Spec, body Body) error {
+	token, err := natsbus.Token(spec.Name)
+	if err != nil {
+		return fmt.Errorf("job name: %w", err)
+	}
+	unique := ""
+	if spec.Nodes > 0 {
+		unique = spec.Name
+	}
+	leave, err := h.admit(unique)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	j, err := h.start(ctx, token, spec)
+	if err != nil {
+		return fmt.Errorf("starting job %q: %w", spec.Name, err)
+	}
+	defer j.close()
+	return j.execute(ctx, body)
+}
+
+func (h *Host) start(ctx context.Context, token string, spec Spec) (*Job, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if spec.Nodes > 1 {
+		return h.muster(ctx, token, spec)
+	}
+	alone := spec.place([]Place{{h.bus.Self(), h.bus.Config().ViaNATS}})
+	j, err := newJob(h, runID{id: rand.Uint64()}, token, spec, alone)
+	if err != nil {
+		return nil, err
+	}
+	h.inbound.Lock()
+	defer h.inbound.Unlock()
+	h.jobs[j.run] = j
+	return j, nil
+}
+
+func (s Spec) place(nodes []Place) Placement {
+	if s.NodeOf != nil {
+		return Placement{nodes, s.NodeOf}
+	}
+	nodeOf := make([]int, s.Size)
+	for node := range nodes {
+		block := schedule.Cut(s.Size, len(nodes), node)
+		for rank := block.Lo; rank < block.Hi; rank++ {
+			nodeOf[rank] = node
+		}
+	}
+	return Placement{nodes, nodeOf}
+}
+
+func (j *Job) execute(parent context.Context, body Body) error {
+	ctx, cancel := context.WithCancelCause(parent)
+	defer cancel(errJobEnded)
+	defer context.AfterFunc(ctx, j.wakeAll)() // by which time ctx has its error, unlike at parent's end
+
+	j.mu.Lock()
+	j.done, j.cancel = ctx.Done(), cancel
+	if f := j.failure.Load(); f != nil {
+		cancel(f.cause)
+	}
+	j.watchRing()
+	j.mu.Unlock()
+	if j.spec.Survive && len(j.peers) > 1 {
+		j.prepareArbiter(ctx)
+	}
+
+	j.host.ranks.Add(int64(len(j.ranks)))
+	for i := range j.world.comms {
+		go j.runRank(ctx, &j.world.comms[i], body)
+	}
+	j.supervise(parent)
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch f := j.failure.Load(); {
+	case j.firstErr != nil:
+		return j.firstErr
+	case f != nil:
+		return f.cause
+	default:
+		return nil
+	}
+}
+
+// bodyFrame is in the stack of a rank's own goroutine, and not in those of its children.
+const bodyFrame = "comm.(*Job).runRank"
+
+func (j *Job) runRank(ctx context.Context, world *Comm, body Body) {
+	err := errGoexit
+	defer func() {
+		if v := recover(); v != nil {
+			err = fault.Recovered(v)
+		}
+		j.Finish(world.rank, err)
+	}()
+	err = body(j.Context(ctx, world.rank), world)
+}
+
+// supervise returns when the run is over, and always after the local ranks.
+func (j *Job) supervise(ctx context.Context) {
+	stalls := newStallWatch(j)
+	defer stalls.ticker.Stop()
+	var (
+		cancelled, closing = ctx.Done(), j.host.closing.Done()
+		overdue, patience  <-chan time.Time
+		heedless           <-chan time.Time
+	)
+	for {
+		idle, ended := j.progress(ctx)
+		if ended {
+			return
+		}
+		if f := j.failure.Load(); f != nil && idle && patience == nil {
+			patience = time.After(j.patience(f.cause))
+		}
+		if j.failure.Load() != nil && !idle && heedless == nil {
+			heedless = time.After(2 * grace)
+		}
+		select {
+		case <-j.changed:
+		case <-heedless:
+			j.warnOfHeedlessRanks()
+		case <-stalls.ticker.C:
+			stalls.tick()
+		case <-cancelled:
+			// The ranks' own errors say more than the context's, so they get the first word.
+			cancelled, overdue = nil, time.After(grace)
+		case <-overdue:
+			j.quit(context.Cause(ctx))
+		case <-closing:
+			closing = nil
+			j.quit(errHostClosed)
+		case <-patience:
+			return
+		}
+	}
+}
+
+// warnOfHeedlessRanks says why Run does not return, since a goroutine cannot be stopped from outside.
+func (j *Job) warnOfHeedlessRanks() {
+	var running []int
+	for i := range j.ranks {
+		if r := &j.ranks[i]; !r.returned.Load() {
+			running = append(running, r.world)
+		}
+	}
+	if running == nil {
+		return
+	}
+	details := []any{"job", j.spec.Name, "error", j.failure.Load().cause, "running", fault.Ranks(running)}
+	if line := callsite.OfRanks(bodyFrame)[j.spec.Name][running[0]]; line != "" {
+		details = append(details, "at", line)
+	}
+	j.host.log.Warn("troupe: the job has failed, and waits for ranks that have not looked at their context", details...)
+}
+
+// patience is how long a failed job waits for the ranks of other processes to return.
+func (j *Job) patience(cause error) time.Duration {
+	if errors.Is(cause, natsbus.ErrNodeLost) {
+		return grace
+	}
+	return j.host.bus.Config().DeadAfter
+}
+
+// quit fails this process's share of the job. Under Survive, the others go on.
+func (j *Job) quit(cause error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.quitLocked(cause)
+}
+
+func (j *Job) quitLocked(cause error) {
+	if len(j.peers) > 1 {
+		cause = j.self.rankError(cause)
+	}
+	if j.spec.Survive && j.failure.Load() == nil {
+		j.secede(cause)
+	}
+	j.abortLocked(cause, true)
+}
+
+// secede has the other nodes of the run take this one for lost, and talks to them no more.
+func (j *Job) secede(cause error) {
+	j.tellLost(j.self, cause)
+	for _, p := range j.peers {
+		p.silenced.Store(true)
+	}
+	j.ended = true
+}
+
+// progress moves the job towards its end. Each node tells the coordinator, which is the first node
+// that is not lost, when its ranks have returned, and the coordinator tells all when all have.
+func (j *Job) progress(ctx context.Context) (idle, ended bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.running > 0 {
+		return false, false
+	}
+	if ctx.Err() != nil && !j.ended {
+		j.quitLocked(context.Cause(ctx))
+	}
+	coordinator := j.coordinator()
+	if j.reported != coordinator && !j.ended {
+		j.reported = coordinator
+		if coordinator != j.self {
+			coordinator.tell(frameDone, nil)
+		}
+	}
+	if coordinator == j.self && !j.ended && j.othersDone() {
+		for _, p := range j.peers {
+			if p != j.self {
+				p.tell(frameEnd, nil)
+			}
+		}
+		j.end()
+	}
+	return true, j.ended
+}
+
+func (j *Job) coordinator() *peer {
+	for _, p := range j.peers {
+		if p.lost == nil {
+			return p
+		}
+	}
+	return j.self
+}
+
+func (j *Job) othersDone() bool {
+	for _, p := range j.peers {
+		if p != j.self && !p.done && !p.gone && p.lost == nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (j *Job) end() {
+	j.ended = true
+	j.prompt()
+}

@@ -1,0 +1,168 @@
+package comm
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/schedule"
+)
+
+// A Task is work in independent parts.
+type Task interface {
+	Do(part int) error
+}
+
+// work is a task that a leader shares with the ranks that wait for it.
+type work struct {
+	task       Task
+	stretches  []stretch
+	left       atomic.Int64 // parts that nobody has begun; below zero there are none
+	unfinished atomic.Int64
+	failure    atomic.Pointer[error]
+	finished   Signal
+
+	bySeat bool         // the parts are the seats
+	number uint64       // of the task
+	cursor atomic.Int64 // all seats before it have been claimed
+
+	lately atomic.Bool // the latest round has shared a task
+}
+
+// A stretch is the parts that one core begins with. A task that is repeated, as most are, then finds
+// their memory in that core's cache.
+type stretch struct {
+	next atomic.Int64
+	end  int64
+	_    [48]byte
+}
+
+// ownersPolls takes a few microseconds, in which a rank that spins has heard of a task.
+const ownersPolls = 5000
+
+// shareBytes is the least work that repays waking another thread.
+const shareBytes = 128 << 10
+
+// Cores returns how many cores the site's ranks can use at once.
+func (r *Round) Cores() int {
+	return min(len(r.leader.station.comms), int(r.leader.group.job.host.cores.Load()))
+}
+
+// Share does all parts of a task, which touches about so many bytes, on as many cores as is useful.
+func (r *Round) Share(task Task, parts, bytes int) error {
+	c := r.leader
+	st, w := c.station, &c.station.work
+	helpers := min(parts, r.Cores(), 1+bytes/shareBytes) - 1
+	if helpers <= 0 {
+		for part := range parts {
+			if err := task.Do(part); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+
+	w.task, w.stretches = task, slices.Grow(w.stretches[:0], helpers+1)[:helpers+1]
+	for i := range w.stretches {
+		cut := schedule.Cut(parts, helpers+1, i)
+		w.stretches[i].next.Store(int64(cut.Lo))
+		w.stretches[i].end = int64(cut.Hi)
+	}
+	w.number++
+	w.cursor.Store(0)
+	w.unfinished.Store(int64(parts))
+	w.left.Store(int64(parts))
+	st.summon(c, helpers)
+	if w.bySeat && c.group.job.host.hasSpareCores(0) {
+		w.leadOwn(c)
+	}
+	w.help(c)
+	c.awaitSurely(&w.finished, len(st.comms)-1-helpers)
+	w.task = nil
+	if err := w.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// summon wakes so many ranks, first those that have kept their cores.
+func (st *station) summon(leader *Comm, helpers int) {
+	for _, awake := range [...]bool{true, false} {
+		for i := 0; i < len(st.comms) && helpers > 0; i++ {
+			if other := &st.comms[i]; other != leader && other.slot.awake.Load() == awake {
+				other.slot.signal.Fire()
+				helpers--
+			}
+		}
+	}
+}
+
+// ShareBySeat is Share with a part for each seat, which that seat's rank does if it is at hand. Its
+// core is where the part's memory is cached.
+func (r *Round) ShareBySeat(task Task, bytes int) error {
+	st := r.leader.station
+	st.work.bySeat = true
+	defer func() { st.work.bySeat = false }()
+	return r.Share(task, len(st.comms), bytes)
+}
+
+// leadOwn does the leader's seat, and gives the others, who each have a core, a moment to take theirs.
+func (w *work) leadOwn(c *Comm) {
+	if w.left.Add(-1) >= 0 {
+		w.do(w.claim(c))
+	}
+	for i := 0; i < ownersPolls && w.left.Load() > 0; {
+		i++
+	}
+}
+
+func (w *work) help(c *Comm) {
+	if w.left.Load() <= 0 {
+		return
+	}
+	for at := currentCore(); w.left.Load() > 0; {
+		switch {
+		case w.left.Add(-1) < 0:
+		case w.bySeat:
+			w.do(w.claim(c))
+		default:
+			w.do(w.next(&at))
+		}
+	}
+}
+
+// next returns a part that nobody has begun, from the stretch at or a later one. The caller has
+// counted one off left.
+func (w *work) next(at *int) int {
+	for ; ; *at++ {
+		s := &w.stretches[*at%len(w.stretches)]
+		if part := s.next.Add(1) - 1; part < s.end {
+			return int(part)
+		}
+	}
+}
+
+// claim returns a seat that nobody has begun, c's own if it can. The caller has counted one off left.
+func (w *work) claim(c *Comm) int {
+	seat := int(c.group.members[c.rank].seat)
+	for c.station.comms[seat].slot.claimed.Swap(w.number) == w.number {
+		seat = int(w.cursor.Add(1) - 1)
+	}
+	return seat
+}
+
+func (w *work) do(part int) {
+	err := errGoexit
+	defer func() {
+		if v := recover(); v != nil {
+			err = fault.Recovered(v)
+		}
+		if err != nil {
+			w.failure.CompareAndSwap(nil, new(err))
+		}
+		if w.unfinished.Add(-1) == 0 {
+			w.finished.Fire()
+		}
+	}()
+	err = w.task.Do(part)
+}
