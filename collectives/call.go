@@ -58,7 +58,7 @@ func scratch[T any](k *call, v T) []T {
 // Barrier returns once every rank has called it.
 func Barrier(ctx context.Context, c *topology.Comm) error {
 	const kind = "barrier"
-	if done, err := (*comm.Comm)(c).Tally(ctx, kind, 0, nil, nil); done {
+	if done, err := (*comm.Comm)(c).CollectInline(ctx, kind, 0, nil, nil); done {
 		return err
 	}
 	return (*comm.Comm)(c).Agreed(ctx, &comm.Call{Kind: kind})

@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/mpi/schedule"
 )
 
-// A leader carries out a collective for the ranks of one site. Its lists last from round to round,
+// A leader carries out a collective for the ranks of one process. Its lists last from round to round,
 // so that it need not allocate.
 type leader struct {
 	r *comm.Round
@@ -44,32 +44,32 @@ func (l *leader) open(items []comm.Item, combine func([]comm.Item) ([]comm.Item,
 // cachedBytes is the most that one core's share of the caches is taken to hold.
 const cachedBytes = 8 << 20
 
-// spread copies data to the buffer of every seat.
+// spread copies data to the buffer of every position.
 func (l *leader) spread(data []byte) error {
 	l.unit, l.length = 1, len(data)
 	l.streaming = len(data)*len(l.r.Ranks()) > cachedBytes*l.r.Cores()
 	l.inputs = append(l.inputs, piece{data: data})
-	for seat := range l.r.Ranks() {
-		l.sinks = append(l.sinks, sink{data: l.r.Data(seat)})
+	for pos := range l.r.Ranks() {
+		l.sinks = append(l.sinks, sink{data: l.r.Data(pos)})
 	}
 	return l.run(l.r)
 }
 
-// sinkOf returns where the rank in a seat wants its result.
-func (l *leader) sinkOf(seat int) sink {
-	if own, ok := l.r.Value(seat).(*sink); ok {
+// sinkOf returns where the rank at a position wants its result.
+func (l *leader) sinkOf(pos int) sink {
+	if own, ok := l.r.Value(pos).(*sink); ok {
 		return *own
 	}
-	return sink{data: l.r.Data(seat)}
+	return sink{data: l.r.Data(pos)}
 }
 
-func (l *leader) addSeat(seat, rank int, expendable bool) {
-	l.inputs = append(l.inputs, piece{schedule.Span{Lo: rank, Hi: rank + 1}, l.r.Data(seat), expendable, false})
+func (l *leader) addRank(pos, rank int, expendable bool) {
+	l.inputs = append(l.inputs, piece{schedule.Span{Lo: rank, Hi: rank + 1}, l.r.Data(pos), expendable, false})
 }
 
-func (l *leader) addSeats(expendable bool) {
-	for seat, rank := range l.r.Ranks() {
-		l.addSeat(seat, rank, expendable)
+func (l *leader) addRanks(expendable bool) {
+	for pos, rank := range l.r.Ranks() {
+		l.addRank(pos, rank, expendable)
 	}
 }
 
@@ -108,7 +108,7 @@ func (l *leader) partials(items []comm.Item, to int) ([]comm.Item, error) {
 	return items, l.run(l.r)
 }
 
-// segmentBytes is the least that a site folds for all the others, when they share a large vector.
+// segmentBytes is the least that a process folds for all the others, when they share a large vector.
 const segmentBytes = 16 << 10
 
 func (l *leader) isLarge() bool { return l.unit > 0 && l.length >= 2*segmentBytes }
@@ -117,29 +117,29 @@ func (l *leader) isLarge() bool { return l.unit > 0 && l.length >= 2*segmentByte
 // ranks' buffers serve as accumulators on the way.
 func (l *leader) reduce(to int, inPlace bool) error {
 	r := l.r
-	l.addSeats(inPlace)
-	if r.Sites() > 1 {
+	l.addRanks(inPlace)
+	if r.Procs() > 1 {
 		if err := l.exchange(to, inPlace); err != nil || len(l.inputs) == 0 {
 			return err
 		}
 	}
-	for seat, rank := range r.Ranks() {
+	for pos, rank := range r.Ranks() {
 		if to == comm.Everyone || to == rank {
-			l.sinks = append(l.sinks, l.sinkOf(seat))
+			l.sinks = append(l.sinks, l.sinkOf(pos))
 		}
 	}
 	return l.run(r)
 }
 
-// exchange replaces the site's inputs with partial results that cover all ranks, or with none if
-// the site is to get no result.
+// exchange replaces the process's inputs with partial results that cover all ranks, or with none if
+// the process is to get no result.
 func (l *leader) exchange(to int, inPlace bool) error {
 	items, err := l.partials(l.items, to)
 	if err != nil {
 		return err
 	}
-	// Two sites would move no fewer bytes by segments, and take three steps for one.
-	if l.isLarge() && l.r.Sites() > 2 {
+	// Two processes would move no fewer bytes by segments, and take three steps for one.
+	if l.isLarge() && l.r.Procs() > 2 {
 		items, err = l.bySegments(items, to)
 	} else {
 		items, err = l.open(items, func(items []comm.Item) ([]comm.Item, error) {
@@ -155,43 +155,43 @@ func (l *leader) exchange(to int, inPlace bool) error {
 	return l.addItems(items, inPlace)
 }
 
-// bySegments has each of the first sites fold one segment of all partial results, and send it on.
+// bySegments has each of the first processes fold one segment of all partial results, and send it on.
 func (l *leader) bySegments(partials []comm.Item, to int) ([]comm.Item, error) {
 	r, length := l.r, l.length
 	if _, err := r.Open(nil, nil); err != nil {
 		return nil, err
 	}
-	owners := min(r.Sites(), length/segmentBytes)
+	owners := min(r.Procs(), length/segmentBytes)
 	segment := func(data []byte, owner int) []byte {
 		cut := schedule.Cut(length/l.unit, owners, owner)
 		return data[cut.Lo*l.unit : cut.Hi*l.unit]
 	}
 	var own []comm.Item
 	for owner := range owners {
-		parcel := slices.Clone(partials)
-		for i := range parcel {
-			parcel[i].Data = segment(parcel[i].Data, owner)
+		cut := slices.Clone(partials)
+		for i := range cut {
+			cut[i].Data = segment(cut[i].Data, owner)
 		}
-		if owner == r.Site() {
-			own = parcel
-		} else if err := r.Send(owner, parcel); err != nil {
+		if owner == r.Proc() {
+			own = cut
+		} else if err := r.Send(owner, cut); err != nil {
 			return nil, err
 		}
 	}
-	wants := func(site int) bool { return to == comm.Everyone || r.SiteOf(to) == site }
+	wants := func(proc int) bool { return to == comm.Everyone || r.ProcOf(to) == proc }
 	var err error
 	if own != nil {
 		if own, err = l.foldSegment(own, wants); err != nil {
 			return nil, err
 		}
 	}
-	if !wants(r.Site()) {
+	if !wants(r.Proc()) {
 		return nil, nil
 	}
 	whole := make([]byte, length)
 	for owner := range owners {
 		got := own
-		if owner != r.Site() {
+		if owner != r.Proc() {
 			if got, err = r.Receive(owner, nil); err != nil {
 				return nil, err
 			}
@@ -204,13 +204,13 @@ func (l *leader) bySegments(partials []comm.Item, to int) ([]comm.Item, error) {
 	return []comm.Item{{Mark: l.ranks, Data: whole}}, nil
 }
 
-func (l *leader) foldSegment(items []comm.Item, wants func(site int) bool) (_ []comm.Item, err error) {
+func (l *leader) foldSegment(items []comm.Item, wants func(proc int) bool) (_ []comm.Item, err error) {
 	r := l.r
 	defer func(length int) { l.length = length }(l.length)
 	l.length = len(items[0].Data)
-	for site := range r.Sites() {
-		if site != r.Site() && err == nil {
-			items, err = r.Receive(site, items)
+	for proc := range r.Procs() {
+		if proc != r.Proc() && err == nil {
+			items, err = r.Receive(proc, items)
 		}
 	}
 	if err == nil {
@@ -219,9 +219,9 @@ func (l *leader) foldSegment(items []comm.Item, wants func(site int) bool) (_ []
 	if err == nil {
 		items, err = l.partials(nil, comm.Everyone)
 	}
-	for site := range r.Sites() {
-		if site != r.Site() && wants(site) && err == nil {
-			err = r.Send(site, items)
+	for proc := range r.Procs() {
+		if proc != r.Proc() && wants(proc) && err == nil {
+			err = r.Send(proc, items)
 		}
 	}
 	return items, err

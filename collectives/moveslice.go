@@ -83,8 +83,8 @@ func broadcastBytes(ctx context.Context, k *call, buf []byte) error {
 		l := leaderOf(r)
 		defer l.forget()
 		items := l.items
-		if seat, here := r.Seat(k.Root); here {
-			items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: r.Data(seat)})
+		if pos, here := r.Position(k.Root); here {
+			items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: r.Data(pos)})
 		}
 		items, err := l.open(items, nil)
 		if err != nil {
@@ -97,15 +97,15 @@ func broadcastBytes(ctx context.Context, k *call, buf []byte) error {
 	})
 }
 
-// allGatherBytes completes the first seat's buffer, and copies that to the others.
+// allGatherBytes completes the first position's buffer, and copies that to the others.
 func allGatherBytes(ctx context.Context, k *call, buf []byte) error {
 	k.object(k.c.CheckSize(len(buf) / k.c.Size()))
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
 		l := leaderOf(r)
 		defer l.forget()
 		items := l.items
-		for seat, rank := range r.Ranks() {
-			items = append(items, comm.Item{From: rank, To: comm.Everyone, Data: block(r.Data(seat), r.Size(), rank)})
+		for pos, rank := range r.Ranks() {
+			items = append(items, comm.Item{From: rank, To: comm.Everyone, Data: block(r.Data(pos), r.Size(), rank)})
 		}
 		items, err := l.open(items, nil)
 		if err != nil {
@@ -118,30 +118,30 @@ func allGatherBytes(ctx context.Context, k *call, buf []byte) error {
 	})
 }
 
-// allToAllBytes needs no second buffer: blocks for other sites have been copied out by the time
-// that theirs come in, and ranks of one site swap blocks.
+// allToAllBytes needs no second buffer: blocks for other processes have been copied out by the time
+// that theirs come in, and ranks of one process swap blocks.
 func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 	k.object(k.c.CheckSize(len(buf) / max(k.c.Size(), 1)))
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
-		if r.Sites() > 1 {
-			if err := leaderOf(r).swapWithSites(); err != nil {
+		if r.Procs() > 1 {
+			if err := leaderOf(r).swapWithProcs(); err != nil {
 				return err
 			}
 		}
-		seats := len(r.Ranks())
-		return r.Share(swapper{r}, seats, seats*seats*(len(buf)/r.Size()))
+		size := len(r.Ranks())
+		return r.Share(swapper{r}, size, size*size*(len(buf)/r.Size()))
 	})
 }
 
-func (l *leader) swapWithSites() error {
+func (l *leader) swapWithProcs() error {
 	defer l.forget()
 	r, items := l.r, l.items
 	for to := range r.Size() {
-		if _, here := r.Seat(to); here || len(r.Data(0)) == 0 {
+		if _, here := r.Position(to); here || len(r.Data(0)) == 0 {
 			continue
 		}
-		for seat, from := range r.Ranks() {
-			items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(seat), r.Size(), to)})
+		for pos, from := range r.Ranks() {
+			items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(pos), r.Size(), to)})
 		}
 	}
 	items, err := l.open(items, nil)
@@ -152,28 +152,28 @@ func (l *leader) swapWithSites() error {
 		if item.To == comm.Everyone {
 			return comm.ErrGarbled
 		}
-		seat, _ := r.Seat(item.To)
-		copy(block(r.Data(seat), r.Size(), item.From), item.Data)
+		pos, _ := r.Position(item.To)
+		copy(block(r.Data(pos), r.Size(), item.From), item.Data)
 	}
 	return nil
 }
 
-// A swapper swaps the blocks that the ranks of a site have for each other.
+// A swapper swaps the blocks that the ranks of a process have for each other.
 type swapper struct{ r *comm.Round }
 
-// Do pairs a seat with the half of the others that follow it round the ring, so that parts are equal.
-func (s swapper) Do(seat int) error {
-	ranks, own := s.r.Ranks(), s.r.Data(seat)
+// Do pairs a position with the half of the others that follow it round the ring, so that parts are equal.
+func (s swapper) Do(pos int) error {
+	ranks, own := s.r.Ranks(), s.r.Data(pos)
 	length := len(own) / s.r.Size()
 	partners := (len(ranks) - 1) / 2
-	if len(ranks)%2 == 0 && seat < len(ranks)/2 {
-		partners++ // the seat opposite
+	if len(ranks)%2 == 0 && pos < len(ranks)/2 {
+		partners++ // the position opposite
 	}
-	for other := seat; partners > 0; partners-- {
+	for other := pos; partners > 0; partners-- {
 		if other++; other == len(ranks) {
 			other = 0
 		}
-		kernel.Swap(own[ranks[other]*length:][:length], s.r.Data(other)[ranks[seat]*length:])
+		kernel.Swap(own[ranks[other]*length:][:length], s.r.Data(other)[ranks[pos]*length:])
 	}
 	return nil
 }

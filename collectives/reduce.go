@@ -24,9 +24,9 @@ const (
 
 // AllReduce folds every rank's v with op, and returns the result on every rank.
 func AllReduce[T any](ctx context.Context, c *topology.Comm, v T, op Op[T]) (T, error) {
-	if t := codec.Of[T](); fitsCard(t, 1, op) {
+	if t := codec.Of[T](); fitsInline(t, 1, op) {
 		buf := []T{v}
-		if done, err := tally(ctx, c, t, comm.OneValue, buf, op); done {
+		if done, err := inlineCall(ctx, c, t, comm.OneValue, buf, op); done {
 			return first(buf, err)
 		}
 	}
@@ -60,8 +60,8 @@ func ExScan[T any](ctx context.Context, c *topology.Comm, v T, op Op[T]) (T, err
 
 // AllReduceSlice is [AllReduce] on each element of buf, in place.
 func AllReduceSlice[T any](ctx context.Context, c *topology.Comm, buf []T, op Op[T]) error {
-	if t := codec.Of[T](); fitsCard(t, len(buf), op) {
-		if done, err := tally(ctx, c, t, len(buf), buf, op); done {
+	if t := codec.Of[T](); fitsInline(t, len(buf), op) {
+		if done, err := inlineCall(ctx, c, t, len(buf), buf, op); done {
 			return err
 		}
 	}
@@ -125,12 +125,12 @@ func checkCounts(counts []int, ranks, length int) error {
 	return nil
 }
 
-func fitsCard[T any](t *codec.Type, elements int, op Op[T]) bool {
-	return t.Form == codec.Plain && elements*t.Size <= comm.CardBytes && op != nil
+func fitsInline[T any](t *codec.Type, elements int, op Op[T]) bool {
+	return t.Form == codec.Plain && elements*t.Size <= comm.InlineBytes && op != nil
 }
 
-func tally[T any](ctx context.Context, c *topology.Comm, t *codec.Type, length int, buf []T, op Op[T]) (bool, error) {
-	return (*comm.Comm)(c).Tally(ctx, kindAllReduce, t.ID+uint64(length), codec.Bytes(buf), rawOp[T](op))
+func inlineCall[T any](ctx context.Context, c *topology.Comm, t *codec.Type, length int, buf []T, op Op[T]) (bool, error) {
+	return (*comm.Comm)(c).CollectInline(ctx, kindAllReduce, t.ID+uint64(length), codec.Bytes(buf), rawOp[T](op))
 }
 
 func reduceValue[T any](ctx context.Context, k *call, v T, op Op[T]) (T, error) {

@@ -138,5 +138,5 @@ func (f *Forest) greet(ctx context.Context, kind string) error {
 	if f.isNil() {
 		return fmt.Errorf("%s: %w", kind, errNoForest)
 	}
-	return f.comm.Collect(ctx, &comm.Call{Kind: kind, Planned: true}, nil, nil, f.site.greet)
+	return f.comm.Collect(ctx, &comm.Call{Kind: kind, Planned: true}, nil, nil, f.proc.greet)
 }

@@ -27,14 +27,14 @@ type Leaf struct {
 // forest that it was made from.
 type Forest struct {
 	comm  *comm.Comm
-	site  *site
+	proc  *procPlan
 	roots int
 	sides [2]side // by role
 
 	degreesOnce sync.Once
 	degrees     []int
 
-	busy      atomic.Bool // guards transfers, and the parcels of the ends
+	busy      atomic.Bool // guards transfers, and the payloads of the ends
 	transfers map[*codec.Type]any
 }
 
@@ -64,10 +64,10 @@ type end struct {
 	links  int
 	pieces []piece
 	roots  []int32 // at a leaf end, the other rank's index of each link
-	twin   *end    // the other end, if its rank is at this site
+	twin   *end    // the other end, if its rank is at this process
 
-	// During an exchange: what this end offers, or what has come for it from another site.
-	parcel parcel
+	// During an exchange: what this end offers, or what has come for it from another process.
+	payload payload
 }
 
 func (s *side) add(e end) {

@@ -27,13 +27,13 @@ func FromGlobal(ctx context.Context, c *topology.Comm, roots int, ghosts []int) 
 // A numbering is one rank's part in counting all roots.
 type numbering struct {
 	roots  int
-	starts []int // the number of each rank's first root, and then the total; a site shares one
+	starts []int // the number of each rank's first root, and then the total; a process shares one
 }
 
 func number(r *comm.Round) error {
 	var counts []byte
-	for seat := range r.Ranks() {
-		counts = wire.AppendInt(counts, r.Value(seat).(*numbering).roots)
+	for pos := range r.Ranks() {
+		counts = wire.AppendInt(counts, r.Value(pos).(*numbering).roots)
 	}
 	items, err := r.Open([]comm.Item{{From: r.Ranks()[0], To: comm.Everyone, Data: counts}}, nil)
 	if err != nil {
@@ -42,7 +42,7 @@ func number(r *comm.Round) error {
 	starts := make([]int, r.Size()+1)
 	for _, item := range items {
 		in := wire.Read(item.Data)
-		for _, rank := range r.RanksAt(r.SiteOf(item.From)) {
+		for _, rank := range r.RanksAt(r.ProcOf(item.From)) {
 			starts[rank+1] = in.Int()
 		}
 		if in.Err() != nil {
@@ -52,8 +52,8 @@ func number(r *comm.Round) error {
 	for rank := range r.Size() {
 		starts[rank+1] += starts[rank]
 	}
-	for seat := range r.Ranks() {
-		r.Value(seat).(*numbering).starts = starts
+	for pos := range r.Ranks() {
+		r.Value(pos).(*numbering).starts = starts
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func build(ctx context.Context, c *comm.Comm, call *comm.Call, roots int, leaves
 		return nil, err
 	}
 	call.Problem = missing
-	if err := c.Collect(ctx, call, nil, f, found); err != nil {
+	if err := c.Collect(ctx, call, nil, f, setUp); err != nil {
 		return nil, err
 	}
 	return f, nil

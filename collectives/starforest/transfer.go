@@ -12,9 +12,9 @@ import (
 	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
-// A parcel holds the values that one end sends. It has bytes, since ranks may call one type by
+// A payload holds the values that one end sends. It has bytes, since ranks may call one type by
 // different names.
-type parcel struct {
+type payload struct {
 	data   []byte
 	pieces []piece // where in data the values are; nil if data has just those, in order
 }
@@ -75,7 +75,7 @@ func newTransfer[T any](f *Forest, typ *codec.Type) *transfer[T] {
 	} else {
 		t.packed = codec.Of[[]T]()
 	}
-	batch := min(f.site.batch, max(f.sides[asRoot].widest, f.sides[asLeaf].widest))
+	batch := min(f.proc.batch, max(f.sides[asRoot].widest, f.sides[asLeaf].widest))
 	t.acc, t.in = make([]T, batch), make([]T, batch)
 	if f.transfers == nil {
 		f.transfers = map[*codec.Type]any{}
@@ -109,19 +109,19 @@ func (t *transfer[T]) run(ctx context.Context, from role, src []T, byLink bool) 
 	if t.from = from; t.call.Problem == nil {
 		t.object(t.offer(src, byLink))
 	}
-	err := f.comm.Collect(ctx, &t.call, nil, t, func(r *comm.Round) error { return f.site.exchange(r, from, t.size) })
+	err := f.comm.Collect(ctx, &t.call, nil, t, func(r *comm.Round) error { return f.proc.exchange(r, from, t.size) })
 	for as := range f.sides {
 		for i := range f.sides[as].ends {
-			if e := &f.sides[as].ends[i]; e.parcel.data != nil {
-				e.parcel = parcel{}
+			if e := &f.sides[as].ends[i]; e.payload.data != nil {
+				e.payload = payload{}
 			}
 		}
 	}
 	return err
 }
 
-// offer makes the parcels. It copies plain values only if they are scattered and bound for another
-// site, or if they could be overwritten before they are read.
+// offer makes the payloads. It copies plain values only if they are scattered and bound for another
+// process, or if they could be overwritten before they are read.
 func (t *transfer[T]) offer(src []T, byLink bool) error {
 	s := &t.forest.sides[t.from]
 	if err := t.forest.comm.CheckSize(s.widest * t.size); err != nil {
@@ -137,7 +137,7 @@ func (t *transfer[T]) offer(src []T, byLink bool) error {
 		case byLink:
 			values, src = src[:e.links], src[e.links:]
 		case direct && !exposed:
-			e.parcel = parcel{codec.Bytes(src), e.pieces}
+			e.payload = payload{codec.Bytes(src), e.pieces}
 			continue
 		case !direct && len(e.pieces) == 1 && e.pieces[0].list == nil:
 			values = load(src, e.pieces[0], nil)
@@ -148,7 +148,7 @@ func (t *transfer[T]) offer(src []T, byLink bool) error {
 			pack(src, e.pieces, values)
 		}
 		if t.packed == nil {
-			e.parcel = parcel{data: codec.Bytes(values)}
+			e.payload = payload{data: codec.Bytes(values)}
 		} else if err := t.encode(e, values); err != nil {
 			return fmt.Errorf("its values for rank %d: %w", e.rank, err)
 		}
@@ -158,7 +158,7 @@ func (t *transfer[T]) offer(src []T, byLink bool) error {
 
 func (t *transfer[T]) encode(e *end, values []T) error {
 	data, err := codec.Append(nil, values)
-	if e.parcel = (parcel{data: data}); err != nil {
+	if e.payload = (payload{data: data}); err != nil {
 		return err
 	}
 	return t.forest.comm.CheckSize(len(data))
@@ -173,12 +173,12 @@ func overlap[T any](a, b []T) bool {
 
 func address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
 
-// incoming returns the parcel that is for a receiving end.
-func (e *end) incoming() *parcel {
+// incoming returns the payload that is for a receiving end.
+func (e *end) incoming() *payload {
 	if e.twin != nil {
-		return &e.twin.parcel
+		return &e.twin.payload
 	}
-	return &e.parcel
+	return &e.payload
 }
 
 func (t *transfer[T]) decode() error {

@@ -17,7 +17,7 @@ import (
 //
 // Get, Put and Accumulate return no error. The call that would complete a bad access reports it.
 func (w *Window[T]) Get(dst []T, rank, offset int) {
-	// A get that continues the last volley needs no other check. A closed window has no volley.
+	// A get that continues the last getRun needs no other check. A closed window has no getRun.
 	if next, n := &w.queue.next, len(w.queue.offsets); len(dst) == 1 && rank == next.rank && uint(offset) < next.length &&
 		n < cap(w.queue.offsets) && uint(n-next.first) < uint(len(next.dst)) && &next.dst[n-next.first] == &dst[0] {
 		w.queue.offsets = w.queue.offsets[:n+1]
@@ -27,20 +27,20 @@ func (w *Window[T]) Get(dst []T, rank, offset int) {
 	w.get(dst, rank, offset)
 }
 
-// get starts a volley.
+// get starts a getRun.
 func (w *Window[T]) get(dst []T, rank, offset int) {
 	quick := len(dst) == 1 && w.exposes(rank, offset)
 	if !quick && !w.admit("get", span{rank, offset, len(dst)}, Replace) {
 		return
 	}
 	dst, count := dst[:cap(dst)], len(dst)
-	w.queue.next = sequel[T]{}
+	w.queue.next = nextGet[T]{}
 	if quick {
-		w.queue.next = sequel[T]{dst, rank, len(w.queue.offsets), uint(w.places[rank].length)}
+		w.queue.next = nextGet[T]{dst, rank, len(w.queue.offsets), uint(w.places[rank].length)}
 	} else {
 		w.queue.bulk += count
 	}
-	w.queue.push(volley[T]{dst: dst, rank: rank, count: count}, offset)
+	w.queue.push(getRun[T]{dst: dst, rank: rank, count: count}, offset)
 }
 
 // Put copies src now, and queues a write of it to rank's memory, from offset on.
@@ -53,11 +53,11 @@ func Accumulate[T collectives.Number](w *Window[T], src []T, rank, offset int, o
 
 func (w *Window[T]) write(verb string, src []T, rank, offset int, op Op) {
 	at := span{rank, offset, len(src)}
-	if quick := len(src) == 1 && w.exposes(rank, offset) && w.site.values.has(op); !quick && !w.admit(verb, at, op) {
+	if quick := len(src) == 1 && w.exposes(rank, offset) && w.proc.values.has(op); !quick && !w.admit(verb, at, op) {
 		return
 	}
-	writes, err := w.site.values.append(append(at.append(w.queue.writes), byte(op)), src)
-	if err == nil && !w.site.values.plain {
+	writes, err := w.proc.values.append(append(at.append(w.queue.writes), byte(op)), src)
+	if err == nil && !w.proc.values.plain {
 		err = w.c.CheckSize(len(writes) - len(w.queue.writes))
 	}
 	if err != nil {
@@ -76,7 +76,7 @@ func (w *Window[T]) exposes(rank, offset int) bool {
 func (w *Window[T]) admit(verb string, at span, op Op) bool {
 	err := w.check(at)
 	if err == nil {
-		err = w.site.values.checkOp(op)
+		err = w.proc.values.checkOp(op)
 	}
 	if err != nil {
 		w.blame(verb, at, err)
@@ -92,7 +92,7 @@ func (w *Window[T]) check(at span) error {
 	if length := w.places[at.rank].length; !at.within(length) {
 		return fmt.Errorf("%w: rank %d exposes %s", ErrRange, at.rank, fault.Count(length, "element"))
 	}
-	return w.c.CheckSize(at.count * w.site.values.size)
+	return w.c.CheckSize(at.count * w.proc.values.size)
 }
 
 func (w *Window[T]) checkRank(rank int) error {

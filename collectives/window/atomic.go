@@ -39,7 +39,7 @@ func (w *Window[T]) atomically(ctx context.Context, kind requestKind, at span, o
 }
 
 func (w *Window[T]) update(ctx context.Context, kind requestKind, at span, op Op, operands []T) (old T, err error) {
-	s := w.site
+	s := w.proc
 	if err = w.check(at); err != nil {
 		return old, err
 	}
@@ -80,7 +80,7 @@ func (e *elements[T]) checkAtomic(kind requestKind, op Op) error {
 }
 
 // update changes one element, and leaves a copy of what it was in old. The caller holds its mutex.
-func (s *site[T]) update(element []T, kind requestKind, op Op, operands, old []T) error {
+func (s *procShare[T]) update(element []T, kind requestKind, op Op, operands, old []T) error {
 	if err := s.values.copy(old, element); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (s *site[T]) update(element []T, kind requestKind, op Op, operands, old []T
 	return nil
 }
 
-func (s *site[T]) serveAtomic(seg *segment[T], q *request) ([]byte, error) {
+func (s *procShare[T]) serveAtomic(seg *segment[T], q *request) ([]byte, error) {
 	spans, in, op := wire.Read(q.reads), wire.Read(q.writes), Op(q.code)
 	_, element := s.locate(&spans, q.target)
 	if len(element) != 1 || s.values.checkAtomic(q.kind, op) != nil {

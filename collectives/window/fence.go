@@ -38,7 +38,7 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 		w.divert()
 		w.pack()
 	}
-	s := w.site
+	s := w.proc
 	if err := w.c.Collect(ctx, &comm.Call{Kind: kind}, objection, nil, s.lead); err != nil {
 		return err
 	}
@@ -48,36 +48,36 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 	return nil
 }
 
-// A parcel is what one rank has for one site in a fence.
-type parcel struct {
-	gets   wishList // none for the rank's own site
+// A fenceBatch is what one rank has for one process in a fence.
+type fenceBatch struct {
+	gets   getList // none for the rank's own process
 	writes []byte
 	reply  wire.Reader
 }
 
-// pack sorts the queue into parcels. Each rank does its own, so the leader need only pass them on.
+// pack sorts the queue into batches. Each rank does its own, so the leader need only pass them on.
 func (w *Window[T]) pack() {
-	if w.site.sites == 1 {
+	if w.proc.procs == 1 {
 		return
 	}
-	if w.parcels == nil {
-		w.parcels = make([]parcel, w.site.sites)
+	if w.batches == nil {
+		w.batches = make([]fenceBatch, w.proc.procs)
 	}
-	for v, offsets := range w.queue.volleys {
-		if site := int(w.places[v.rank].site); site != w.site.index {
-			w.parcelFor(site).gets.add(v.rank, v.count, offsets)
+	for v, offsets := range w.queue.getRuns {
+		if proc := int(w.places[v.rank].proc); proc != w.proc.index {
+			w.batchFor(proc).gets.add(v.rank, v.count, offsets)
 		}
 	}
 	w.eachWrite(func(rank int, write []byte) {
-		p := w.parcelFor(int(w.places[rank].site))
+		p := w.batchFor(int(w.places[rank].proc))
 		p.writes = append(p.writes, write...)
 	})
 }
 
-func (w *Window[T]) parcelFor(site int) *parcel {
-	p := &w.parcels[site]
+func (w *Window[T]) batchFor(proc int) *fenceBatch {
+	p := &w.batches[proc]
 	if len(p.gets.data)+len(p.writes) == 0 {
-		w.sites = append(w.sites, site)
+		w.procs = append(w.procs, proc)
 	}
 	return p
 }
@@ -89,17 +89,17 @@ const (
 	markWrites
 )
 
-// fencing is what the leaders of a site keep from fence to fence, so that they need not allocate.
+// fencing is what the leaders of a process keep from fence to fence, so that they need not allocate.
 type fencing struct {
-	objection error // of the latest fence, for all seats to read
+	objection error // of the latest fence, for all positions to read
 	items     []comm.Item
 	replies   []comm.Item
 	values    []byte // of replies
-	asked     []int  // the sites that owe a reply
+	asked     []int  // the processes that owe a reply
 }
 
-// lead carries out a fence for all ranks of the site. The requests ride in the round's opening.
-func (s *site[T]) lead(r *comm.Round) error {
+// lead carries out a fence for all ranks of the process. The requests ride in the round's opening.
+func (s *procShare[T]) lead(r *comm.Round) error {
 	f := &s.fencing
 	items, err := r.Open(s.requests(r), nil)
 	if err != nil {
@@ -109,7 +109,7 @@ func (s *site[T]) lead(r *comm.Round) error {
 	defer clear(items)
 	slices.SortFunc(items, func(a, b comm.Item) int {
 		if a.Mark == markGets && b.Mark == markGets {
-			return r.SiteOf(a.From) - r.SiteOf(b.From)
+			return r.ProcOf(a.From) - r.ProcOf(b.From)
 		}
 		return cmp.Or(a.Mark-b.Mark, a.From-b.From)
 	})
@@ -134,24 +134,24 @@ func (s *site[T]) lead(r *comm.Round) error {
 	return nil
 }
 
-// requests lists what the site's ranks have to say, and notes which sites will reply.
-func (s *site[T]) requests(r *comm.Round) []comm.Item {
+// requests lists what the process's ranks have to say, and notes which processes will reply.
+func (s *procShare[T]) requests(r *comm.Round) []comm.Item {
 	f := &s.fencing
 	items := f.items[:0]
 	f.asked = f.asked[:0]
-	for seat, rank := range r.Ranks() {
-		if objection := r.Data(seat); objection != nil {
+	for pos, rank := range r.Ranks() {
+		if objection := r.Data(pos); objection != nil {
 			return append(items[:0], comm.Item{From: rank, To: comm.Everyone, Mark: markObjection, Data: objection})
 		}
-		w := s.windows[seat]
-		if s.sites == 1 && len(w.queue.writes) > 0 {
+		w := s.windows[pos]
+		if s.procs == 1 && len(w.queue.writes) > 0 {
 			items = append(items, comm.Item{From: rank, To: rank, Mark: markWrites, Data: w.queue.writes})
 		}
-		for _, site := range w.sites {
-			p, to := &w.parcels[site], r.RanksAt(site)[0]
+		for _, proc := range w.procs {
+			p, to := &w.batches[proc], r.RanksAt(proc)[0]
 			if len(p.gets.data) > 0 {
 				items = append(items, comm.Item{From: rank, To: to, Mark: markGets, Data: p.gets.data})
-				f.asked = append(f.asked, site)
+				f.asked = append(f.asked, proc)
 			}
 			if len(p.writes) > 0 {
 				items = append(items, comm.Item{From: rank, To: to, Mark: markWrites, Data: p.writes})
@@ -163,70 +163,70 @@ func (s *site[T]) requests(r *comm.Round) []comm.Item {
 	return items
 }
 
-// exchange answers other sites' gets, and leaves the answers to this site's in its parcels.
-func (s *site[T]) exchange(r *comm.Round, gets []comm.Item) (err error) {
+// exchange answers other processes' gets, and leaves the answers to this process's in its batches.
+func (s *procShare[T]) exchange(r *comm.Round, gets []comm.Item) (err error) {
 	if len(gets) > 0 {
 		if err = s.reply(r, gets); err != nil {
 			return err
 		}
 	}
 	f := &s.fencing
-	for _, site := range f.asked {
-		if f.replies, err = r.Receive(site, f.replies[:0]); err != nil {
+	for _, proc := range f.asked {
+		if f.replies, err = r.Receive(proc, f.replies[:0]); err != nil {
 			return err
 		}
 		for _, item := range f.replies {
 			if item.To < 0 || s.segmentOf(item.To) == nil {
 				return comm.ErrGarbled
 			}
-			w := s.windows[s.places[item.To].seat]
-			if w.parcels == nil || len(w.parcels[site].gets.data) == 0 {
+			w := s.windows[s.places[item.To].pos]
+			if w.batches == nil || len(w.batches[proc].gets.data) == 0 {
 				return comm.ErrGarbled
 			}
-			w.parcels[site].reply = wire.Read(item.Data)
+			w.batches[proc].reply = wire.Read(item.Data)
 		}
 		clear(f.replies)
 	}
 	return nil
 }
 
-// reply sends one frame to each site that has gets, which are sorted by site.
-func (s *site[T]) reply(r *comm.Round, gets []comm.Item) (err error) {
+// reply sends one frame to each process that has gets, which are sorted by process.
+func (s *procShare[T]) reply(r *comm.Round, gets []comm.Item) (err error) {
 	s.hold()
 	defer s.release()
 	f := &s.fencing
 	for len(gets) > 0 {
-		site := r.SiteOf(gets[0].From)
+		proc := r.ProcOf(gets[0].From)
 		f.replies, f.values = f.replies[:0], f.values[:0]
-		for ; len(gets) > 0 && r.SiteOf(gets[0].From) == site; gets = gets[1:] {
+		for ; len(gets) > 0 && r.ProcOf(gets[0].From) == proc; gets = gets[1:] {
 			start := len(f.values)
 			if f.values, err = s.read(f.values, gets[0].Data, everyRank); err != nil {
 				return err
 			}
 			f.replies = append(f.replies, comm.Item{From: r.Ranks()[0], To: gets[0].From, Data: f.values[start:]})
 		}
-		if err = r.Reply(site, f.replies); err != nil {
+		if err = r.Reply(proc, f.replies); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// What a volley and a get cost a core other than the one that queued them, in bytes copied.
+// What a getRun and a get cost a core other than the one that queued them, in bytes copied.
 const (
-	volleyBytes = 256
+	getRunBytes = 256
 	getBytes    = 64
 )
 
-// settle fills the destinations of the site's gets, and then applies all writes to its memory.
-func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
+// settle fills the destinations of the process's gets, and then applies all writes to its memory.
+func (s *procShare[T]) settle(r *comm.Round, writes []comm.Item) error {
 	s.hold()
 	defer s.release()
 	bytes := 0
 	for _, w := range s.windows {
-		bytes += len(w.queue.gets)*volleyBytes + len(w.queue.offsets)*getBytes + w.queue.bulk*s.values.size
+		bytes += len(w.queue.gets)*getRunBytes + len(w.queue.offsets)*getBytes + w.queue.bulk*s.values.size
 	}
-	if err := r.ShareBySeat(s, bytes); err != nil {
+	if err := r.ShareByRank(s, bytes); err != nil {
 		return err
 	}
 	for _, w := range s.windows {
@@ -240,17 +240,17 @@ func (s *site[T]) settle(r *comm.Round, writes []comm.Item) error {
 	return nil
 }
 
-// Do fills the gets of one seat, as a part of a [comm.Task].
-func (s *site[T]) Do(seat int) error { return s.windows[seat].fill() }
+// Do fills the gets of one position, as a part of a [comm.Task].
+func (s *procShare[T]) Do(pos int) error { return s.windows[pos].fill() }
 
 // hold keeps out atomics that are still under way: cancelled ones, and those of other goroutines.
-func (s *site[T]) hold() {
+func (s *procShare[T]) hold() {
 	for i := range s.segments {
 		s.segments[i].mu.Lock()
 	}
 }
 
-func (s *site[T]) release() {
+func (s *procShare[T]) release() {
 	for i := range s.segments {
 		s.segments[i].mu.Unlock()
 	}

@@ -63,7 +63,7 @@ func TestOfTwoGetsIntoOneElementTheLaterWins(t *testing.T) {
 		w, err := window.New(ctx, world, buf[:2])
 		must(err)
 		other := 1 - world.Rank()
-		w.Get(buf[1:2], other, 0) // exposed, unlike the rest of its volley
+		w.Get(buf[1:2], other, 0) // exposed, unlike the rest of its getRun
 		w.Get(buf[2:3], other, 0)
 		w.Get(buf[2:3], other, 1)
 		must(w.Close(ctx))
@@ -255,7 +255,7 @@ func TestManyGetsAreSharedAmongCores(t *testing.T) {
 	})
 }
 
-// Gets whose destinations are adjacent share a volley, unless their ranks, lengths or slices differ.
+// Gets whose destinations are adjacent share a getRun, unless their ranks, lengths or slices differ.
 func TestAdjacentGetsEachGetTheirOwn(t *testing.T) {
 	const size, n = 3, 200
 	run(t, size, n, func(r rank[int]) {

@@ -21,7 +21,7 @@ func TestGarbledMessagesStayWithinTheWindow(t *testing.T) {
 	})
 }
 
-// garble hands the site of rank 1 requests with bytes changed or cut off.
+// garble hands the process of rank 1 requests with bytes changed or cut off.
 func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Comm, guard T) error {
 	memory := slices.Repeat([]T{guard}, 6)
 	w, err := New(ctx, world, memory[1:5])
@@ -31,13 +31,13 @@ func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Com
 	random, refused := rand.New(rand.NewPCG(1, 2)), 0
 	for i := 0; world.Rank() == 1 && i < testkit.Size(1000, 3000); i++ {
 		kind, at := requestKind(i%6), span{1, 2, 2}
-		writes, _ := w.site.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
-		var wishes wishList
+		writes, _ := w.proc.values.append(append(at.append(nil), byte(Replace)), make([]T, 2))
+		var wishes getList
 		wishes.add(at.rank, at.count, []int{at.offset, at.offset})
 		reads := wishes.data
 		if kind == askFetch || kind == askSwap {
 			reads = span{1, 2, 1}.append(nil)
-			writes, _ = w.site.values.append(nil, make([]T, 2))
+			writes, _ = w.proc.values.append(nil, make([]T, 2))
 		}
 		message := append(wire.AppendBytes([]byte{byte(kind), 0, 1, 0, 0, byte(Replace)}, reads), writes...)
 		for range random.IntN(3) {
@@ -46,7 +46,7 @@ func garble[T comparable](ctx context.Context, t *testing.T, world *topology.Com
 		if random.IntN(4) == 0 {
 			message = message[:random.IntN(len(message))]
 		}
-		if w.site.Receive(0, message) != nil {
+		if w.proc.Receive(0, message) != nil {
 			refused++
 		}
 	}

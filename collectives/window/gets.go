@@ -8,19 +8,19 @@ import (
 	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
-// A volley is a run of gets of one length from one rank, whose destinations lie side by side, as
-// ghosts do. What is decided once for a volley need not be for each get.
-type volley[T any] struct {
+// A getRun is a run of gets of one length from one rank, whose destinations lie side by side, as
+// ghosts do. What is decided once for a getRun need not be for each get.
+type getRun[T any] struct {
 	dst         []T // from the first destination on; it may go on past the last
 	rank, count int
 	first       int // index of its first offset in the queue
 }
 
 // filled returns the destinations of so many gets.
-func (v *volley[T]) filled(gets int) []T { return v.dst[:gets*v.count] }
+func (v *getRun[T]) filled(gets int) []T { return v.dst[:gets*v.count] }
 
-// volleys yields each volley with its offsets.
-func (q *queue[T]) volleys(yield func(*volley[T], []int) bool) {
+// getRuns yields each getRun with its offsets.
+func (q *queue[T]) getRuns(yield func(*getRun[T], []int) bool) {
 	for i := range q.gets {
 		v, end := &q.gets[i], len(q.offsets)
 		if i+1 < len(q.gets) {
@@ -32,19 +32,19 @@ func (q *queue[T]) volleys(yield func(*volley[T], []int) bool) {
 	}
 }
 
-func (q *queue[T]) push(v volley[T], offsets ...int) {
+func (q *queue[T]) push(v getRun[T], offsets ...int) {
 	v.first = len(q.offsets)
 	q.gets, q.offsets = append(q.gets, v), append(q.offsets, offsets...)
 }
 
-// A wishList is gets as they travel: for each run of one rank and count, those two, each offset plus
+// A getList is gets as they travel: for each run of one rank and count, those two, each offset plus
 // one, and a zero.
-type wishList struct {
+type getList struct {
 	data        []byte
 	rank, count int // of the last run
 }
 
-func (l *wishList) add(rank, count int, offsets []int) {
+func (l *getList) add(rank, count int, offsets []int) {
 	b := l.data
 	if len(b) > 0 && rank == l.rank && count == l.count {
 		b = b[:len(b)-1]
@@ -54,11 +54,11 @@ func (l *wishList) add(rank, count int, offsets []int) {
 	for _, offset := range offsets {
 		b = wire.AppendInt(b, offset+1)
 	}
-	*l = wishList{append(b, 0), rank, count}
+	*l = getList{append(b, 0), rank, count}
 }
 
 // read appends the values that a wish list asks for. The caller holds the target's mutex.
-func (s *site[T]) read(b, wishes []byte, target int) (_ []byte, err error) {
+func (s *procShare[T]) read(b, wishes []byte, target int) (_ []byte, err error) {
 	for len(wishes) > 0 {
 		r := wire.Read(wishes)
 		rank, count := r.Int(), r.Int()
@@ -82,16 +82,16 @@ func (s *site[T]) read(b, wishes []byte, target int) (_ []byte, err error) {
 	return b, nil
 }
 
-// fill completes the queue's gets in the order of issue, from this site's memory or from the replies
-// in its parcels. The mutexes of the targets at this site are held.
+// fill completes the queue's gets in the order of issue, from this process's memory or from the replies
+// in its batches. The mutexes of the targets at this process are held.
 func (w *Window[T]) fill() (err error) {
-	s := w.site
-	for v, offsets := range w.queue.volleys {
+	s := w.proc
+	for v, offsets := range w.queue.getRuns {
 		dst := v.filled(len(offsets))
 		if seg := s.segmentOf(v.rank); seg != nil {
 			err = s.values.fillFromMemory(dst, v.count, offsets, seg.memory)
 		} else {
-			err = s.values.fillFromReply(dst, v.count, &w.parcels[s.places[v.rank].site].reply)
+			err = s.values.fillFromReply(dst, v.count, &w.batches[s.places[v.rank].proc].reply)
 		}
 		if err != nil {
 			return err

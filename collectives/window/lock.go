@@ -65,7 +65,7 @@ func (w *Window[T]) lock(ctx context.Context, rank int, mode Mode) error {
 	if err := w.c.Ready(ctx); err != nil {
 		return err
 	}
-	if seg := w.site.enter(rank); seg != nil {
+	if seg := w.proc.enter(rank); seg != nil {
 		taken := seg.locks.try(w.c.Rank(), mode)
 		if seg.mu.Unlock(); taken {
 			return nil
@@ -137,7 +137,7 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 	if err := w.c.Ready(ctx); err != nil || kind == askFlush && len(w.queue.gets)+len(w.queue.writes) == 0 {
 		return err
 	}
-	s := w.site
+	s := w.proc
 	if seg := s.enter(rank); seg != nil {
 		defer seg.mu.Unlock()
 		w.divert()
@@ -152,8 +152,8 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 		return err
 	}
 
-	var reads wishList
-	for v, offsets := range w.queue.volleys {
+	var reads getList
+	for v, offsets := range w.queue.getRuns {
 		reads.add(v.rank, v.count, offsets)
 	}
 	values, err := w.ask(ctx, request{kind: kind, target: rank, reads: reads.data, writes: w.queue.writes})
@@ -161,7 +161,7 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 		return err
 	}
 	reply := wire.Read(values)
-	for v, offsets := range w.queue.volleys {
+	for v, offsets := range w.queue.getRuns {
 		if err := s.values.fillFromReply(v.filled(len(offsets)), v.count, &reply); err != nil {
 			return err
 		}
@@ -171,7 +171,7 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 
 // The rest is the owner's side. The caller holds the segment's mutex.
 
-func (s *site[T]) serveLock(seg *segment[T], w waiter) {
+func (s *procShare[T]) serveLock(seg *segment[T], w waiter) {
 	// If the rank departs from now on, dropDeparted will hear of it.
 	if s.port.Follow(w.rank); s.port.Departed(w.rank) {
 		return
@@ -184,7 +184,7 @@ func (s *site[T]) serveLock(seg *segment[T], w waiter) {
 	s.answer(w.rank, w.call, answerWait, seg.locks.describe())
 }
 
-func (s *site[T]) unlock(seg *segment[T], rank int) {
+func (s *procShare[T]) unlock(seg *segment[T], rank int) {
 	seg.locks.drop(rank)
 	s.grant(seg)
 }
@@ -193,7 +193,7 @@ func (s *site[T]) unlock(seg *segment[T], rank int) {
 // them at each handover would take messages in the square of their number.
 const remindAfter = 20 * time.Millisecond
 
-func (s *site[T]) grant(seg *segment[T]) {
+func (s *procShare[T]) grant(seg *segment[T]) {
 	t := &seg.locks
 	for w, ok := t.next(); ok; w, ok = t.next() {
 		s.answer(w.rank, w.call, answerDone, nil)
@@ -208,7 +208,7 @@ func (s *site[T]) grant(seg *segment[T]) {
 }
 
 // remind takes the segment's mutex itself.
-func (s *site[T]) remind(seg *segment[T]) {
+func (s *procShare[T]) remind(seg *segment[T]) {
 	seg.mu.Lock()
 	defer seg.mu.Unlock()
 	note := seg.locks.describe()
@@ -218,7 +218,7 @@ func (s *site[T]) remind(seg *segment[T]) {
 }
 
 // dropDeparted releases the locks of ranks that have failed or returned. It takes the mutexes itself.
-func (s *site[T]) dropDeparted() {
+func (s *procShare[T]) dropDeparted() {
 	for i := range s.segments {
 		seg := &s.segments[i]
 		seg.mu.Lock()

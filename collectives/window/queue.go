@@ -47,15 +47,15 @@ func readSpan(r *wire.Reader) span {
 
 // A queue holds accesses in the order of issue.
 type queue[T any] struct {
-	next    sequel[T]
+	next    nextGet[T]
 	offsets []int // of all gets
-	gets    []volley[T]
+	gets    []getRun[T]
 	bulk    int    // elements in the gets of more than one
 	writes  []byte // each a span, an Op and a run of values: as they travel
 }
 
-// A sequel says which get of one element would continue the last volley. The zero value takes none.
-type sequel[T any] struct {
+// A nextGet says which get of one element would continue the last getRun. The zero value takes none.
+type nextGet[T any] struct {
 	dst         []T
 	rank, first int
 	length      uint // that the rank exposes
@@ -73,7 +73,7 @@ func (w *Window[T]) eachWrite(f func(rank int, write []byte)) {
 		rest := w.queue.writes[len(w.queue.writes)-r.Len():]
 		at := readSpan(&r)
 		r.Byte()
-		w.site.values.skip(&r, at.count)
+		w.proc.values.skip(&r, at.count)
 		f(at.rank, rest[:len(rest)-r.Len()])
 	}
 }
@@ -83,7 +83,7 @@ func (w *Window[T]) eachWrite(f func(rank int, write []byte)) {
 func (w *Window[T]) narrowTo(target int) {
 	// kept reuses the queue's memory, and never gets ahead of what the loops have read.
 	kept := queue[T]{offsets: w.queue.offsets[:0], gets: w.queue.gets[:0], writes: w.queue.writes[:0]}
-	for v, offsets := range w.queue.volleys {
+	for v, offsets := range w.queue.getRuns {
 		if v.rank == target {
 			kept.push(*v, offsets...)
 		} else {
@@ -132,7 +132,7 @@ func (w *Window[T]) unpark() {
 }
 
 func (q *queue[T]) extend(later *queue[T]) {
-	for v, offsets := range later.volleys {
+	for v, offsets := range later.getRuns {
 		q.push(*v, offsets...)
 	}
 	q.bulk, q.writes = q.bulk+later.bulk, append(q.writes, later.writes...)
@@ -145,21 +145,21 @@ func (q *queue[T]) prepend(earlier *queue[T]) {
 	q.extend(earlier)
 }
 
-// A landing is the second half of a get into the rank's own exposed memory, which other gets must
+// A stagedGet is the second half of a get into the rank's own exposed memory, which other gets must
 // first see as it was.
-type landing[T any] struct{ dst, staged []T }
+type stagedGet[T any] struct{ dst, staged []T }
 
 // divert sends the gets that would overwrite exposed memory to the stage, and all after them, so that
 // they land in the order of issue.
 func (w *Window[T]) divert() {
 	lo, hi := bounds(w.local)
-	for v, offsets := range w.queue.volleys {
+	for v, offsets := range w.queue.getRuns {
 		dst := v.filled(len(offsets))
-		if from, to := bounds(dst); from < hi && lo < to || len(w.landings) > 0 {
+		if from, to := bounds(dst); from < hi && lo < to || len(w.stagedGets) > 0 {
 			start := len(w.stage)
 			w.stage = append(w.stage, dst...)
 			v.dst = w.stage[start:]
-			w.landings = append(w.landings, landing[T]{dst, v.dst})
+			w.stagedGets = append(w.stagedGets, stagedGet[T]{dst, v.dst})
 		}
 	}
 }
@@ -171,7 +171,7 @@ func bounds[T any](s []T) (lo, hi uintptr) {
 }
 
 func (w *Window[T]) land() {
-	for _, l := range w.landings {
+	for _, l := range w.stagedGets {
 		copy(l.dst, l.staged)
 	}
 }
@@ -179,12 +179,12 @@ func (w *Window[T]) land() {
 // forget drops the queue, and what was derived from it.
 func (w *Window[T]) forget() {
 	w.queue.reset()
-	clear(w.landings)
+	clear(w.stagedGets)
 	clear(w.stage)
-	w.landings, w.stage = w.landings[:0], w.stage[:0]
-	for _, site := range w.sites {
-		p := &w.parcels[site]
-		*p = parcel{gets: wishList{data: p.gets.data[:0]}, writes: p.writes[:0]}
+	w.stagedGets, w.stage = w.stagedGets[:0], w.stage[:0]
+	for _, proc := range w.procs {
+		p := &w.batches[proc]
+		*p = fenceBatch{gets: getList{data: p.gets.data[:0]}, writes: p.writes[:0]}
 	}
-	w.sites = w.sites[:0]
+	w.procs = w.procs[:0]
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
-// A message between sites starts with a requestKind or an answerKind.
+// A message between processes starts with a requestKind or an answerKind.
 type (
 	requestKind byte
 	answerKind  byte
@@ -37,11 +37,11 @@ func (k requestKind) String() string {
 	return [...]string{"lock", "flush", "unlock", "fetchandop", "compareandswap", "withdraw"}[k]
 }
 
-// A request asks the site of a rank to act on that rank's memory, outside a fence.
+// A request asks the process of a rank to act on that rank's memory, outside a fence.
 type request struct {
 	kind           requestKind
 	origin, target int
-	call           uint64 // numbers it at the origin's site
+	call           uint64 // numbers it at the origin's process
 	fences         uint64 // that the origin has been through
 	code           int    // a Mode or an Op
 	reads          []byte // a wish list, or an atomic's span
@@ -58,7 +58,7 @@ type call struct {
 
 // ask sends a request, and returns the values that it has read.
 func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
-	s, k := w.site, new(call)
+	s, k := w.proc, new(call)
 	q.call = s.expect(k)
 	defer s.takeCall(q.call)
 	w.c.Follow(q.target)
@@ -104,7 +104,7 @@ func (k *call) why() string {
 	}
 }
 
-func (s *site[T]) expect(k *call) uint64 {
+func (s *procShare[T]) expect(k *call) uint64 {
 	s.callsMu.Lock()
 	defer s.callsMu.Unlock()
 	s.lastCall++
@@ -112,17 +112,17 @@ func (s *site[T]) expect(k *call) uint64 {
 	return s.lastCall
 }
 
-func (s *site[T]) takeCall(number uint64) {
+func (s *procShare[T]) takeCall(number uint64) {
 	s.callsMu.Lock()
 	defer s.callsMu.Unlock()
 	delete(s.calls, number)
 }
 
 func (w *Window[T]) send(q request) error {
-	s := w.site
+	s := w.proc
 	q.origin = w.c.Rank()
-	site := int(s.places[q.target].site)
-	if site == s.index {
+	proc := int(s.places[q.target].proc)
+	if proc == s.index {
 		s.serve(&q)
 		return nil
 	}
@@ -131,13 +131,13 @@ func (w *Window[T]) send(q request) error {
 	head = wire.AppendUint(wire.AppendUint(head, q.call), s.fences.Load())
 	head = wire.AppendLength(wire.AppendInt(head, q.code), q.reads)
 	if q.kind == askWithdraw {
-		return s.port.Reply(site, head)
+		return s.port.Reply(proc, head)
 	}
-	return s.port.Request(site, head, q.reads, q.writes)
+	return s.port.Request(proc, head, q.reads, q.writes)
 }
 
-// Receive takes a request or an answer from another site, as a [comm.Service].
-func (s *site[T]) Receive(_ int, data []byte) error {
+// Receive takes a request or an answer from another process, as a [comm.Service].
+func (s *procShare[T]) Receive(_ int, data []byte) error {
 	r := wire.Read(data)
 	kind := r.Byte()
 	if kind >= byte(answerDone) {
@@ -164,7 +164,7 @@ func (s *site[T]) Receive(_ int, data []byte) error {
 }
 
 // advance ends a fence, and serves the requests that were made after it. No rank can be further ahead.
-func (s *site[T]) advance() {
+func (s *procShare[T]) advance() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fences.Add(1)
@@ -175,7 +175,7 @@ func (s *site[T]) advance() {
 }
 
 // serve carries out a request. It never waits for a rank.
-func (s *site[T]) serve(q *request) {
+func (s *procShare[T]) serve(q *request) {
 	seg := s.enter(q.target)
 	if seg == nil {
 		return
@@ -209,18 +209,18 @@ func (s *site[T]) serve(q *request) {
 	}
 }
 
-func (s *site[T]) answer(origin int, number uint64, kind answerKind, data []byte) {
-	site := int(s.places[origin].site)
-	if site == s.index {
+func (s *procShare[T]) answer(origin int, number uint64, kind answerKind, data []byte) {
+	proc := int(s.places[origin].proc)
+	if proc == s.index {
 		s.hear(number, kind, data)
 		return
 	}
 	var room [16]byte
-	_ = s.port.Reply(site, wire.AppendUint(append(room[:0], byte(kind)), number), data) // fails only when the job does
+	_ = s.port.Reply(proc, wire.AppendUint(append(room[:0], byte(kind)), number), data) // fails only when the job does
 }
 
 // hear passes an answer to its call, unless that has been given up.
-func (s *site[T]) hear(number uint64, kind answerKind, data []byte) {
+func (s *procShare[T]) hear(number uint64, kind answerKind, data []byte) {
 	s.callsMu.Lock()
 	defer s.callsMu.Unlock()
 	switch k := s.calls[number]; {

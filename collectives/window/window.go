@@ -28,21 +28,21 @@ var (
 // [CompareAndSwap]. When the rank returns, it must not belong to a goroutine that goes on.
 type Window[T any] struct {
 	queue  queue[T]
-	places []place // the site's, one step nearer for Get
+	places []place // the process's, one step nearer for Get
 	closed atomic.Bool
 
 	c     *comm.Comm // the window's own
-	site  *site[T]
+	proc  *procShare[T]
 	local []T
 
 	parked map[int]*queue[T] // by target: what Flush has found to be for other ranks
 	faults map[int]error     // by target, or anyRank: the first bad access
 	locks  map[int]Mode      // by target: those held
 
-	landings []landing[T]
-	stage    []T      // memory for landings
-	parcels  []parcel // by site
-	sites    []int    // those that have a parcel in this fence
+	stagedGets []stagedGet[T]
+	stage      []T          // memory for stagedGets
+	batches    []fenceBatch // by process
+	procs      []int        // those that have a fenceBatch in this fence
 }
 
 // New exposes local, of any length, to the ranks of c. It is collective. The window holds on to
@@ -83,13 +83,13 @@ func (w *Window[T]) backlog() (writes int, bad error) {
 	return writes, w.takeAnyFault()
 }
 
-// open makes the site's share of a window, and learns how much each rank exposes.
+// open makes the process's share of a window, and learns how much each rank exposes.
 func open[T any](r *comm.Round, values *elements[T]) error {
-	s := newSite(r, values)
+	s := newProcShare(r, values)
 	var lengths []byte
-	for seat, w := range s.windows {
-		s.segments[seat].memory = w.local
-		w.site, w.places = s, s.places
+	for pos, w := range s.windows {
+		s.segments[pos].memory = w.local
+		w.proc, w.places = s, s.places
 		lengths = wire.AppendInt(lengths, len(w.local))
 	}
 	s.port = r.Serve(s)
@@ -99,12 +99,12 @@ func open[T any](r *comm.Round, values *elements[T]) error {
 	if err != nil {
 		return err
 	}
-	if len(items) != r.Sites() {
+	if len(items) != r.Procs() {
 		return comm.ErrGarbled
 	}
 	for _, item := range items {
 		in := wire.Read(item.Data)
-		for _, rank := range r.RanksAt(r.SiteOf(item.From)) {
+		for _, rank := range r.RanksAt(r.ProcOf(item.From)) {
 			s.places[rank].length = in.Int()
 		}
 		if err := in.Err(); err != nil {
@@ -141,15 +141,15 @@ func (w *Window[T]) Close(ctx context.Context) error {
 }
 
 // detach takes the rank's memory out of the window. By now the window is closing on all ranks or is
-// revoked, so nobody waits for the site any more.
+// revoked, so nobody waits for the process any more.
 func (w *Window[T]) detach() {
 	w.closed.Store(true)
-	if s := w.site; s != nil {
+	if s := w.proc; s != nil {
 		s.segmentOf(w.c.Rank()).close()
 		s.port.Close()
 	}
 	w.c.Free()
-	w.queue, w.local, w.landings, w.stage, w.parcels = queue[T]{}, nil, nil, nil, nil
+	w.queue, w.local, w.stagedGets, w.stage, w.batches = queue[T]{}, nil, nil, nil, nil
 }
 
 // failClosed returns the error of a collective call after Close, which tells of any access since.

@@ -20,7 +20,7 @@ type inquiry struct {
 
 // awaited says which ranks the collective that c is in has been waiting for. A process that does not
 // answer soon counts as absent whole.
-func (c *Comm) awaited() string { return c.group.inquire(c.slot.calls.Load()).text() }
+func (c *Comm) awaited() string { return c.group.inquire(c.coll.calls.Load()).text() }
 
 func (g *group) conclude(q *inquiry) string {
 	select {
@@ -30,7 +30,7 @@ func (g *group) conclude(q *inquiry) string {
 
 	g.mu.Lock()
 	absent := slices.Clone(q.absent)
-	for _, s := range g.sites {
+	for _, s := range g.procs {
 		if q.silent[s.peer] {
 			absent = append(absent, s.ranks...)
 		}
@@ -67,7 +67,7 @@ func (g *group) inquire(call uint64) *inquiry {
 func (g *group) absent(call uint64) []int {
 	var ranks []int
 	for i := range g.comms {
-		if c := &g.comms[i]; c.slot.calls.Load() < call {
+		if c := &g.comms[i]; c.coll.calls.Load() < call {
 			ranks = append(ranks, c.rank)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // A meeting is one collective call with two exchanges. The first checks that the ranks agree. Then
-// the site of rank 0 sends an envoy to the rendezvous, and the second exchange spreads its result.
+// the process of rank 0 sends an envoy to the rendezvous, and the second exchange spreads its result.
 //
 // A rank whose context ends does not leave the round, which would revoke the communicator. It asks
 // the envoy to withdraw, and the round completes as usual, with that for its result.
@@ -114,19 +114,19 @@ func (d delayed) Err() error {
 func (m *meeting) lead(r *Round) error {
 	c := r.leader
 	j := c.group.job
-	ticket := mix(c.group.id, c.station.completed.Load())
+	ticket := mix(c.group.id, c.local.completed.Load())
 	defer j.expect()()
 	v, leave := j.visit()
 	defer leave()
 
 	var e *envoy
-	if r.Site() == 0 {
-		e = newEnvoy(c, m, ticket) // before any site can withdraw
+	if r.Proc() == 0 {
+		e = newEnvoy(c, m, ticket) // before any process can withdraw
 		defer e.dismiss()
 	}
 	early, err := r.Open(r.withdrawals(), nil)
 	if err != nil {
-		j.miss(ticket, err) // the envoy's site may have heard from all, and gone on
+		j.miss(ticket, err) // the envoy's process may have heard from all, and gone on
 		return err
 	}
 	defer r.forwardWithdrawals(ticket)()
@@ -159,35 +159,35 @@ func (m *meeting) lead(r *Round) error {
 	if errors.Is(failure, natsbus.ErrNodeLost) {
 		j.miss(ticket, failure)
 	}
-	for seat := range r.Ranks() {
-		r.attendee(seat).err = failure
+	for pos := range r.Ranks() {
+		r.attendee(pos).err = failure
 	}
 	return nil
 }
 
-func (r *Round) attendee(seat int) *attendee { return r.Value(seat).(*attendee) }
+func (r *Round) attendee(pos int) *attendee { return r.Value(pos).(*attendee) }
 
 // withdrawals returns an item for the envoy if a rank's context has ended already.
 func (r *Round) withdrawals() []Item {
-	for seat, rank := range r.Ranks() {
-		if err := r.attendee(seat).ctx.Err(); err != nil {
+	for pos, rank := range r.Ranks() {
+		if err := r.attendee(pos).ctx.Err(); err != nil {
 			return []Item{{From: rank, Data: fault.Append(nil, gaveUp(rank, err))}}
 		}
 	}
 	return nil
 }
 
-// forwardWithdrawals tells the envoy when the context of one of the site's ranks ends, until stop.
+// forwardWithdrawals tells the envoy when the context of one of the process's ranks ends, until stop.
 func (r *Round) forwardWithdrawals(ticket uint64) (stop func()) {
 	var (
 		first = r.leader.group.identity(0).peer
 		told  atomic.Bool
 		stops = make([]func() bool, len(r.Ranks()))
 	)
-	for seat, rank := range r.Ranks() {
-		a := r.attendee(seat)
+	for pos, rank := range r.Ranks() {
+		a := r.attendee(pos)
 		a.opened.Store(true)
-		stops[seat] = context.AfterFunc(a.ctx, func() {
+		stops[pos] = context.AfterFunc(a.ctx, func() {
 			if !told.Swap(true) {
 				first.recallEnvoy(ticket, gaveUp(rank, a.ctx.Err()))
 			}

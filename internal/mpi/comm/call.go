@@ -52,8 +52,8 @@ func (a *Call) values() string {
 	}
 }
 
-// A witness is one rank's call, and the line that made it.
-type witness struct {
+// A rankCall is one rank's call, and the line that made it.
+type rankCall struct {
 	Call
 	rank int
 	line string
@@ -62,9 +62,9 @@ type witness struct {
 // A verdict sums up the calls of some ranks. Merging verdicts in any order gives the same one, so
 // the error is the same wherever the ranks run.
 type verdict struct {
-	first   witness  // the lowest rank
-	dissent *witness // the lowest that disagrees with it
-	blamed  int      // the lowest rank with a problem
+	first   rankCall  // the lowest rank
+	dissent *rankCall // the lowest that disagrees with it
+	blamed  int       // the lowest rank with a problem
 	problem error
 }
 
@@ -130,16 +130,16 @@ func (v *verdict) append(b []byte) []byte {
 }
 
 // readVerdict reads a verdict. What equals own, as nearly all does, it takes from there.
-func readVerdict(r *wire.Reader, own *witness) verdict {
-	v := verdict{first: readWitness(r, own)}
+func readVerdict(r *wire.Reader, own *rankCall) verdict {
+	v := verdict{first: readRankCall(r, own)}
 	if r.Bool() {
-		v.dissent = new(readWitness(r, own))
+		v.dissent = new(readRankCall(r, own))
 	}
 	v.blamed, v.problem = r.Int(), fault.Read(r)
 	return v
 }
 
-func (w *witness) append(b []byte) []byte {
+func (w *rankCall) append(b []byte) []byte {
 	b = wire.AppendSigned(wire.AppendSigned(wire.AppendInt(b, w.rank), w.Root), w.Length)
 	b = wire.AppendString(wire.AppendString(wire.AppendString(b, w.Kind), w.Terms), w.line)
 	if b = wire.AppendBool(b, w.Type != nil); w.Type != nil {
@@ -148,8 +148,8 @@ func (w *witness) append(b []byte) []byte {
 	return b
 }
 
-func readWitness(r *wire.Reader, own *witness) witness {
-	w := witness{rank: r.Int(), Call: Call{Root: r.Signed(), Length: r.Signed()}}
+func readRankCall(r *wire.Reader, own *rankCall) rankCall {
+	w := rankCall{rank: r.Int(), Call: Call{Root: r.Signed(), Length: r.Signed()}}
 	w.Kind, w.Terms, w.line = readLike(r, own.Kind), readLike(r, own.Terms), readLike(r, own.line)
 	if r.Bool() {
 		id, name := r.ID(), r.Take(r.Int())

@@ -13,19 +13,19 @@ import (
 	"github.com/troupe/troupe/internal/rt/callsite"
 )
 
-// A station is where the ranks of one site meet for each collective. The last to arrive leads the
-// round: it has all their arguments, talks to the other sites for them, and writes their results.
+// A localGroup is where the ranks of one process meet for each collective. The last to arrive leads the
+// round: it has all their arguments, talks to the other processes for them, and writes their results.
 // The others wait, and may take a share of its work.
-type station struct {
+type localGroup struct {
 	group *group
-	site  int
+	proc  int
 	comms []Comm
 
-	state     atomic.Uint64 // generation, closed, arrivals
-	completed atomic.Uint64 // rounds that succeeded
-	tallying  atomic.Int64  // ranks that wait in Tally
-	deck      atomic.Pointer[deck]
-	outcome   error // of the latest round; written before the generation advances
+	state         atomic.Uint64 // generation, closed, arrivals
+	completed     atomic.Uint64 // rounds that succeeded
+	inlineWaiters atomic.Int64  // ranks that wait in CollectInline
+	inline        atomic.Pointer[inlineSlots]
+	outcome       error // of the latest round; written before the generation advances
 
 	splits   int // the leader's, like privates and round
 	privates int
@@ -34,12 +34,12 @@ type station struct {
 	port     atomic.Pointer[Port]
 
 	mu      sync.Mutex
-	inboxes map[int]*inbox // by site
+	inboxes map[int]*inbox // by process
 	arrival Signal         // of a frame in any inbox
 }
 
-// The fields of station.state. While the arrivals are complete there is a leader, and no rank may
-// leave, since the leader can touch its buffers. Until then a rank leaves by closing the station,
+// The fields of localGroup.state. While the arrivals are complete there is a leader, and no rank may
+// leave, since the leader can touch its buffers. Until then a rank leaves by closing the localGroup,
 // which is for good: its communicator is revoked.
 const (
 	arrivalsMask    = 1<<21 - 1
@@ -47,8 +47,8 @@ const (
 	generationShift = 22
 )
 
-// A slot is what a rank brings to a round.
-type slot struct {
+// A collState is what a rank brings to a round.
+type collState struct {
 	calls  atomic.Uint64 // twice the collectives that it has left, and one more while it is in one
 	signal Signal
 	awake  atomic.Bool // it spins while it waits
@@ -59,7 +59,7 @@ type slot struct {
 	stack  callsite.Stack
 	spare  []byte
 
-	claimed atomic.Uint64 // the latest task whose part for this seat has been begun
+	claimed atomic.Uint64 // the latest task whose part for this position has been begun
 }
 
 // Scratch returns aligned memory in which the rank may keep the argument of a collective.
@@ -67,17 +67,17 @@ func (c *Comm) Scratch(size int) []byte {
 	switch {
 	case c == nil:
 		return make([]byte, size)
-	case size <= len(c.slot.small)*8:
-		return codec.Bytes(c.slot.small[:])[:size]
-	case size > len(c.slot.spare):
-		c.slot.spare = make([]byte, size)
+	case size <= len(c.coll.small)*8:
+		return codec.Bytes(c.coll.small[:])[:size]
+	case size > len(c.coll.spare):
+		c.coll.spare = make([]byte, size)
 	}
-	return c.slot.spare[:size]
+	return c.coll.spare[:size]
 }
 
-// Collect makes a collective call. One of the site's ranks runs lead, and has the data and value of
+// Collect makes a collective call. One of the process's ranks runs lead, and has the data and value of
 // each through the Round. It runs only if those ranks agree on the call and none has a problem, and
-// must open the round, which checks any other sites, unless the call is Planned. Collect returns
+// must open the round, which checks any other processes, unless the call is Planned. Collect returns
 // when nothing can touch data or value any more. If it fails, the communicator is revoked.
 func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, lead func(*Round) error) error {
 	if err := c.enter(ctx, call); err != nil {
@@ -86,7 +86,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	if c.heard(tap.Collective) {
 		defer c.recordCollective(call.Kind, tap.Now(), len(data))
 	}
-	s, st := &c.slot, c.station
+	s, lg := &c.coll, c.local
 	// Writing only what has changed leaves these cache lines with the leader.
 	if call.Problem != nil || s.call.Type != call.Type || !s.call.agrees(call) {
 		s.call = *call
@@ -94,9 +94,9 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	s.data, s.value = data, value
 	callsite.Capture(&s.stack)
 
-	state := st.state.Add(1)
-	if state&arrivalsMask == 1 && st.tallying.Load() > 0 { // those who tally later see this arrival
-		st.fireOthers(c)
+	state := lg.state.Add(1)
+	if state&arrivalsMask == 1 && lg.inlineWaiters.Load() > 0 { // those who call CollectInline later see this arrival
+		lg.fireOthers(c)
 	}
 	var err error
 	switch {
@@ -104,11 +104,11 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 		if err = c.blocked(); err == nil {
 			err = ErrRevoked
 		}
-	case int(state&arrivalsMask) == len(st.comms):
-		err = st.lead(ctx, c, state, call.Planned, lead)
+	case int(state&arrivalsMask) == len(lg.comms):
+		err = lg.lead(ctx, c, state, call.Planned, lead)
 		c.self.letSend()
 	default:
-		err = c.attend(ctx, state>>generationShift, int(state&arrivalsMask)-1)
+		err = c.awaitLeader(ctx, state>>generationShift, int(state&arrivalsMask)-1)
 	}
 	s.data, s.value = nil, nil
 	s.calls.Add(1)
@@ -139,14 +139,14 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 	if ended != nil {
 		return c.broke(fmt.Errorf("rank %d gave up before %s: %w", c.rank, call.Kind, ended))
 	}
-	if n := c.slot.calls.Load(); n%2 == 1 || !c.slot.calls.CompareAndSwap(n, n+1) {
+	if n := c.coll.calls.Load(); n%2 == 1 || !c.coll.calls.CompareAndSwap(n, n+1) {
 		return c.broke(fmt.Errorf("rank %d: %w", c.rank, errOverlap))
 	}
 	return nil
 }
 
-// blocked returns what keeps the station's next or current round from succeeding.
-func (c *Comm) blocked() error { return c.group.check().collective(c.station.completed.Load()) }
+// blocked returns what keeps the localGroup's next or current round from succeeding.
+func (c *Comm) blocked() error { return c.group.check().collective(c.local.completed.Load()) }
 
 // broke revokes c because a collective has failed, and returns that call's error.
 func (c *Comm) broke(cause error) error {
@@ -168,30 +168,30 @@ func (c *Comm) giveUp(kind string, err error) error {
 	}
 }
 
-// attend waits for the leader of a generation, and helps it when asked. So many ranks came earlier.
-func (c *Comm) attend(ctx context.Context, generation uint64, earlier int) error {
-	st, s := c.station, &c.slot
+// awaitLeader waits for the leader of a generation, and helps it when asked. So many ranks came earlier.
+func (c *Comm) awaitLeader(ctx context.Context, generation uint64, earlier int) error {
+	lg, s := c.local, &c.coll
 	// While rounds have work to share, the last few ranks to arrive keep their cores awake for it.
 	// Otherwise ranks that outnumber the cores are faster on few, where their cache lines stay.
 	idle := 0
-	if st.work.lately.Load() {
+	if lg.work.lately.Load() {
 		idle = earlier
 	}
 	led := func(state uint64) bool {
-		return state>>generationShift != generation || int(state&(closedBit|arrivalsMask)) == len(st.comms)
+		return state>>generationShift != generation || int(state&(closedBit|arrivalsMask)) == len(lg.comms)
 	}
 	waiting := Waiting{
-		Near: len(c.group.sites) == 1,
+		Near: len(c.group.procs) == 1,
 		Idle: idle,
 		Doomed: func() error {
 			// A leader looks out for all. It is asked for last, or the news could be of what ranks
 			// have done since this very round.
-			if err := c.doomedAt(st.site); err != nil && !led(st.state.Load()) {
+			if err := c.doomedAt(lg.proc); err != nil && !led(lg.state.Load()) {
 				return err
 			}
 			return nil
 		},
-		Describe: func() Wait { return c.awaiting(st.site) },
+		Describe: func() Wait { return c.awaiting(lg.proc) },
 	}
 	awake := waiting.Near && c.group.job.host.hasSpareCores(idle)
 	if s.awake.Load() != awake {
@@ -201,34 +201,34 @@ func (c *Comm) attend(ctx context.Context, generation uint64, earlier int) error
 		c.giveWay()
 	}
 	var failure error
-	for st.state.Load()>>generationShift == generation {
+	for lg.state.Load()>>generationShift == generation {
 		if failure != nil {
 			c.awaitSurely(&s.signal, idle)
 		} else if err := c.Await(ctx, &s.signal, waiting); err != nil {
 			failure = c.giveUp(s.call.Kind, err)
-			for state := st.state.Load(); !led(state); state = st.state.Load() {
-				if st.state.CompareAndSwap(state, state|closedBit) {
+			for state := lg.state.Load(); !led(state); state = lg.state.Load() {
+				if lg.state.CompareAndSwap(state, state|closedBit) {
 					return failure
 				}
 			}
 		}
-		st.work.help(c)
+		lg.work.help(c)
 	}
 	if failure != nil {
 		return failure
 	}
-	return st.outcome
+	return lg.outcome
 }
 
 func (j *Job) isCalm() bool { return j.faults.Load() == 0 && j.finishes.Load() == 0 }
 
-// doomedAt returns why waiting for a site in a collective is in vain. A rank leaves a round only
-// after its site has sent all its frames, so one that has finished will never come.
-func (c *Comm) doomedAt(site int) error {
+// doomedAt returns why waiting for a process in a collective is in vain. A rank leaves a round only
+// after its process has sent all its frames, so one that has finished will never come.
+func (c *Comm) doomedAt(proc int) error {
 	if c.group.job.isCalm() {
 		return nil
 	}
-	ranks := c.group.finished().bySite[site] // first, so that a revocation that made them finish is found
+	ranks := c.group.finished().byProc[proc] // first, so that a revocation that made them finish is found
 	if err := c.blocked(); err != nil || ranks == nil {
 		return err
 	}
@@ -236,10 +236,10 @@ func (c *Comm) doomedAt(site int) error {
 }
 
 // lead runs a round and releases the other ranks, even if an Op panics or exits its goroutine.
-func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool, lead func(*Round) error) (err error) {
-	r := &st.round
+func (lg *localGroup) lead(ctx context.Context, c *Comm, state uint64, planned bool, lead func(*Round) error) (err error) {
+	r := &lg.round
 	r.begin(ctx, c)
-	tasks := st.work.number
+	tasks := lg.work.number
 	err = errGoexit
 	defer func() {
 		if v := recover(); v != nil {
@@ -247,19 +247,19 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool
 		}
 		next := (state>>generationShift + 1) << generationShift
 		if err == nil {
-			st.completed.Add(1)
+			lg.completed.Add(1)
 		} else {
 			err, next = r.fail(err), next|closedBit
 		}
 		r.end()
-		if shared := st.work.number != tasks; st.work.lately.Load() != shared {
-			st.work.lately.Store(shared)
+		if shared := lg.work.number != tasks; lg.work.lately.Load() != shared {
+			lg.work.lately.Store(shared)
 		}
-		if st.outcome != err { //nolint:errorlint // spares a cache line the write of nil over nil
-			st.outcome = err
+		if lg.outcome != err { //nolint:errorlint // spares a cache line the write of nil over nil
+			lg.outcome = err
 		}
-		st.state.Store(next)
-		st.fireOthers(c)
+		lg.state.Store(next)
+		lg.fireOthers(c)
 	}()
 	switch {
 	case r.verdict.sound():
@@ -272,10 +272,10 @@ func (st *station) lead(ctx context.Context, c *Comm, state uint64, planned bool
 	}
 }
 
-func (st *station) fireOthers(c *Comm) {
-	for i := range st.comms {
-		if other := &st.comms[i]; other != c {
-			other.slot.signal.Fire()
+func (lg *localGroup) fireOthers(c *Comm) {
+	for i := range lg.comms {
+		if other := &lg.comms[i]; other != c {
+			other.coll.signal.Fire()
 		}
 	}
 }

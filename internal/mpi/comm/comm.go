@@ -8,7 +8,7 @@ import (
 // A Comm is one rank's handle on a communicator. Methods that describe it accept nil.
 type Comm struct {
 	group   *group
-	station *station
+	local   *localGroup
 	self    *rank
 	rank    int
 	freed   atomic.Bool
@@ -19,7 +19,7 @@ type Comm struct {
 
 	// Other ranks read the fields above, and must not find them on a line that is often written.
 	_    [64]byte
-	slot slot
+	coll collState
 	box  mailbox
 	_    [64]byte
 }
@@ -113,7 +113,7 @@ func (c *Comm) Free() {
 	if c == nil || c.freed.Swap(true) {
 		return
 	}
-	c.discardLetters()
+	c.discardMessages()
 	c.endAudit()
 	c.group.mu.Lock()
 	c.values = nil

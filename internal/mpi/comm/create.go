@@ -10,7 +10,7 @@ import (
 // Create makes a communicator of members, who alone take part. The others get nil.
 //
 // Each tells the lowest member whom it has listed, and that one checks the lists and picks the
-// communicator's id. They use letters with tags of troupe's own, since a round needs all ranks.
+// communicator's id. They use messages with tags of troupe's own, since a round needs all ranks.
 func (c *Comm) Create(ctx context.Context, members []int) (*Comm, error) {
 	if c == nil {
 		return nil, c.Fail(kindCreate, errNil)

@@ -34,7 +34,7 @@ type heldFrame struct {
 
 // enter makes a group known to frames.
 func (d *directory) enter(g *group) {
-	if len(g.sites) == 1 {
+	if len(g.procs) == 1 {
 		return
 	}
 	g.group = weak.Make(g)
@@ -95,14 +95,14 @@ func (d *directory) offer(h heldFrame) error {
 		h.from.job.hearRevoke(l, &f.body)
 	case g != nil:
 		g.receive(h.from, &f)
-	case f.kind == frameLetter:
+	case f.kind == frameMessage:
 		refund(h.from, h.body.Take(h.body.Len()-f.body.Len()), &f.body)
 	}
 	return f.body.Err()
 }
 
 // expect holds frames for unknown groups until born is called. A call that makes a group does so
-// before it lets any other site know that it has begun.
+// before it lets any other process know that it has begun.
 func (j *Job) expect() (born func()) {
 	d, h := &j.groups, j.host
 	h.inbound.Lock()

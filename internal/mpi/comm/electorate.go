@@ -9,7 +9,7 @@ import (
 )
 
 // An electorate is a group's state for Shrink and Agree, which count their calls apart from its
-// other collectives. Processes vote, not sites: ranks that share one cannot lose each other.
+// other collectives. Processes vote, not processes: ranks that share one cannot lose each other.
 type electorate struct {
 	processes []process // in order of their first ranks
 	indexOf   map[*peer]int
@@ -34,7 +34,7 @@ func (g *group) electorate() *electorate {
 		return g.voting
 	}
 	e := &electorate{indexOf: map[*peer]int{}, voters: make([]voter, len(g.comms)), open: map[int]*agreement{}}
-	for _, s := range g.sites {
+	for _, s := range g.procs {
 		index, known := e.indexOf[s.peer]
 		if !known {
 			index = len(e.processes)

@@ -171,17 +171,17 @@ func (r *roster) parties(members []int) (parties []waitfor.Party) {
 // key identifies a run outside this package.
 func (run runID) key() uint64 { return mix(run.id, run.turn) }
 
-// awaiting describes a wait in a round for the ranks of a site. If the round is opened, they in turn
+// awaiting describes a wait in a round for the ranks of a process. If the round is opened, they in turn
 // wait for all others.
-func (c *Comm) awaiting(site int) Wait {
-	w := Wait{Call: c.slot.call.Kind, Collective: true}
-	if c.slot.call.Planned {
-		w.For = c.group.sites[site].ranks
+func (c *Comm) awaiting(proc int) Wait {
+	w := Wait{Call: c.coll.call.Kind, Collective: true}
+	if c.coll.call.Planned {
+		w.For = c.group.procs[proc].ranks
 	}
 	return w
 }
 
-// receiving describes a wait for a letter, and what the mailbox holds instead.
+// receiving describes a wait for a message, and what the mailbox holds instead.
 func (c *Comm) receiving(from, tag int, probing bool) Wait {
 	w := Wait{Call: describeRecv(c.group.shown(from), tag, probing), For: []int{from}, receives: tag >= AnyTag, tag: tag}
 	c.box.mu.Lock()
@@ -202,7 +202,7 @@ func (c *Comm) receiving(from, tag int, probing bool) Wait {
 	return w
 }
 
-// withStray adds to the description of a receive that its letter has come on another communicator.
+// withStray adds to the description of a receive that its message has come on another communicator.
 // That takes a look at many mailboxes, so it is not for every wait that is traced.
 func (c *Comm) withStray(w Wait) Wait {
 	if !w.receives {
@@ -222,7 +222,7 @@ func (c *Comm) withStray(w Wait) Wait {
 	return w
 }
 
-// hasStrayIn reports whether c's rank has a letter in g with that tag, from that member of c's group.
+// hasStrayIn reports whether c's rank has a message in g with that tag, from that member of c's group.
 func (c *Comm) hasStrayIn(g *group, from, tag int) bool {
 	other := g.handle(g.find(c.group.identity(c.rank)))
 	if other == nil {
@@ -239,7 +239,7 @@ func (c *Comm) hasStrayIn(g *group, from, tag int) bool {
 	return other.box.find(from, tag) != nil
 }
 
-// depth counts the letters, which only those who watch ask for. The caller holds b.mu.
+// depth counts the messages, which only those who watch ask for. The caller holds b.mu.
 func (b *mailbox) depth() (letters int) {
 	for l := b.letters.oldest; l != nil; l = l.next[byArrival] {
 		letters++

@@ -24,10 +24,10 @@ func (p *peer) claimed() *claim {
 	return nil
 }
 
-// A visit is a meeting under way at one site. It is guarded by job.mu.
+// A visit is a meeting under way at one process. It is guarded by job.mu.
 type visit struct {
 	job *Job
-	// A peer may have met this job, and ended, before this site knows of it.
+	// A peer may have met this job, and ended, before this process knows of it.
 	departed map[address]*peer
 }
 
@@ -43,7 +43,7 @@ func (j *Job) visit() (v *visit, leave func()) {
 	}
 }
 
-// enrol returns the roster of the groups that have met. source is the one that the site came with.
+// enrol returns the roster of the groups that have met. source is the one that the process came with.
 func (v *visit) enrol(source *group, groups []rendezvous.Group) *roster {
 	j := v.job
 	j.mu.Lock()
@@ -162,7 +162,7 @@ func (p *peer) hearUnfollow() {
 	}
 }
 
-// greet follows the foreign peers of a merged group, and asks those that are new to the site whether
+// greet follows the foreign peers of a merged group, and asks those that are new to the process whether
 // they have the group too. They lack it if their call failed just after it was decided, and nobody
 // would tell Shrink not to wait for them.
 func (g *group) greet(groups []rendezvous.Group, ticket uint64) {

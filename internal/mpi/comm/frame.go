@@ -35,10 +35,10 @@ const (
 	frameStuck     // to the coordinator: the answer
 
 	// To a group, whose address follows the header.
-	frameLetter    // a message from rank to rank
+	frameMessage   // a message from rank to rank
 	frameCredit    // repays a sender
 	frameRound     // a step of a collective
-	frameService   // for the Service of a site
+	frameService   // for the Service of a process
 	frameAgreement // a step of Shrink or Agree
 	frameRevoke    // the group is revoked
 	frameGreet     // I have this merged group: did your call succeed too?

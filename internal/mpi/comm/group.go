@@ -14,9 +14,9 @@ type group struct {
 	job *Job
 	*lineage
 	*roster
-	comms    []Comm
-	stations []station
-	share    int64 // of each mailbox, for each sender
+	comms  []Comm
+	locals []localGroup
+	share  int64 // of each mailbox, for each sender
 
 	unclaimed  int // local ranks that have not taken their handles; guarded by whatever holds the group for them
 	health     atomic.Pointer[health]
@@ -43,20 +43,20 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		unclaimed: members.local,
 	}
 	if j.self.viaNATS {
-		g.stations = make([]station, members.local)
+		g.locals = make([]localGroup, members.local)
 	} else {
-		g.stations = make([]station, min(members.local, 1))
+		g.locals = make([]localGroup, min(members.local, 1))
 	}
-	for index, s := range members.sites {
-		if s.station < 0 {
+	for index, s := range members.procs {
+		if s.local < 0 {
 			continue
 		}
-		// A site has all the local ranks or one, so its handles are consecutive.
-		st, first := &g.stations[s.station], int(members.members[s.ranks[0]].slot)
-		st.group, st.site, st.comms = g, index, g.comms[first:first+len(s.ranks)]
+		// A process has all the local ranks or one, so its handles are consecutive.
+		lg, first := &g.locals[s.local], int(members.members[s.ranks[0]].slot)
+		lg.group, lg.proc, lg.comms = g, index, g.comms[first:first+len(s.ranks)]
 		for i, rank := range s.ranks {
-			c := &st.comms[i]
-			c.group, c.station, c.rank, c.self = g, st, rank, j.local(int(members.members[rank].world))
+			c := &lg.comms[i]
+			c.group, c.local, c.rank, c.self = g, lg, rank, j.local(int(members.members[rank].world))
 		}
 	}
 	if j.world != nil {
@@ -139,8 +139,8 @@ func (g *group) notify(to *peer, kind frameKind, body []byte) {
 func (g *group) receive(from *peer, f *frame) {
 	r := &f.body
 	switch f.kind {
-	case frameLetter:
-		g.receiveLetter(f)
+	case frameMessage:
+		g.receiveMessage(f)
 	case frameCredit:
 		g.receiveCredit(r)
 	case frameRound:

@@ -20,9 +20,9 @@ type revocation struct {
 }
 
 // health is what stands in the way of a group's calls. It is worked out anew after each fault or
-// sweep in the job, and never while there has been no fault.
+// recheck in the job, and never while there has been no fault.
 type health struct {
-	news      uint64      // the job's faults and sweeps so far
+	news      uint64      // the job's faults and rechecks so far
 	fatal     error       // the job has failed, or an ancestor is revoked
 	revoked   *revocation // the group itself is
 	abandoned *revocation
@@ -34,7 +34,7 @@ type toll struct {
 	failed      error // a *fault.FailedError, if there are any
 	failedRanks []int
 	casualties  int // of the group's processes, when the list was made
-	sweep       uint64
+	recheck     uint64
 }
 
 var sound = new(health)
@@ -62,19 +62,19 @@ func (g *group) check() *health {
 }
 
 // exactUpTo is the largest group whose toll follows every failure. That of a larger one follows the
-// first, and then each sweep, or ranks that fail in turn would cost the square of their number.
+// first, and then each recheck, or ranks that fail in turn would cost the square of their number.
 const exactUpTo = 1024
 
 func (g *group) countFailed() toll {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	t := toll{sweep: g.job.finishes.Load()}
-	for _, s := range g.sites {
+	t := toll{recheck: g.job.finishes.Load()}
+	for _, s := range g.procs {
 		if t.casualties += len(s.peer.failed); s.peer.lost != nil {
 			t.casualties++
 		}
 	}
-	if old := g.toll; old.casualties == t.casualties || old.failed != nil && old.sweep == t.sweep && len(g.members) > exactUpTo {
+	if old := g.toll; old.casualties == t.casualties || old.failed != nil && old.recheck == t.recheck && len(g.members) > exactUpTo {
 		return old
 	}
 	var first error
@@ -159,34 +159,34 @@ func (c *Comm) Lacks(rank int) error {
 // Follow asks for news of a rank that the caller is about to wait for.
 func (c *Comm) Follow(rank int) { c.group.identity(rank).peer.follow() }
 
-// finishers lists a group's finished ranks, as of a sweep.
+// finishers lists a group's finished ranks, as of a recheck.
 type finishers struct {
-	sweep  uint64
-	count  int
-	bySite map[int][]int
+	recheck uint64
+	count   int
+	byProc  map[int][]int
 }
 
 var nobody = new(finishers)
 
 func (g *group) finished() *finishers {
-	sweep := g.job.finishes.Load()
-	if sweep == 0 {
+	recheck := g.job.finishes.Load()
+	if recheck == 0 {
 		return nobody
 	}
-	if f := g.finishers.Load(); f != nil && f.sweep == sweep {
+	if f := g.finishers.Load(); f != nil && f.recheck == recheck {
 		return f
 	}
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	if f := g.finishers.Load(); f != nil && f.sweep >= sweep {
-		return f // a sweep wakes all ranks at once, and one has done it for all
+	if f := g.finishers.Load(); f != nil && f.recheck >= recheck {
+		return f // a recheck wakes all ranks at once, and one has done it for all
 	}
-	f := &finishers{sweep: sweep, bySite: map[int][]int{}}
+	f := &finishers{recheck: recheck, byProc: map[int][]int{}}
 	for rank := range g.members {
 		who := g.identity(rank)
 		if finished, _ := who.peer.fate(who.world); finished {
 			f.count++
-			f.bySite[g.siteOf(rank)] = append(f.bySite[g.siteOf(rank)], rank)
+			f.byProc[g.procOf(rank)] = append(f.byProc[g.procOf(rank)], rank)
 		}
 	}
 	g.finishers.Store(f)
@@ -216,14 +216,14 @@ func (c *Comm) abandon() {
 }
 
 func (c *Comm) revocation(err error) *revocation {
-	return &revocation{err, c.station.completed.Load()}
+	return &revocation{err, c.local.completed.Load()}
 }
 
-// relayUpTo is the number of sites up to which each passes on a revocation that it hears of. It is
-// then known before the relaying site's ranks finish, and even if the revoker dies while telling.
+// relayUpTo is the number of processes up to which each passes on a revocation that it hears of. It is
+// then known before the relaying process's ranks finish, and even if the revoker dies while telling.
 const relayUpTo = 64
 
-// revoke records r in place, unless that already stops as much, and may tell the other sites. It holds
+// revoke records r in place, unless that already stops as much, and may tell the other processes. It holds
 // j.mu throughout, so that no rank can finish because of r before all that is done.
 func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocation, tell bool) {
 	j.mu.Lock()
@@ -242,7 +242,7 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 		}
 	}
 	j.spreadRevocation()
-	j.sweepSoon()
+	j.recheckSoon()
 }
 
 func (r *revocation) append(b []byte, abandoned bool) []byte {
@@ -257,6 +257,6 @@ func (j *Job) hearRevoke(l *lineage, r *wire.Reader) {
 	completed, err := r.Uint(), fault.Read(r)
 	if err != nil {
 		g := l.group.Value()
-		j.revoke(l, place, &revocation{err, completed}, g != nil && len(g.sites) <= relayUpTo)
+		j.revoke(l, place, &revocation{err, completed}, g != nil && len(g.procs) <= relayUpTo)
 	}
 }

@@ -6,40 +6,40 @@ import (
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
-// An inbox holds the frames of rounds from one site. Both sides of each step know that it happens,
+// An inbox holds the frames of rounds from one process. Both sides of each step know that it happens,
 // and a link keeps order, so frames need no numbers.
 type inbox struct{ frames []frame }
 
 func (g *group) receiveRound(f *frame) {
-	c, from := g.readLocal(&f.body), f.body.Below(len(g.sites))
+	c, from := g.readLocal(&f.body), f.body.Below(len(g.procs))
 	if f.body.Err() != nil {
 		return
 	}
-	st := c.station
-	st.mu.Lock()
-	in := st.inbox(from)
+	lg := c.local
+	lg.mu.Lock()
+	in := lg.inbox(from)
 	in.frames = append(in.frames, *f)
-	st.mu.Unlock()
-	st.arrival.Fire()
+	lg.mu.Unlock()
+	lg.arrival.Fire()
 }
 
-// inbox returns a site's inbox. The caller holds st.mu.
-func (st *station) inbox(site int) *inbox {
-	in := st.inboxes[site]
+// inbox returns a process's inbox. The caller holds st.mu.
+func (lg *localGroup) inbox(proc int) *inbox {
+	in := lg.inboxes[proc]
 	if in == nil {
-		if st.inboxes == nil {
-			st.inboxes = map[int]*inbox{}
+		if lg.inboxes == nil {
+			lg.inboxes = map[int]*inbox{}
 		}
 		in = new(inbox)
-		st.inboxes[site] = in
+		lg.inboxes[proc] = in
 	}
 	return in
 }
 
-func (st *station) next(site int) (f frame, ok bool) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	in := st.inbox(site)
+func (lg *localGroup) next(proc int) (f frame, ok bool) {
+	lg.mu.Lock()
+	defer lg.mu.Unlock()
+	in := lg.inbox(proc)
 	if ok = len(in.frames) > 0; ok {
 		f = in.frames[0]
 		in.frames = slices.Delete(in.frames, 0, 1)
@@ -47,22 +47,22 @@ func (st *station) next(site int) (f frame, ok bool) {
 	return f, ok
 }
 
-func (r *Round) heardFrom(site int) bool {
-	st := r.leader.station
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	return len(st.inbox(site).frames) > 0
+func (r *Round) heardFrom(proc int) bool {
+	lg := r.leader.local
+	lg.mu.Lock()
+	defer lg.mu.Unlock()
+	return len(lg.inbox(proc).frames) > 0
 }
 
 // send posts a frame of the verdict, if any, and the items that are wanted; nil wants all.
-func (r *Round) send(site int, request bool, v *verdict, items []Item, wanted func(Item) bool) error {
-	g, to := r.leader.group, &r.leader.group.sites[site]
+func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted func(Item) bool) error {
+	g, to := r.leader.group, &r.leader.group.procs[proc]
 	var (
 		headRoom  [256]byte
 		partsRoom [8][]byte
 	)
 	head := g.header(headRoom[:0], frameRound, to.peer)
-	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Site())
+	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Proc())
 	if v != nil {
 		head = v.append(head)
 	}
@@ -87,17 +87,17 @@ func (r *Round) send(site int, request bool, v *verdict, items []Item, wanted fu
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
 }
 
-// receive waits for a site's next frame, merges its verdict into v, if any, and appends its items.
-func (r *Round) receive(site int, v *verdict, items []Item) ([]Item, error) {
+// receive waits for a process's next frame, merges its verdict into v, if any, and appends its items.
+func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	c := r.leader
-	c.group.sites[site].peer.follow()
-	f, ok := c.station.next(site)
+	c.group.procs[proc].peer.follow()
+	f, ok := c.local.next(proc)
 	for !ok {
-		err := c.Await(r.ctx, &c.station.arrival, Waiting{
-			Doomed:   func() error { return c.doomedAt(site) },
-			Describe: func() Wait { return c.awaiting(site) },
+		err := c.Await(r.ctx, &c.local.arrival, Waiting{
+			Doomed:   func() error { return c.doomedAt(proc) },
+			Describe: func() Wait { return c.awaiting(proc) },
 		})
-		if f, ok = c.station.next(site); !ok && err != nil {
+		if f, ok = c.local.next(proc); !ok && err != nil {
 			return nil, err
 		}
 	}

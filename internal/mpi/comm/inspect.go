@@ -101,7 +101,7 @@ func (j *Job) inspectGroups(part *snapshot.JobPart, groups []*group) {
 	}
 }
 
-// inspectMailbox returns how many letters wait, and adds to traffic all that have come from this job.
+// inspectMailbox returns how many messages wait, and adds to traffic all that have come from this job.
 func (c *Comm) inspectMailbox(traffic snapshot.Matrix) int {
 	j := c.group.job
 	block := snapshot.BlockSize(len(j.roster.members))
@@ -116,7 +116,7 @@ func (c *Comm) inspectMailbox(traffic snapshot.Matrix) int {
 	return c.box.depth()
 }
 
-// count notes a letter from the flow's rank.
+// count notes a message from the flow's rank.
 func (f *flow) count(bytes int) {
 	f.arrived++
 	f.arrivedBytes += uint64(bytes)

@@ -60,27 +60,27 @@ type Job struct {
 
 	failure  atomic.Pointer[failure]
 	faults   atomic.Uint64 // counts revocations, failed ranks and lost nodes
-	finishes atomic.Uint64 // counts sweeps, one of which follows every finish
+	finishes atomic.Uint64 // counts rechecks, one of which follows every finish
 	asking   atomic.Pointer[survey]
 	changed  chan struct{} // prompts Run to look at the job's state
 
-	mu        sync.Mutex
-	foreign   map[address]*peer // of other runs
-	visits    []*visit
-	missed    missedCalls
-	merges    []weak.Pointer[lineage] // oldest first
-	running   int                     // local ranks that have not returned
-	unheard   []int                   // finished ranks that followers are yet to be told of
-	firstErr  error                   // under Survive, of the first local rank that failed
-	sweeper   *time.Timer             // set while a sweep is due
-	reported  *peer                   // the coordinator that was told that the local ranks are done
-	ended     bool                    // all ranks of the run have returned
-	closed    bool
-	unwatches []func()
-	watchers  map[*Port]func()    // called after each sweep
-	leftovers map[string]leftover // by the name of the communicator
-	poll      poll
-	presence  presence
+	mu           sync.Mutex
+	foreign      map[address]*peer // of other runs
+	visits       []*visit
+	missed       missedCalls
+	merges       []weak.Pointer[lineage] // oldest first
+	running      int                     // local ranks that have not returned
+	unheard      []int                   // finished ranks that followers are yet to be told of
+	firstErr     error                   // under Survive, of the first local rank that failed
+	recheckTimer *time.Timer             // set while a recheck is due
+	reported     *peer                   // the coordinator that was told that the local ranks are done
+	ended        bool                    // all ranks of the run have returned
+	closed       bool
+	unwatches    []func()
+	watchers     map[*Port]func()    // called after each recheck
+	leftovers    map[string]leftover // by the name of the communicator
+	poll         poll
+	presence     presence
 }
 
 // A failure is what ended a job.
@@ -143,7 +143,7 @@ func (j *Job) Finish(world int, err error) {
 		r.finished.Store(true)
 		j.noteLeftovers(r)
 		j.unheard = append(j.unheard, world)
-		j.sweepSoon()
+		j.recheckSoon()
 	}
 	j.running--
 	last := j.running == 0
@@ -229,8 +229,8 @@ func (j *Job) close() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.closed = true
-	if j.sweeper != nil {
-		j.sweeper.Stop()
+	if j.recheckTimer != nil {
+		j.recheckTimer.Stop()
 	}
 	for p := range j.allPeers {
 		if p != j.self && (p.follows || p.run != j.run) {
@@ -255,7 +255,7 @@ func (j *Job) receive(f frame) error {
 		from.dismiss(f.link)
 		return nil
 	}
-	if f.kind >= frameLetter {
+	if f.kind >= frameMessage {
 		from.received.Add(1)
 		return j.groups.deliver(from, f)
 	}

@@ -141,7 +141,7 @@ func (c *Comm) drain() {
 	l.head.Store(at)
 }
 
-// charge counts a letter against the share of a rank of this site.
+// charge counts a letter against the share of a rank of this process.
 func (c *Comm) charge(f *flow, cost int64) {
 	if f.used += cost; f.used > c.group.share-laneCost {
 		c.shutLane()

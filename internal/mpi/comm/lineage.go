@@ -33,7 +33,7 @@ type lineage struct {
 	path      atomic.Pointer[string]
 	revoked   atomic.Pointer[revocation]
 	abandoned atomic.Pointer[revocation] // a rank has freed it, which ends only its collectives
-	group     weak.Pointer[group]        // set if other sites can send to it
+	group     weak.Pointer[group]        // set if other processes can send to it
 }
 
 func (l *lineage) child(kind string, number, color int) *lineage {

@@ -20,7 +20,7 @@ type mailbox struct {
 	letters   queue
 	spare     *letter // a list, by next[byArrival]
 	spares    int
-	smalls    int // small letters from this site, until there is a lane
+	smalls    int // small letters from this process, until there is a lane
 
 	firstTaken atomic.Bool
 	first      receiver // saves the usual, single receive an allocation
@@ -35,12 +35,12 @@ type flow struct {
 
 	arrived, arrivedBytes uint64 // from it, ever
 
-	// Of a rank of the same site, what it has in this mailbox. Of any other, what this rank has in
+	// Of a rank of the same process, what it has in this mailbox. Of any other, what this rank has in
 	// that one's mailbox, or has had and not been repaid for.
 	used    int64
 	blocked []*Signal // senders that wait for used to fall
 
-	ledger credit.Ledger // what a rank of another site has in this mailbox
+	ledger credit.Ledger // what a rank of another process has in this mailbox
 	share  int64         // and may have, by its own account
 	kind   *codec.Type   // of its latest letter
 }

@@ -48,7 +48,7 @@ func addressOf(p rendezvous.Process) address {
 	return address{natsbus.Node{Name: p.Name, ID: p.Node}, runID{p.Run, p.Turn}}
 }
 
-// merge makes the communicator of the groups that have met, and hands it to the site's ranks.
+// merge makes the communicator of the groups that have met, and hands it to the process's ranks.
 func (r *Round) merge(m *meeting, v *visit, ticket uint64, groups []rendezvous.Group) error {
 	source := r.leader.group
 	j := source.job
@@ -81,8 +81,8 @@ func (r *Round) merge(m *meeting, v *visit, ticket uint64, groups []rendezvous.G
 	first.descend(source.lineage)
 	first.greet(groups, ticket)
 
-	for seat, rank := range r.Ranks() {
-		result := &r.attendee(seat).result
+	for pos, rank := range r.Ranks() {
+		result := &r.attendee(pos).result
 		if result.all = all.handle(offset + rank); m.apart {
 			result.remote = first.handle(offset + rank)
 		}
@@ -154,7 +154,7 @@ func (j *Job) inherit(l *lineage) {
 			r := &revocation{err: inherited(source, cause)}
 			l.revoked.Store(r)
 			j.faults.Add(1)
-			j.sweepSoon()
+			j.recheckSoon()
 			body := r.append(l.appendAddress(nil), false)
 			for _, p := range l.origin.peers {
 				if p != j.self {

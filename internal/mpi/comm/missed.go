@@ -23,7 +23,7 @@ func (j *Job) miss(ticket uint64, cause error) {
 	if m.causes == nil {
 		m.causes = map[uint64]error{}
 	}
-	if _, known := m.causes[ticket]; !known { // each local site of the call tells of it
+	if _, known := m.causes[ticket]; !known { // each local process of the call tells of it
 		m.tickets = append(m.tickets, ticket)
 	}
 	if m.causes[ticket] = cause; len(m.tickets) > mostMissed {

@@ -30,7 +30,7 @@ func (r *rank) letSend() {
 func (c *Comm) willPark(near bool) {
 	if r := c.self; r.job.host.cores.Load() == 1 {
 		r.unsent.Store(false)
-		if !near && len(c.group.sites) > 1 {
+		if !near && len(c.group.procs) > 1 {
 			vigil.Keep()
 		}
 	}

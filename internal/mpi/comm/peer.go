@@ -230,7 +230,7 @@ func (p *peer) markFinished(worlds []int) {
 	for _, world := range worlds {
 		p.finished[world] = true
 	}
-	p.job.sweepSoon()
+	p.job.recheckSoon()
 }
 
 func (p *peer) markFailed(world int, err error) {
@@ -239,7 +239,7 @@ func (p *peer) markFailed(world int, err error) {
 	}
 	p.failed[world] = err
 	p.job.faults.Add(1)
-	p.job.sweepSoon()
+	p.job.recheckSoon()
 }
 
 // fate returns whether a rank of the peer has finished, or why it has failed. The caller holds job.mu.
@@ -282,7 +282,7 @@ func (j *Job) lose(p *peer, cause error, firstHand bool) {
 	p.lost, p.unsettled = cause, j.presence.since
 	p.silenced.Store(true)
 	j.faults.Add(1)
-	j.sweepSoon()
+	j.recheckSoon()
 	j.prompt()
 	if p.index < 0 {
 		p.unlist()
@@ -310,6 +310,6 @@ func (j *Job) tellLost(p *peer, cause error) {
 // rankError lays the failure of a whole process at its first rank, or at rank -1 if it has none.
 func (p *peer) rankError(cause error) error {
 	world := p.job.world
-	first := slices.IndexFunc(world.members, func(m member) bool { return world.sites[m.site].peer == p })
+	first := slices.IndexFunc(world.members, func(m member) bool { return world.procs[m.proc].peer == p })
 	return &fault.RankError{Rank: first, Node: p.node.Name, Err: cause}
 }

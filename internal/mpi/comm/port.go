@@ -2,62 +2,62 @@ package comm
 
 import "github.com/troupe/troupe/internal/encoding/wire"
 
-// A Service is a site's share of something that uses a communicator between its collectives, such
+// A Service is a process's share of something that uses a communicator between its collectives, such
 // as a window. It has the communicator to itself.
 type Service interface {
-	// Receive handles what another site has posted, in order. It must not block, and may keep data,
+	// Receive handles what another process has posted, in order. It must not block, and may keep data,
 	// which is aligned as an Item's is.
-	Receive(site int, data []byte) error
+	Receive(proc int, data []byte) error
 }
 
 // A Port lets a Service send. Its methods may be called from any goroutine.
 type Port struct {
-	station *station
+	local   *localGroup
 	service Service
 }
 
-// Serve gives the site's frames to s. It must come before Open, so that no frame is early.
+// Serve gives the process's frames to s. It must come before Open, so that no frame is early.
 func (r *Round) Serve(s Service) *Port {
-	p := &Port{r.leader.station, s}
-	p.station.port.Store(p)
+	p := &Port{r.leader.local, s}
+	p.local.port.Store(p)
 	return p
 }
 
-// Site returns the number of the port's own site.
-func (p *Port) Site() int { return p.station.site }
+// Proc returns the number of the port's own process.
+func (p *Port) Proc() int { return p.local.proc }
 
-// SiteOf returns the site of a rank.
-func (p *Port) SiteOf(rank int) int { return p.station.group.siteOf(rank) }
+// ProcOf returns the process of a rank.
+func (p *Port) ProcOf(rank int) int { return p.local.group.procOf(rank) }
 
-// RanksAt returns the ranks of a site, by seat. The caller must not change them.
-func (p *Port) RanksAt(site int) []int { return p.station.group.sites[site].ranks }
+// RanksAt returns the ranks of a process, by position. The caller must not change them.
+func (p *Port) RanksAt(proc int) []int { return p.local.group.procs[proc].ranks }
 
-// Request copies parts, as one message, to another site's Service. It never blocks.
-func (p *Port) Request(site int, parts ...[]byte) error {
-	return p.post(site, p.station.group.mailbox(p.station.comms[0].rank), parts)
+// Request copies parts, as one message, to another process's Service. It never blocks.
+func (p *Port) Request(proc int, parts ...[]byte) error {
+	return p.post(proc, p.local.group.mailbox(p.local.comms[0].rank), parts)
 }
 
 // Reply is Request for a message that expects no answer.
-func (p *Port) Reply(site int, parts ...[]byte) error { return p.post(site, "", parts) }
+func (p *Port) Reply(proc int, parts ...[]byte) error { return p.post(proc, "", parts) }
 
-func (p *Port) post(site int, replyTo string, parts [][]byte) error {
+func (p *Port) post(proc int, replyTo string, parts [][]byte) error {
 	var (
 		headRoom  headerRoom
 		partsRoom [8][]byte
 	)
-	g := p.station.group
-	to := &g.sites[site]
-	head := wire.AppendInt(wire.AppendInt(g.header(headRoom[:0], frameService, to.peer), to.ranks[0]), p.Site())
+	g := p.local.group
+	to := &g.procs[proc]
+	head := wire.AppendInt(wire.AppendInt(g.header(headRoom[:0], frameService, to.peer), to.ranks[0]), p.Proc())
 	partsRoom[0], partsRoom[1] = head, padding(len(head))
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, append(partsRoom[:2], parts...)...)
 }
 
 func (g *group) receiveService(f *frame) {
-	c, from := g.readLocal(&f.body), f.body.Below(len(g.sites))
+	c, from := g.readLocal(&f.body), f.body.Below(len(g.procs))
 	if f.skipPadding(); f.body.Err() != nil {
 		return
 	}
-	if p := c.station.port.Load(); p == nil || p.service.Receive(from, f.body.Rest()) != nil {
+	if p := c.local.port.Load(); p == nil || p.service.Receive(from, f.body.Rest()) != nil {
 		f.body.Reject()
 	}
 }

@@ -9,8 +9,8 @@ func (c *Comm) Private(ctx context.Context, call *Call, kind string) (*Comm, err
 	var own *Comm
 	err := c.Collect(ctx, call, nil, &own, func(r *Round) error {
 		handles, err := r.OpenPrivate(kind)
-		for seat, handle := range handles {
-			*r.Value(seat).(**Comm) = handle
+		for pos, handle := range handles {
+			*r.Value(pos).(**Comm) = handle
 		}
 		return err
 	})
@@ -20,28 +20,28 @@ func (c *Comm) Private(ctx context.Context, call *Call, kind string) (*Comm, err
 	return own, nil
 }
 
-// OpenPrivate is Open for a call that has more to do than Private. It returns the handles by seat.
+// OpenPrivate is Open for a call that has more to do than Private. It returns the handles by position.
 func (r *Round) OpenPrivate(kind string) ([]*Comm, error) {
-	st, parent := r.leader.station, r.leader.group
-	if r.Sites() > 1 {
+	lg, parent := r.leader.local, r.leader.group
+	if r.Procs() > 1 {
 		defer parent.job.expect()()
 	}
 	if _, err := r.Open(nil, nil); err != nil {
 		return nil, err
 	}
-	st.privates++
-	g := parent.job.assemble(parent.child(kind, st.privates, NoColor), len(st.comms), func() *roster { return parent.roster })
-	handles := make([]*Comm, len(st.comms))
-	for seat, rank := range r.Ranks() {
-		handles[seat] = g.handle(rank)
+	lg.privates++
+	g := parent.job.assemble(parent.child(kind, lg.privates, NoColor), len(lg.comms), func() *roster { return parent.roster })
+	handles := make([]*Comm, len(lg.comms))
+	for pos, rank := range r.Ranks() {
+		handles[pos] = g.handle(rank)
 	}
 	return handles, nil
 }
 
-// Watch keeps the port served until Close, even if the site's ranks drop their handles. It has
+// Watch keeps the port served until Close, even if the process's ranks drop their handles. It has
 // departures called, on any goroutine, soon after a rank that is followed has failed or finished.
 func (p *Port) Watch(departures func()) {
-	j := p.station.group.job
+	j := p.local.group.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.watchers == nil {
@@ -52,20 +52,20 @@ func (p *Port) Watch(departures func()) {
 
 // Close undoes Watch. It is harmless twice.
 func (p *Port) Close() {
-	j := p.station.group.job
+	j := p.local.group.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	delete(j.watchers, p)
 }
 
 // Follow asks for news of a rank's departure.
-func (p *Port) Follow(rank int) { p.station.comms[0].Follow(rank) }
+func (p *Port) Follow(rank int) { p.local.comms[0].Follow(rank) }
 
 // Departed reports whether a rank that is followed is known to have failed or finished.
-func (p *Port) Departed(rank int) bool { return p.station.comms[0].Lacks(rank) != nil }
+func (p *Port) Departed(rank int) bool { return p.local.comms[0].Lacks(rank) != nil }
 
-// Returned reports whether a rank of the port's own site has returned. Departed may lag behind it.
-func (p *Port) Returned(rank int) bool { return p.station.group.handle(rank).self.returned.Load() }
+// Returned reports whether a rank of the port's own process has returned. Departed may lag behind it.
+func (p *Port) Returned(rank int) bool { return p.local.group.handle(rank).self.returned.Load() }
 
-// Reply is Send for items that answer a request of that site, and so expect no answer themselves.
-func (r *Round) Reply(site int, items []Item) error { return r.send(site, false, nil, items, nil) }
+// Reply is Send for items that answer a request of that process, and so expect no answer themselves.
+func (r *Round) Reply(proc int, items []Item) error { return r.send(proc, false, nil, items, nil) }

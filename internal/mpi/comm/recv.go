@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/report/tap"
 )
 
-// A Status says where a letter came from.
+// A Status says where a message came from.
 type Status struct{ Source, Tag int }
 
 var fromNobody = Status{NoRank, AnyTag}
@@ -23,7 +23,7 @@ func (s Status) matches(from, tag int) bool {
 
 func (c *Comm) show(s Status) Status { return Status{c.group.shown(s.Source), s.Tag} }
 
-// Recv takes the oldest matching letter into *dst, whose memory it reuses.
+// Recv takes the oldest matching message into *dst, whose memory it reuses.
 func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
 	status, err := fromNobody, c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
@@ -100,7 +100,7 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	return c.show(c.box.release(r)), err
 }
 
-// Probe waits for a matching letter, and leaves it.
+// Probe waits for a matching message, and leaves it.
 func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	err := c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
@@ -115,7 +115,7 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	return fromNobody, err
 }
 
-// Peek reports whether a receive would find a letter at once.
+// Peek reports whether a receive would find a message at once.
 func (c *Comm) Peek(from, tag int) (Status, bool) {
 	if from == NoRank || c.checkRecv(context.Background(), from, tag) != nil {
 		return fromNobody, false
@@ -129,7 +129,7 @@ func (c *Comm) Peek(from, tag int) (Status, bool) {
 	return fromNobody, false
 }
 
-// match waits for the oldest matching letter, and takes it if it is of that kind. The caller
+// match waits for the oldest matching message, and takes it if it is of that kind. The caller
 // releases the receiver.
 func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room []byte) (*receiver, error) {
 	if c.heard(tap.Recv) {
@@ -167,7 +167,7 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 	box.receivers = append(box.receivers, r)
 	box.mu.Unlock()
 
-	if err := c.awaitLetter(ctx, r, from, tag, kind == nil); err != nil {
+	if err := c.awaitMessage(ctx, r, from, tag, kind == nil); err != nil {
 		box.mu.Lock()
 		before := len(box.receivers)
 		box.receivers = deleteFirst(box.receivers, r)
@@ -191,7 +191,7 @@ func (b *mailbox) release(r *receiver) Status {
 	return status
 }
 
-func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, probing bool) error {
+func (c *Comm) awaitMessage(ctx context.Context, r *receiver, from, tag int, probing bool) error {
 	near := c.isNear(from)
 	switch {
 	case near:
@@ -207,9 +207,9 @@ func (c *Comm) awaitLetter(ctx context.Context, r *receiver, from, tag int, prob
 	})
 }
 
-// isNear reports whether a letter from that rank, or from any, can come only from this site.
+// isNear reports whether a message from that rank, or from any, can come only from this process.
 func (c *Comm) isNear(from int) bool {
-	return len(c.group.sites) == 1 || from != AnySource && c.group.siteOf(from) == c.station.site
+	return len(c.group.procs) == 1 || from != AnySource && c.group.procOf(from) == c.local.proc
 }
 
 func (g *group) followAll() {

@@ -8,62 +8,62 @@ type identity struct {
 	world int // its rank in its own job
 }
 
-// A roster lists a communicator's ranks and their sites. It never changes, so a Dup shares it.
+// A roster lists a communicator's ranks and their processes. It never changes, so a Dup shares it.
 type roster struct {
 	members []member
-	sites   []site   // in order of their first ranks, and so the same on every node
-	local   int      // ranks in this process's share of the job
-	divide  int      // where the second group of an Inter begins, or 0
-	claims  []*claim // on the foreign peers
+	procs   []procGroup // in order of their first ranks, and so the same on every node
+	local   int         // ranks in this process's share of the job
+	divide  int         // where the second group of an Inter begins, or 0
+	claims  []*claim    // on the foreign peers
 
 	indexOnce sync.Once
 	index     map[globalRank]int
 }
 
 type member struct {
-	site  int32
+	proc  int32
 	world int32
 	slot  int32 // index in group.comms, or -1 if the rank is not local
-	seat  int32 // index in its site's ranks
+	pos   int32 // index in its process's ranks
 }
 
-// A site is a set of ranks that reach each other in memory.
-type site struct {
-	peer    *peer
-	ranks   []int
-	station int // index in group.stations, or -1 if the site is not local
+// A procGroup is a set of ranks that reach each other in memory.
+type procGroup struct {
+	peer  *peer
+	ranks []int
+	local int // index in group.locals, or -1 if the process is not local
 }
 
 func newRoster(size int, at func(rank int) identity) *roster {
 	r := &roster{members: make([]member, size)}
 	var (
-		siteOf   = map[*peer]int{}
-		lengths  = make([]int, 0, 8) // by site
-		stations int
-		index    int
+		procOf  = map[*peer]int{}
+		lengths = make([]int, 0, 8) // by process
+		locals  int
+		index   int
 	)
 	for rank := range size {
 		who := at(rank)
 		local := who.peer == who.peer.job.self
-		known := rank > 0 && r.sites[index].peer == who.peer && !who.peer.viaNATS
+		known := rank > 0 && r.procs[index].peer == who.peer && !who.peer.viaNATS
 		if !known {
-			index, known = siteOf[who.peer]
+			index, known = procOf[who.peer]
 		}
 		if !known {
-			index = len(r.sites)
-			r.sites, lengths = append(r.sites, site{peer: who.peer, station: -1}), append(lengths, 0)
+			index = len(r.procs)
+			r.procs, lengths = append(r.procs, procGroup{peer: who.peer, local: -1}), append(lengths, 0)
 			if c := who.peer.claimed(); c != nil {
 				r.claims = append(r.claims, c)
 			}
 			if local {
-				r.sites[index].station = stations
-				stations++
+				r.procs[index].local = locals
+				locals++
 			}
 			if !who.peer.viaNATS {
-				siteOf[who.peer] = index
+				procOf[who.peer] = index
 			}
 		}
-		r.members[rank] = member{site: int32(index), world: int32(who.world), slot: -1, seat: int32(lengths[index])}
+		r.members[rank] = member{proc: int32(index), world: int32(who.world), slot: -1, pos: int32(lengths[index])}
 		lengths[index]++
 		if local {
 			r.members[rank].slot = int32(r.local)
@@ -72,19 +72,19 @@ func newRoster(size int, at func(rank int) identity) *roster {
 	}
 	ranks := make([]int, size)
 	for i, length := range lengths {
-		r.sites[i].ranks, ranks = ranks[:length:length], ranks[length:]
+		r.procs[i].ranks, ranks = ranks[:length:length], ranks[length:]
 	}
 	for rank, m := range r.members {
-		r.sites[m.site].ranks[m.seat] = rank
+		r.procs[m.proc].ranks[m.pos] = rank
 	}
 	return r
 }
 
-func (r *roster) siteOf(rank int) int { return int(r.members[rank].site) }
+func (r *roster) procOf(rank int) int { return int(r.members[rank].proc) }
 
 func (r *roster) identity(rank int) identity {
 	m := r.members[rank]
-	return identity{r.sites[m.site].peer, int(m.world)}
+	return identity{r.procs[m.proc].peer, int(m.world)}
 }
 
 // subset returns the roster of some of r's ranks, in the order given.
@@ -95,7 +95,7 @@ func (r *roster) subset(ranks []int) *roster {
 // peers yields each process once.
 func (r *roster) peers(yield func(*peer) bool) {
 	seen := map[*peer]bool{}
-	for _, s := range r.sites {
+	for _, s := range r.procs {
 		if !seen[s.peer] && !yield(s.peer) {
 			return
 		}

@@ -11,38 +11,38 @@ import (
 	"github.com/troupe/troupe/natsbus"
 )
 
-// A Round is one collective call, as the leader of one site sees it. The site's ranks are numbered
-// from 0 in rank order: these numbers are their seats.
+// A Round is one collective call, as the leader of one process sees it. The process's ranks are numbered
+// from 0 in rank order: these numbers are their positions.
 type Round struct {
-	// Kept lasts from one round of the station to the next, so that rounds need not allocate.
+	// Kept lasts from one round of the localGroup to the next, so that rounds need not allocate.
 	Kept any
 
 	ctx     context.Context
 	leader  *Comm
 	verdict verdict
 	large   []*natsbus.Message
-	judged  bool // the verdict is that of all sites, and all know it
+	judged  bool // the verdict is that of all processes, and all know it
 }
 
-// An Item is data for the site of one rank, or of Everyone. From and Mark are the sender's to use.
+// An Item is data for the process of one rank, or of Everyone. From and Mark are the sender's to use.
 type Item struct {
 	From, To, Mark int
 	Data           []byte
 }
 
-// Everyone is the To of an item that goes to every site.
+// Everyone is the To of an item that goes to every process.
 const Everyone = -1
 
 func (r *Round) begin(ctx context.Context, leader *Comm) {
 	r.ctx, r.leader, r.judged = ctx, leader, false
-	comms := leader.station.comms
-	first := &comms[0].slot.call
+	comms := leader.local.comms
+	first := &comms[0].coll.call
 	sound := true
 	for i := range comms {
-		call := &comms[i].slot.call
+		call := &comms[i].coll.call
 		sound = sound && call.Problem == nil && call.agrees(first)
 	}
-	if sound && len(leader.group.sites) == 1 {
+	if sound && len(leader.group.procs) == 1 {
 		return
 	}
 	r.verdict = comms[0].verdict()
@@ -52,72 +52,72 @@ func (r *Round) begin(ctx context.Context, leader *Comm) {
 }
 
 func (c *Comm) verdict() verdict {
-	s := &c.slot
-	return verdict{first: witness{s.call, c.rank, s.stack.String()}, blamed: c.rank, problem: s.call.Problem}
+	s := &c.coll
+	return verdict{first: rankCall{s.call, c.rank, s.stack.String()}, blamed: c.rank, problem: s.call.Problem}
 }
 
 func (r *Round) end() { r.ctx, r.large = nil, nil }
 
-// fail revokes the communicator, and returns the error of the site's ranks.
+// fail revokes the communicator, and returns the error of the process's ranks.
 func (r *Round) fail(err error) error {
 	c := r.leader
 	if !r.judged || r.verdict.sound() {
-		return c.giveUp(c.slot.call.Kind, err)
+		return c.giveUp(c.coll.call.Kind, err)
 	}
-	// Every site comes to the same verdict, so there is nobody to tell, nor to stop before it has.
+	// Every process comes to the same verdict, so there is nobody to tell, nor to stop before it has.
 	revoked := c.revocation(fmt.Errorf("%w: %w", ErrRevoked, err))
 	revoked.completed++
 	c.group.job.revoke(c.group.lineage, &c.group.revoked, revoked, false)
-	c.station.completed.Add(1)
+	c.local.completed.Add(1)
 	return fault.Also(err, ErrRevoked)
 }
 
 // Size returns the number of ranks in the communicator.
 func (r *Round) Size() int { return r.leader.Size() }
 
-// Sites returns the number of sites.
-func (r *Round) Sites() int { return len(r.leader.group.sites) }
+// Procs returns the number of processes.
+func (r *Round) Procs() int { return len(r.leader.group.procs) }
 
-// Site returns the number of this site.
-func (r *Round) Site() int { return r.leader.station.site }
+// Proc returns the number of this process.
+func (r *Round) Proc() int { return r.leader.local.proc }
 
-// SiteOf returns the site of a rank.
-func (r *Round) SiteOf(rank int) int { return r.leader.group.siteOf(rank) }
+// ProcOf returns the process of a rank.
+func (r *Round) ProcOf(rank int) int { return r.leader.group.procOf(rank) }
 
-// RanksAt returns the ranks of a site, by seat. The caller must not change them.
-func (r *Round) RanksAt(site int) []int { return r.leader.group.sites[site].ranks }
+// RanksAt returns the ranks of a process, by position. The caller must not change them.
+func (r *Round) RanksAt(proc int) []int { return r.leader.group.procs[proc].ranks }
 
-// Ranks returns the ranks of this site.
-func (r *Round) Ranks() []int { return r.RanksAt(r.Site()) }
+// Ranks returns the ranks of this process.
+func (r *Round) Ranks() []int { return r.RanksAt(r.Proc()) }
 
-// Seat returns the seat of a rank, and whether it is at this site.
-func (r *Round) Seat(rank int) (int, bool) {
+// Position returns the position of a rank, and whether it is at this process.
+func (r *Round) Position(rank int) (int, bool) {
 	m := r.leader.group.members[rank]
-	return int(m.seat), int(m.site) == r.Site()
+	return int(m.pos), int(m.proc) == r.Proc()
 }
 
-// Data returns what the rank in a seat gave Collect.
-func (r *Round) Data(seat int) []byte { return r.leader.station.comms[seat].slot.data }
+// Data returns what the rank at a position gave Collect.
+func (r *Round) Data(pos int) []byte { return r.leader.local.comms[pos].coll.data }
 
-// Value returns what the rank in a seat gave Collect.
-func (r *Round) Value(seat int) any { return r.leader.station.comms[seat].slot.value }
+// Value returns what the rank at a position gave Collect.
+func (r *Round) Value(pos int) any { return r.leader.local.comms[pos].coll.value }
 
 const (
-	// fewSites is the most sites that open a round by each sending to all. More use a tree.
-	fewSites = 4
-	// treeBytes is the most that a site sends through the tree to single sites. More goes directly.
+	// fewProcs is the most processes that open a round by each sending to all. More use a tree.
+	fewProcs = 4
+	// treeBytes is the most that a process sends through the tree to single processes. More goes directly.
 	treeBytes = 8 << 10
 )
 
 // Open is the first exchange of every round. It checks that all ranks make the same call, and
-// carries items, so that a small call needs no other. It returns the items for this site, its own
+// carries items, so that a small call needs no other. It returns the items for this process, its own
 // among them, in no order. combine, if not nil, may shorten a list of items on its way up a tree.
 // Open may change items and keep it.
 func (r *Round) Open(items []Item, combine func([]Item) ([]Item, error)) ([]Item, error) {
 	var err error
-	switch sites := r.Sites(); {
-	case sites == 1:
-	case sites <= fewSites:
+	switch procs := r.Procs(); {
+	case procs == 1:
+	case procs <= fewProcs:
 		items, err = r.openDirectly(items)
 	default:
 		items, err = r.openByTree(items, combine)
@@ -131,41 +131,41 @@ func (r *Round) Open(items []Item, combine func([]Item) ([]Item, error)) ([]Item
 	return items, nil
 }
 
-// within returns a test of whether an item is for any of some sites.
-func (r *Round) within(sites schedule.Span) func(Item) bool {
+// within returns a test of whether an item is for any of some processes.
+func (r *Round) within(procs schedule.Span) func(Item) bool {
 	return func(item Item) bool {
 		if item.To == Everyone {
 			return true
 		}
-		site := r.SiteOf(item.To)
-		return sites.Lo <= site && site < sites.Hi
+		proc := r.ProcOf(item.To)
+		return procs.Lo <= proc && proc < procs.Hi
 	}
 }
 
-func (r *Round) at(site int) func(Item) bool { return r.within(schedule.Span{Lo: site, Hi: site + 1}) }
+func (r *Round) at(proc int) func(Item) bool { return r.within(schedule.Span{Lo: proc, Hi: proc + 1}) }
 
 func keep(items []Item, wanted func(Item) bool) []Item {
 	return slices.DeleteFunc(items, func(item Item) bool { return !wanted(item) })
 }
 
 func (r *Round) openDirectly(items []Item) ([]Item, error) {
-	for site := range r.Sites() {
-		if site != r.Site() {
+	for proc := range r.Procs() {
+		if proc != r.Proc() {
 			// Requests that cross answer each other, which saves half of a round trip.
-			if err := r.send(site, !r.heardFrom(site), &r.verdict, items, r.at(site)); err != nil {
+			if err := r.send(proc, !r.heardFrom(proc), &r.verdict, items, r.at(proc)); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for site := range r.Sites() {
-		if site != r.Site() {
+	for proc := range r.Procs() {
+		if proc != r.Proc() {
 			var err error
-			if items, err = r.receive(site, &r.verdict, items); err != nil {
+			if items, err = r.receive(proc, &r.verdict, items); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return keep(items, r.at(r.Site())), nil
+	return keep(items, r.at(r.Proc())), nil
 }
 
 // notice is the Mark of an item that says that its From will send to its To directly.
@@ -174,10 +174,10 @@ const notice = -1
 // openByTree sends a request up to the parent, with all that the subtree has to say, and passes the
 // reply down.
 func (r *Round) openByTree(items []Item, combine func([]Item) ([]Item, error)) ([]Item, error) {
-	self, sites := r.Site(), r.Sites()
+	self, procs := r.Proc(), r.Procs()
 	items, own, direct := r.sortOut(items)
 	var err error
-	for child := range schedule.Children(self, sites) {
+	for child := range schedule.Children(self, procs) {
 		if items, err = r.receive(child, &r.verdict, items); err != nil {
 			return nil, err
 		}
@@ -197,8 +197,8 @@ func (r *Round) openByTree(items []Item, combine func([]Item) ([]Item, error)) (
 			return nil, err
 		}
 	}
-	for child := range schedule.Children(self, sites) {
-		if err = r.send(child, false, &r.verdict, items, r.within(schedule.Subtree(child, sites))); err != nil {
+	for child := range schedule.Children(self, procs) {
+		if err = r.send(child, false, &r.verdict, items, r.within(schedule.Subtree(child, procs))); err != nil {
 			return nil, err
 		}
 	}
@@ -208,64 +208,64 @@ func (r *Round) openByTree(items []Item, combine func([]Item) ([]Item, error)) (
 	return r.deliverDirectly(append(keep(items, r.at(self)), own...), direct)
 }
 
-// sortOut divides items into those for the tree, for this site alone, and for others directly.
+// sortOut divides items into those for the tree, for this process alone, and for others directly.
 func (r *Round) sortOut(items []Item) (tree, own []Item, direct map[int][]Item) {
 	const itemBytes = 8
 	addressed := 0
 	for _, item := range items {
-		if item.To != Everyone && r.SiteOf(item.To) != r.Site() {
+		if item.To != Everyone && r.ProcOf(item.To) != r.Proc() {
 			addressed += itemBytes + len(item.Data)
 		}
 	}
 	for _, item := range items {
 		switch {
-		case item.To != Everyone && r.SiteOf(item.To) == r.Site():
+		case item.To != Everyone && r.ProcOf(item.To) == r.Proc():
 			own = append(own, item)
 		case item.To == Everyone || addressed <= treeBytes:
 			tree = append(tree, item)
 		default:
-			site := r.SiteOf(item.To)
+			proc := r.ProcOf(item.To)
 			if direct == nil {
 				direct = map[int][]Item{}
 			}
-			if direct[site] == nil {
+			if direct[proc] == nil {
 				tree = append(tree, Item{From: r.Ranks()[0], To: item.To, Mark: notice})
 			}
-			direct[site] = append(direct[site], item)
+			direct[proc] = append(direct[proc], item)
 		}
 	}
 	return tree, own, direct
 }
 
 func (r *Round) deliverDirectly(items []Item, direct map[int][]Item) ([]Item, error) {
-	for site, parcel := range direct {
-		if err := r.Send(site, parcel); err != nil {
+	for proc, batch := range direct {
+		if err := r.Send(proc, batch); err != nil {
 			return nil, err
 		}
 	}
 	var senders []int
 	items = slices.DeleteFunc(items, func(item Item) bool {
 		if item.Mark == notice {
-			senders = append(senders, r.SiteOf(item.From))
+			senders = append(senders, r.ProcOf(item.From))
 		}
 		return item.Mark == notice
 	})
-	for _, site := range senders {
+	for _, proc := range senders {
 		var err error
-		if items, err = r.Receive(site, items); err != nil {
+		if items, err = r.Receive(proc, items); err != nil {
 			return nil, err
 		}
 	}
 	return items, nil
 }
 
-// Send copies items to another site, after Open. That site must Receive them.
-func (r *Round) Send(site int, items []Item) error {
-	return r.send(site, !r.heardFrom(site), nil, items, nil)
+// Send copies items to another process, after Open. That process must Receive them.
+func (r *Round) Send(proc int, items []Item) error {
+	return r.send(proc, !r.heardFrom(proc), nil, items, nil)
 }
 
-// Receive appends what another site has sent next.
-func (r *Round) Receive(site int, items []Item) ([]Item, error) { return r.receive(site, nil, items) }
+// Receive appends what another process has sent next.
+func (r *Round) Receive(proc int, items []Item) ([]Item, error) { return r.receive(proc, nil, items) }
 
-// ErrGarbled reports that another site sent what no correct one would.
+// ErrGarbled reports that another process sent what no correct one would.
 var ErrGarbled = errors.New("another node sent data that does not fit this call")

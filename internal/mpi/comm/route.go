@@ -24,7 +24,7 @@ func (c *Comm) Route(ctx context.Context, call *Call, out []Item, take func(Item
 	return c.Collect(ctx, call, nil, &courier{out: out, take: take}, route)
 }
 
-// A delivery hands each rank of a site its items.
+// A delivery hands each rank of a process its items.
 type delivery struct {
 	couriers []*courier
 	common   []Item // for Everyone
@@ -33,9 +33,9 @@ type delivery struct {
 func route(r *Round) error {
 	d := &delivery{couriers: make([]*courier, len(r.Ranks()))}
 	count := 0
-	for seat := range d.couriers {
-		d.couriers[seat] = r.Value(seat).(*courier)
-		count += len(d.couriers[seat].out)
+	for pos := range d.couriers {
+		d.couriers[pos] = r.Value(pos).(*courier)
+		count += len(d.couriers[pos].out)
 	}
 	items := make([]Item, 0, count)
 	for _, c := range d.couriers {
@@ -45,7 +45,7 @@ func route(r *Round) error {
 	if err != nil {
 		return err
 	}
-	if r.Sites() > 1 {
+	if r.Procs() > 1 {
 		slices.SortStableFunc(items, func(a, b Item) int { return a.From - b.From })
 	}
 
@@ -55,8 +55,8 @@ func route(r *Round) error {
 		if item.To == Everyone {
 			d.common = append(d.common, item)
 			bytes += (itemBytes + len(item.Data)) * len(d.couriers)
-		} else if seat, here := r.Seat(item.To); here {
-			d.couriers[seat].in = append(d.couriers[seat].in, item)
+		} else if pos, here := r.Position(item.To); here {
+			d.couriers[pos].in = append(d.couriers[pos].in, item)
 			bytes += itemBytes + len(item.Data)
 		}
 	}
@@ -64,9 +64,9 @@ func route(r *Round) error {
 	return r.Share(d, len(d.couriers), bytes)
 }
 
-// Do merges the items for all with those for one seat.
-func (d *delivery) Do(seat int) error {
-	c := d.couriers[seat]
+// Do merges the items for all with those for one position.
+func (d *delivery) Do(pos int) error {
+	c := d.couriers[pos]
 	for common, own := d.common, c.in; len(common)+len(own) > 0; {
 		next := &own
 		if len(own) == 0 || len(common) > 0 && common[0].From <= own[0].From {

@@ -73,7 +73,7 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 		defer c.recordSend(tap.Now(), to, tag, len(data))
 	}
 	e := envelope{source: c.rank, tag: tag, kind: kind}
-	if g.siteOf(to) != c.station.site {
+	if g.procOf(to) != c.local.proc {
 		return c.sendFar(ctx, to, &e, data)
 	}
 	return c.sendNear(ctx, g.handle(to), &e, data)
@@ -150,7 +150,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 
 	var room headerRoom
 	p := g.identity(to).peer
-	head := g.header(room[:0], frameLetter, p)
+	head := g.header(room[:0], frameMessage, p)
 	head = wire.AppendInt(wire.AppendInt(head, to), c.rank)
 	head = wire.AppendLength(head, data)
 	head = wire.AppendSigned(head, e.tag)
@@ -160,7 +160,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 
-func (g *group) receiveLetter(fr *frame) {
+func (g *group) receiveMessage(fr *frame) {
 	r := &fr.body
 	c, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()
 	e := envelope{source: source, tag: r.Signed(), large: fr.large}
@@ -169,7 +169,7 @@ func (g *group) receiveLetter(fr *frame) {
 	if length > 0 {
 		e.data = r.Take(length - 1)
 	}
-	if r.Err() != nil || g.siteOf(source) == c.station.site {
+	if r.Err() != nil || g.procOf(source) == c.local.proc {
 		r.Reject()
 		return
 	}
@@ -195,9 +195,9 @@ func (g *group) receiveLetter(fr *frame) {
 	c.consumed(f, e.cost())
 }
 
-// consumed returns a letter's cost to its sender. The caller holds c.box.mu.
+// consumed returns a message's cost to its sender. The caller holds c.box.mu.
 func (c *Comm) consumed(f *flow, cost int64) {
-	if c.group.siteOf(f.rank) == c.station.site {
+	if c.group.procOf(f.rank) == c.local.proc {
 		f.repay(cost, c.group.share)
 	} else {
 		c.repayFar(f, f.ledger.Consume(cost, f.share))
@@ -224,7 +224,7 @@ func (g *group) receiveCredit(r *wire.Reader) {
 	}
 }
 
-// refund repays a letter to a communicator that is gone, so that its sender does not wait.
+// refund repays a message to a communicator that is gone, so that its sender does not wait.
 func refund(to *peer, address []byte, r *wire.Reader) {
 	receiver, sender, length := r.Int(), r.Int(), r.Int()
 	if r.Err() == nil {
@@ -234,7 +234,7 @@ func refund(to *peer, address []byte, r *wire.Reader) {
 	}
 }
 
-func (c *Comm) discardLetters() {
+func (c *Comm) discardMessages() {
 	box := &c.box
 	box.mu.Lock()
 	defer box.mu.Unlock()

@@ -20,7 +20,7 @@ func (c *Comm) Split(ctx context.Context, call *Call, color, key int) (*Comm, er
 	}
 	return c.divide(ctx, call, &splitter{choice: choice{color, key, c.Rank()}}, func(r *Round, choices []choice) ([]choice, error) {
 		var items []Item
-		if r.Sites() > 1 {
+		if r.Procs() > 1 {
 			items = []Item{{From: c.rank, To: Everyone, Data: appendChoices(nil, choices)}}
 		}
 		return r.openChoices(items, choices)
@@ -33,7 +33,7 @@ func (c *Comm) SplitByNode(ctx context.Context) (*Comm, error) {
 		return nil, c.Fail("splitbynode", errNil)
 	}
 	g := c.group
-	first := slices.IndexFunc(g.sites, func(s site) bool { return s.peer.node == g.job.self.node })
+	first := slices.IndexFunc(g.procs, func(s procGroup) bool { return s.peer.node == g.job.self.node })
 	return c.Split(ctx, &Call{Kind: "splitbynode"}, first, 0)
 }
 
@@ -44,12 +44,12 @@ func (c *Comm) Partition(ctx context.Context, root int, groups [][]int) (*Comm, 
 		call.Problem = c.checkDisjoint(groups...)
 	}
 	return c.divide(ctx, call, &splitter{choice: choice{color: NoColor}, groups: groups}, func(r *Round, _ []choice) ([]choice, error) {
-		seat, here := r.Seat(root)
+		pos, here := r.Position(root)
 		if !here {
 			return r.openChoices(nil, nil)
 		}
 		var choices []choice
-		for color, group := range r.Value(seat).(*splitter).groups {
+		for color, group := range r.Value(pos).(*splitter).groups {
 			for key, rank := range group {
 				choices = append(choices, choice{color, key, rank})
 			}
@@ -84,15 +84,15 @@ type splitter struct {
 	result *Comm
 }
 
-// divide runs a round in which poll turns the site's choices into those of all ranks.
+// divide runs a round in which poll turns the process's choices into those of all ranks.
 func (c *Comm) divide(ctx context.Context, call *Call, s *splitter, poll func(*Round, []choice) ([]choice, error)) (*Comm, error) {
 	err := c.Collect(ctx, call, nil, s, func(r *Round) error {
-		if r.Sites() > 1 {
+		if r.Procs() > 1 {
 			defer c.group.job.expect()()
 		}
 		choices := make([]choice, 0, r.Size())
-		for seat := range r.Ranks() {
-			if ch := r.Value(seat).(*splitter).choice; ch.color != NoColor {
+		for pos := range r.Ranks() {
+			if ch := r.Value(pos).(*splitter).choice; ch.color != NoColor {
 				choices = append(choices, ch)
 			}
 		}
@@ -115,11 +115,11 @@ func appendChoices(b []byte, choices []choice) []byte {
 	return b
 }
 
-// openChoices opens the round, and adds the choices of other sites to this one's.
+// openChoices opens the round, and adds the choices of other processes to this one's.
 func (r *Round) openChoices(items []Item, choices []choice) ([]choice, error) {
 	items, err := r.Open(items, nil)
 	for _, item := range items {
-		if _, own := r.Seat(item.From); own {
+		if _, own := r.Position(item.From); own {
 			continue
 		}
 		for in := wire.Read(item.Data); in.Len() > 0 && err == nil; err = in.Err() {
@@ -129,10 +129,10 @@ func (r *Round) openChoices(items []Item, choices []choice) ([]choice, error) {
 	return choices, err
 }
 
-// found makes the communicators that have ranks at this site.
+// found makes the communicators that have ranks at this process.
 func (r *Round) found(choices []choice) {
-	st, parent := r.leader.station, r.leader.group
-	st.splits++
+	lg, parent := r.leader.local, r.leader.group
+	lg.splits++
 	slices.SortFunc(choices, func(a, b choice) int {
 		switch {
 		case a.color != b.color:
@@ -146,7 +146,7 @@ func (r *Round) found(choices []choice) {
 	for len(choices) > 0 {
 		size, here := 0, 0
 		for ; size < len(choices) && choices[size].color == choices[0].color; size++ {
-			if _, ok := r.Seat(choices[size].rank); ok {
+			if _, ok := r.Position(choices[size].rank); ok {
 				here++
 			}
 		}
@@ -154,7 +154,7 @@ func (r *Round) found(choices []choice) {
 		if choices = choices[size:]; here == 0 {
 			continue
 		}
-		l := parent.child(kindSplit, st.splits, part[0].color)
+		l := parent.child(kindSplit, lg.splits, part[0].color)
 		members := func() *roster {
 			return newRoster(size, func(rank int) identity { return parent.identity(part[rank].rank) })
 		}
@@ -165,8 +165,8 @@ func (r *Round) found(choices []choice) {
 			g = parent.job.assemble(l, here, members)
 		}
 		for rank, ch := range part {
-			if seat, ok := r.Seat(ch.rank); ok {
-				r.Value(seat).(*splitter).result = g.handle(rank)
+			if pos, ok := r.Position(ch.rank); ok {
+				r.Value(pos).(*splitter).result = g.handle(rank)
 			}
 		}
 	}

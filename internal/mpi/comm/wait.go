@@ -195,17 +195,17 @@ func (j *Job) wakeAll() {
 	j.wakeAgreements()
 }
 
-// sweepSoon has all waiters look again, after a delay that grows with the job, so that many ranks
+// recheckSoon has all waiters look again, after a delay that grows with the job, so that many ranks
 // finishing one after another cost time in proportion to their number. The caller holds j.mu.
-func (j *Job) sweepSoon() {
-	if j.sweeper == nil && !j.closed {
-		j.sweeper = time.AfterFunc(time.Millisecond+time.Duration(len(j.ranks))*2*time.Microsecond, j.sweep)
+func (j *Job) recheckSoon() {
+	if j.recheckTimer == nil && !j.closed {
+		j.recheckTimer = time.AfterFunc(time.Millisecond+time.Duration(len(j.ranks))*2*time.Microsecond, j.recheck)
 	}
 }
 
-func (j *Job) sweep() {
+func (j *Job) recheck() {
 	j.mu.Lock()
-	j.sweeper = nil
+	j.recheckTimer = nil
 	if j.unheard != nil && !j.closed {
 		body := wire.AppendInts(nil, j.unheard)
 		for p := range j.allPeers {

@@ -16,22 +16,22 @@ type Task interface {
 // work is a task that a leader shares with the ranks that wait for it.
 type work struct {
 	task       Task
-	stretches  []stretch
+	ranges     []partRange
 	left       atomic.Int64 // parts that nobody has begun; below zero there are none
 	unfinished atomic.Int64
 	failure    atomic.Pointer[error]
 	finished   Signal
 
-	bySeat bool         // the parts are the seats
+	byRank bool         // the parts are the positions
 	number uint64       // of the task
-	cursor atomic.Int64 // all seats before it have been claimed
+	cursor atomic.Int64 // all positions before it have been claimed
 
 	lately atomic.Bool // the latest round has shared a task
 }
 
-// A stretch is the parts that one core begins with. A task that is repeated, as most are, then finds
+// A partRange is the parts that one core begins with. A task that is repeated, as most are, then finds
 // their memory in that core's cache.
-type stretch struct {
+type partRange struct {
 	next atomic.Int64
 	end  int64
 	_    [48]byte
@@ -43,15 +43,15 @@ const ownersPolls = 5000
 // shareBytes is the least work that repays waking another thread.
 const shareBytes = 128 << 10
 
-// Cores returns how many cores the site's ranks can use at once.
+// Cores returns how many cores the process's ranks can use at once.
 func (r *Round) Cores() int {
-	return min(len(r.leader.station.comms), int(r.leader.group.job.host.cores.Load()))
+	return min(len(r.leader.local.comms), int(r.leader.group.job.host.cores.Load()))
 }
 
 // Share does all parts of a task, which touches about so many bytes, on as many cores as is useful.
 func (r *Round) Share(task Task, parts, bytes int) error {
 	c := r.leader
-	st, w := c.station, &c.station.work
+	lg, w := c.local, &c.local.work
 	helpers := min(parts, r.Cores(), 1+bytes/shareBytes) - 1
 	if helpers <= 0 {
 		for part := range parts {
@@ -62,22 +62,22 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 		return nil
 	}
 
-	w.task, w.stretches = task, slices.Grow(w.stretches[:0], helpers+1)[:helpers+1]
-	for i := range w.stretches {
+	w.task, w.ranges = task, slices.Grow(w.ranges[:0], helpers+1)[:helpers+1]
+	for i := range w.ranges {
 		cut := schedule.Cut(parts, helpers+1, i)
-		w.stretches[i].next.Store(int64(cut.Lo))
-		w.stretches[i].end = int64(cut.Hi)
+		w.ranges[i].next.Store(int64(cut.Lo))
+		w.ranges[i].end = int64(cut.Hi)
 	}
 	w.number++
 	w.cursor.Store(0)
 	w.unfinished.Store(int64(parts))
 	w.left.Store(int64(parts))
-	st.summon(c, helpers)
-	if w.bySeat && c.group.job.host.hasSpareCores(0) {
+	lg.wakeHelpers(c, helpers)
+	if w.byRank && c.group.job.host.hasSpareCores(0) {
 		w.leadOwn(c)
 	}
 	w.help(c)
-	c.awaitSurely(&w.finished, len(st.comms)-1-helpers)
+	c.awaitSurely(&w.finished, len(lg.comms)-1-helpers)
 	w.task = nil
 	if err := w.failure.Load(); err != nil {
 		return *err
@@ -85,28 +85,28 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	return nil
 }
 
-// summon wakes so many ranks, first those that have kept their cores.
-func (st *station) summon(leader *Comm, helpers int) {
+// wakeHelpers wakes so many ranks, first those that have kept their cores.
+func (lg *localGroup) wakeHelpers(leader *Comm, helpers int) {
 	for _, awake := range [...]bool{true, false} {
-		for i := 0; i < len(st.comms) && helpers > 0; i++ {
-			if other := &st.comms[i]; other != leader && other.slot.awake.Load() == awake {
-				other.slot.signal.Fire()
+		for i := 0; i < len(lg.comms) && helpers > 0; i++ {
+			if other := &lg.comms[i]; other != leader && other.coll.awake.Load() == awake {
+				other.coll.signal.Fire()
 				helpers--
 			}
 		}
 	}
 }
 
-// ShareBySeat is Share with a part for each seat, which that seat's rank does if it is at hand. Its
+// ShareByRank is Share with a part for each position, which that position's rank does if it is at hand. Its
 // core is where the part's memory is cached.
-func (r *Round) ShareBySeat(task Task, bytes int) error {
-	st := r.leader.station
-	st.work.bySeat = true
-	defer func() { st.work.bySeat = false }()
-	return r.Share(task, len(st.comms), bytes)
+func (r *Round) ShareByRank(task Task, bytes int) error {
+	lg := r.leader.local
+	lg.work.byRank = true
+	defer func() { lg.work.byRank = false }()
+	return r.Share(task, len(lg.comms), bytes)
 }
 
-// leadOwn does the leader's seat, and gives the others, who each have a core, a moment to take theirs.
+// leadOwn does the leader's position, and gives the others, who each have a core, a moment to take theirs.
 func (w *work) leadOwn(c *Comm) {
 	if w.left.Add(-1) >= 0 {
 		w.do(w.claim(c))
@@ -123,7 +123,7 @@ func (w *work) help(c *Comm) {
 	for at := currentCore(); w.left.Load() > 0; {
 		switch {
 		case w.left.Add(-1) < 0:
-		case w.bySeat:
+		case w.byRank:
 			w.do(w.claim(c))
 		default:
 			w.do(w.next(&at))
@@ -131,24 +131,24 @@ func (w *work) help(c *Comm) {
 	}
 }
 
-// next returns a part that nobody has begun, from the stretch at or a later one. The caller has
+// next returns a part that nobody has begun, from the partRange at or a later one. The caller has
 // counted one off left.
 func (w *work) next(at *int) int {
 	for ; ; *at++ {
-		s := &w.stretches[*at%len(w.stretches)]
+		s := &w.ranges[*at%len(w.ranges)]
 		if part := s.next.Add(1) - 1; part < s.end {
 			return int(part)
 		}
 	}
 }
 
-// claim returns a seat that nobody has begun, c's own if it can. The caller has counted one off left.
+// claim returns a position that nobody has begun, c's own if it can. The caller has counted one off left.
 func (w *work) claim(c *Comm) int {
-	seat := int(c.group.members[c.rank].seat)
-	for c.station.comms[seat].slot.claimed.Swap(w.number) == w.number {
-		seat = int(w.cursor.Add(1) - 1)
+	pos := int(c.group.members[c.rank].pos)
+	for c.local.comms[pos].coll.claimed.Swap(w.number) == w.number {
+		pos = int(w.cursor.Add(1) - 1)
 	}
-	return seat
+	return pos
 }
 
 func (w *work) do(part int) {

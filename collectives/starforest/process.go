@@ -8,8 +8,8 @@ import (
 	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
-// A site is the plan of the ranks that meet in memory. Whichever leads an exchange carries it out.
-type site struct {
+// A procPlan is the plan of the ranks that meet in memory. Whichever leads an exchange carries it out.
+type procPlan struct {
 	neighbours []*neighbour
 	links      [2]int // by role
 	scattered  [2]int // by the role that receives: indices that it reads one by one, at either end
@@ -19,50 +19,50 @@ type site struct {
 	items []comm.Item
 }
 
-// A neighbour is another site that shares links with this one. Each exchange sends it one message,
+// A neighbour is another process that shares links with this one. Each exchange sends it one message,
 // even if no values go that way, and takes one from it.
 type neighbour struct {
-	site int
-	ends [2][]crossing // by the role here; in order of root rank, then leaf rank, on both sites
+	proc int
+	ends [2][]remoteEnd // by the role here; in order of root rank, then leaf rank, on both processes
 }
 
-// A crossing is an end whose twin is at another site.
-type crossing struct {
+// A remoteEnd is an end whose twin is at another process.
+type remoteEnd struct {
 	*end
 	holder int // the rank here
 }
 
-// found gives the forests of a site their communicator, and joins their ends.
-func found(r *comm.Round) error {
+// setUp gives the forests of a process their communicator, and joins their ends.
+func setUp(r *comm.Round) error {
 	handles, err := r.OpenPrivate("forest")
 	if err != nil {
 		return err
 	}
-	s, neighbours := new(site), map[int]*neighbour{}
-	for seat, rank := range r.Ranks() {
-		f := r.Value(seat).(*Forest)
-		f.comm, f.site = handles[seat], s
+	s, neighbours := new(procPlan), map[int]*neighbour{}
+	for pos, rank := range r.Ranks() {
+		f := r.Value(pos).(*Forest)
+		f.comm, f.proc = handles[pos], s
 		for _, as := range []role{asRoot, asLeaf} {
 			s.links[as] += f.sides[as].links
 			s.batch = max(s.batch, f.sides[as].batch)
 			for i := range f.sides[as].ends {
 				e := &f.sides[as].ends[i]
 				s.scattered[as] += e.scattered()
-				if otherSeat, here := r.Seat(e.rank); here {
-					e.twin = r.Value(otherSeat).(*Forest).sides[as.other()].endFor(rank)
+				if otherPos, here := r.Position(e.rank); here {
+					e.twin = r.Value(otherPos).(*Forest).sides[as.other()].endFor(rank)
 					s.scattered[as] += e.twin.scattered()
 					continue
 				}
-				at := r.SiteOf(e.rank)
+				at := r.ProcOf(e.rank)
 				if neighbours[at] == nil {
-					neighbours[at] = &neighbour{site: at}
+					neighbours[at] = &neighbour{proc: at}
 				}
-				neighbours[at].ends[as] = append(neighbours[at].ends[as], crossing{e, rank})
+				neighbours[at].ends[as] = append(neighbours[at].ends[as], remoteEnd{e, rank})
 			}
 		}
 	}
 	for _, at := range slices.Sorted(maps.Keys(neighbours)) {
-		slices.SortStableFunc(neighbours[at].ends[asLeaf], func(a, b crossing) int { return a.rank - b.rank })
+		slices.SortStableFunc(neighbours[at].ends[asLeaf], func(a, b remoteEnd) int { return a.rank - b.rank })
 		s.neighbours = append(s.neighbours, neighbours[at])
 	}
 	return nil
@@ -94,11 +94,11 @@ const (
 
 // exchange moves the values that the ends in one role offer. size is that of a plain value, or 0.
 // Nothing is written until all has come and been checked.
-func (s *site) exchange(r *comm.Round, from role, size int) error {
+func (s *procPlan) exchange(r *comm.Round, from role, size int) error {
 	if err := s.tell(r, from); err != nil {
 		return err
 	}
-	to, seats := from.other(), len(r.Ranks())
+	to, size := from.other(), len(r.Ranks())
 	if err := s.hear(r, to, size); err != nil {
 		return err
 	}
@@ -107,20 +107,20 @@ func (s *site) exchange(r *comm.Round, from role, size int) error {
 	}
 	if size == 0 {
 		size = packedCost
-		if err := r.Share((*decoding)(s), seats, s.links[to]*size); err != nil {
+		if err := r.Share((*decoding)(s), size, s.links[to]*size); err != nil {
 			return err
 		}
 	}
-	return r.Share((*folding)(s), seats, s.links[to]*size+s.scattered[to]*scatteredCost)
+	return r.Share((*folding)(s), size, s.links[to]*size+s.scattered[to]*scatteredCost)
 }
 
-func (s *site) tell(r *comm.Round, from role) error {
+func (s *procPlan) tell(r *comm.Round, from role) error {
 	for _, n := range s.neighbours {
 		s.items = s.items[:0]
 		for _, e := range n.ends[from] {
-			s.items = append(s.items, comm.Item{From: e.holder, To: e.rank, Data: e.parcel.data})
+			s.items = append(s.items, comm.Item{From: e.holder, To: e.rank, Data: e.payload.data})
 		}
-		err := r.Tell(n.site, s.items)
+		err := r.Tell(n.proc, s.items)
 		if clear(s.items); err != nil {
 			return err
 		}
@@ -128,9 +128,9 @@ func (s *site) tell(r *comm.Round, from role) error {
 	return nil
 }
 
-func (s *site) hear(r *comm.Round, to role, size int) (err error) {
+func (s *procPlan) hear(r *comm.Round, to role, size int) (err error) {
 	for _, n := range s.neighbours {
-		if s.items, err = r.Hear(n.site, s.items[:0]); err != nil {
+		if s.items, err = r.Hear(n.proc, s.items[:0]); err != nil {
 			return err
 		}
 		if len(s.items) != len(n.ends[to]) {
@@ -141,7 +141,7 @@ func (s *site) hear(r *comm.Round, to role, size int) (err error) {
 			if item.From != e.rank || item.To != e.holder || size > 0 && len(item.Data) != e.links*size {
 				return comm.ErrGarbled
 			}
-			e.parcel = parcel{data: item.Data}
+			e.payload = payload{data: item.Data}
 		}
 		clear(s.items)
 	}
@@ -149,29 +149,29 @@ func (s *site) hear(r *comm.Round, to role, size int) (err error) {
 }
 
 // greet is an exchange without values.
-func (s *site) greet(r *comm.Round) error {
+func (s *procPlan) greet(r *comm.Round) error {
 	for _, n := range s.neighbours {
-		if err := r.Tell(n.site, nil); err != nil {
+		if err := r.Tell(n.proc, nil); err != nil {
 			return err
 		}
 	}
 	for _, n := range s.neighbours {
-		if _, err := r.Hear(n.site, nil); err != nil {
+		if _, err := r.Hear(n.proc, nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// The two tasks of an exchange. Each has a part for every seat, so one core writes a rank's values.
+// The two tasks of an exchange. Each has a part for every position, so one core writes a rank's values.
 type (
-	decoding site
-	folding  site
+	decoding procPlan
+	folding  procPlan
 )
 
-func (s *decoding) Do(seat int) error { return s.round.Value(seat).(receiver).decode() }
+func (s *decoding) Do(pos int) error { return s.round.Value(pos).(receiver).decode() }
 
-func (s *folding) Do(seat int) error {
-	s.round.Value(seat).(receiver).fold()
+func (s *folding) Do(pos int) error {
+	s.round.Value(pos).(receiver).fold()
 	return nil
 }

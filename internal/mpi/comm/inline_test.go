@@ -65,9 +65,9 @@ func foldTree(values []uint64) uint64 {
 	return mix(foldTree(values[:half]), foldTree(values[half:]))
 }
 
-func TestTalliesBetweenRoundsNeverMixCalls(t *testing.T) {
+func TestInlineCallsBetweenRoundsNeverMixCalls(t *testing.T) {
 	onEachCoreCount(t, func(t *testing.T, h *Host) {
-		for _, size := range []int{1, 2, 3, fewCards, fewCards + 1, 11} {
+		for _, size := range []int{1, 2, 3, fewInline, fewInline + 1, 11} {
 			mustRun(t, h, size, func(ctx context.Context, c *Comm) error {
 				own, values := rand.New(rand.NewPCG(1, uint64(c.rank))), make([]uint64, size)
 				for call := range uint64(testkit.Size(100, 300)) {
@@ -79,9 +79,9 @@ func TestTalliesBetweenRoundsNeverMixCalls(t *testing.T) {
 					for rank := range values {
 						values[rank] = mix(call, uint64(rank))
 					}
-					data := make([]uint64, 1+call%(CardBytes/8))
+					data := make([]uint64, 1+call%(InlineBytes/8))
 					data[len(data)-1] = values[c.rank]
-					done, err := c.Tally(ctx, "tally", call, codec.Bytes(data), folder(mix))
+					done, err := c.CollectInline(ctx, "inlineCall", call, codec.Bytes(data), folder(mix))
 					if got, want := data[len(data)-1], foldTree(values); !done || err != nil || got != want {
 						return fmt.Errorf("call %d: got %x, %t, %w; want %x", call, got, done, err, want)
 					}
@@ -92,19 +92,19 @@ func TestTalliesBetweenRoundsNeverMixCalls(t *testing.T) {
 	})
 }
 
-func TestRanksThatDisagreeAllLeaveTheTally(t *testing.T) {
+func TestRanksThatDisagreeAllLeaveTheInlineCall(t *testing.T) {
 	onEachCoreCount(t, func(t *testing.T, h *Host) {
-		for _, size := range []int{2, fewCards, fewCards + 1} {
+		for _, size := range []int{2, fewInline, fewInline + 1} {
 			mustRun(t, h, size, func(ctx context.Context, world *Comm) error {
 				own := rand.New(rand.NewPCG(2, uint64(world.rank)))
 				for trial := range 60 {
-					c, call, odd := world.Dup(), &Call{Kind: "tally"}, world.rank == trial%size
+					c, call, odd := world.Dup(), &Call{Kind: "inlineCall"}, world.rank == trial%size
 					if odd {
 						call.Root = 1
 					}
 					if dawdle(own); !odd || trial/size%2 == 0 {
-						if done, err := c.Tally(ctx, call.Kind, uint64(call.Root), nil, nil); done {
-							return fmt.Errorf("trial %d: the tally ended with %w", trial, err)
+						if done, err := c.CollectInline(ctx, call.Kind, uint64(call.Root), nil, nil); done {
+							return fmt.Errorf("trial %d: the inlineCall ended with %w", trial, err)
 						}
 					}
 					if err := c.Agreed(ctx, call); !errors.Is(err, ErrMismatch) {
@@ -117,9 +117,9 @@ func TestRanksThatDisagreeAllLeaveTheTally(t *testing.T) {
 	})
 }
 
-func TestAnOpThatPanicsOnceRevokesTheTally(t *testing.T) {
+func TestAnOpThatPanicsOnceRevokesTheInlineCall(t *testing.T) {
 	h := meetingHost(t)
-	for _, size := range []int{2, fewCards + 1} {
+	for _, size := range []int{2, fewInline + 1} {
 		var panicked atomic.Bool
 		op := folder(func(acc, in uint64) uint64 {
 			if !panicked.Swap(true) {
@@ -130,8 +130,8 @@ func TestAnOpThatPanicsOnceRevokesTheTally(t *testing.T) {
 		mustRun(t, h, size, func(ctx context.Context, c *Comm) (err error) {
 			for call := 0; call < 2 && err == nil; call++ {
 				var done bool
-				if done, err = c.Tally(ctx, "tally", 0, codec.Bytes([]uint64{1}), op); !done {
-					err = c.Agreed(ctx, &Call{Kind: "tally"})
+				if done, err = c.CollectInline(ctx, "inlineCall", 0, codec.Bytes([]uint64{1}), op); !done {
+					err = c.Agreed(ctx, &Call{Kind: "inlineCall"})
 				}
 			}
 			if _, ok := errors.AsType[*fault.PanicError](err); !ok {
@@ -144,12 +144,12 @@ func TestAnOpThatPanicsOnceRevokesTheTally(t *testing.T) {
 
 func TestRevokingSparesACallThatTheRevokerHasCompleted(t *testing.T) {
 	onEachCoreCount(t, func(t *testing.T, h *Host) {
-		for _, size := range []int{3, fewCards + 2} {
+		for _, size := range []int{3, fewInline + 2} {
 			mustRun(t, h, size, func(ctx context.Context, world *Comm) (err error) {
 				for trial := 0; trial < 200 && err == nil; trial++ {
 					c := world.Dup()
 					if trial%2 == 0 {
-						_, err = c.Tally(ctx, "tally", 0, nil, nil)
+						_, err = c.CollectInline(ctx, "inlineCall", 0, nil, nil)
 					} else {
 						err = c.Agreed(ctx, &Call{Kind: "round"})
 					}
