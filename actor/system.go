@@ -27,7 +27,7 @@ type node struct {
 	ctx       context.Context // belongs to the system, and never ends
 	seat      *rankctx.Seat   // under which replies are decoded, so that their Refs find this node
 	bus       *natsbus.Bus
-	host      *comm.Host
+	host      *comm.Node
 	responder *inspect.Responder
 	log       *slog.Logger
 	viaNATS   bool
@@ -62,7 +62,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	cfg = bus.Config()
 	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, server: serverOf(nc), closed: make(chan struct{})}
 	n.loopback = newPeer(n, nil)
-	if n.host, err = comm.NewHost(bus); err != nil {
+	if n.host, err = comm.NewNode(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
 	}
 	sys := system.New(bus, n.host, n)

@@ -46,7 +46,7 @@ func Instrument(sys *actor.System, cfg Config) (stop func() error, err error) {
 	stopSpans, stopMetrics := func() {}, func() error { return nil }
 	if cfg.TracerProvider != nil {
 		var ok bool
-		if stopSpans, ok = insides.Host().Tap().Trace(newTracer(sys, cfg)); !ok {
+		if stopSpans, ok = insides.Node().Tap().Trace(newTracer(sys, cfg)); !ok {
 			return nil, errors.New("instrument: the System is traced already: call the earlier stop first")
 		}
 	}

@@ -87,7 +87,7 @@ func measure(sys *system.System, meter metric.Meter) (stop func() error, err err
 	if err != nil {
 		return nil, err
 	}
-	unlisten := sys.Host().Tap().Listen(m, tap.Send, tap.Collective, tap.Method, tap.Restart)
+	unlisten := sys.Node().Tap().Listen(m, tap.Send, tap.Collective, tap.Method, tap.Restart)
 	return func() error {
 		unlisten()
 		return registration.Unregister()
@@ -152,7 +152,7 @@ func (m *meters) depths() map[string]int64 {
 		}
 		depths[series(group)] += sum
 	}
-	for _, job := range m.sys.Host().Inspect(false) {
+	for _, job := range m.sys.Node().Inspect(false) {
 		add(job.Name, job.Ranks.Mailbox)
 	}
 	for _, pool := range m.sys.Actors().(inspect.Actors).Pools() {

@@ -113,11 +113,11 @@ func TestAdmitTakesTheEarliestGroupsWhole(t *testing.T) {
 	t.Parallel()
 	atEachFair(t, func(t *testing.T, f *fair) {
 		const first, second = "m0 m1 a0 b0 b1 b2", "m0 m1 c0 c1 d0"
-		knock := f.overhear("admit")
+		awaitJoiner := f.overhear("admit")
 		var jobs []func() error
 		for i, size := range []int{1, 3, 2, 1} {
 			jobs = append(jobs, f.start(size, joining(answersAs("abcd"[i:i+1], []string{first, second}[i/2]))))
-			knock()
+			awaitJoiner()
 		}
 		f.succeed(append(jobs, f.start(2, func(ctx context.Context, world *topology.Comm) error {
 			return errors.Join(admitting(2, answersAs("m", first))(ctx, world),
@@ -255,7 +255,7 @@ func TestACancelledAdmitNamesTheRanksThatNeverCame(t *testing.T) {
 	})
 }
 
-func TestBadMeetingsFailOnEveryRank(t *testing.T) {
+func TestBadMergesFailOnEveryRank(t *testing.T) {
 	troupetest.Run(t, 3, func(ctx context.Context, world *topology.Comm) error {
 		odd := world.Rank() % 2
 		_, empty := world.Dup().Join(ctx, []string{"x", ""}[odd])
@@ -390,12 +390,12 @@ func newFragileFair(t *testing.T, nodes int) *fair {
 	return &fair{stage: newStage(t, nodes, jobtest.Impatient)}
 }
 
-func TestAJoinerThatDiesAfterKnockingIsPassedOver(t *testing.T) {
+func TestAJoinerThatDiesAfterApplyingIsPassedOver(t *testing.T) {
 	t.Parallel()
 	f := newFragileFair(t, 3)
-	knock := f.overhear("admit")
+	awaitJoiner := f.overhear("admit")
 	victim := f.startOn(1, 1, joining(answersAs("v", "nothing")))
-	knock()
+	awaitJoiner()
 	call := f.overhear("join")
 	master := f.startOn(0, 1, admitting(2, answersAs("m", "m0 w0 w1")))
 	for range 6 {

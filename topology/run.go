@@ -25,7 +25,7 @@ func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context
 		return fmt.Errorf("job %q: %w", job.Name, err)
 	}
 	insides := (*system.System)(sys)
-	return insides.Host().Run(system.With(ctx, insides), job.Spec, func(ctx context.Context, world *comm.Comm) (err error) {
+	return insides.Node().Run(system.With(ctx, insides), job.Spec, func(ctx context.Context, world *comm.Comm) (err error) {
 		if job.pin {
 			if err := pin(world.Rank()); err != nil {
 				return fmt.Errorf("pinning: %w", err)

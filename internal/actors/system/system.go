@@ -11,20 +11,20 @@ import (
 // A System is one process's bus, jobs and actors.
 type System struct {
 	bus    *natsbus.Bus
-	host   *comm.Host
+	node   *comm.Node
 	actors any
 }
 
 // New returns a System. Only package actor knows the type of actors.
-func New(bus *natsbus.Bus, host *comm.Host, actors any) *System {
-	return &System{bus: bus, host: host, actors: actors}
+func New(bus *natsbus.Bus, node *comm.Node, actors any) *System {
+	return &System{bus: bus, node: node, actors: actors}
 }
 
 // Bus returns the process's attachment to NATS.
 func (s *System) Bus() *natsbus.Bus { return s.bus }
 
-// Host returns the process's jobs.
-func (s *System) Host() *comm.Host { return s.host }
+// Node returns the process's jobs.
+func (s *System) Node() *comm.Node { return s.node }
 
 // Actors returns what New was given.
 func (s *System) Actors() any { return s.actors }

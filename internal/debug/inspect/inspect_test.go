@@ -234,7 +234,7 @@ func TestLookShowsActors(t *testing.T) {
 	})
 }
 
-func listening(sys *actor.System) bool { return (*system.System)(sys).Host().Tap().On(tap.Wait) }
+func listening(sys *actor.System) bool { return (*system.System)(sys).Node().Tap().On(tap.Wait) }
 
 func TestTraceHasCallsAndWaits(t *testing.T) {
 	t.Parallel()

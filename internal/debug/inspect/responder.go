@@ -23,7 +23,7 @@ type Actors interface {
 // A Responder answers questions about one System. It has goroutines only while it is being asked.
 type Responder struct {
 	bus         *natsbus.Bus
-	host        *comm.Host
+	host        *comm.Node
 	actors      Actors
 	started     time.Time
 	unsubscribe func()
@@ -41,7 +41,7 @@ type Responder struct {
 const mostQueued = 64
 
 // Respond starts to answer.
-func Respond(bus *natsbus.Bus, host *comm.Host, actors Actors) (r *Responder, err error) {
+func Respond(bus *natsbus.Bus, host *comm.Node, actors Actors) (r *Responder, err error) {
 	r = &Responder{bus: bus, host: host, actors: actors, started: time.Now(), closing: make(chan struct{}), traces: map[uint64]*session{}}
 	r.unsubscribe, err = bus.Subscribe(topic, r.hear)
 	return r, err

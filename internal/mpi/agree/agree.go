@@ -4,18 +4,18 @@
 // An [Agreement] is one process's side of one call. It has no I/O, clock or lock: its owner feeds it
 // messages, news of other processes and the arbiter's answers, and carries out each [Output].
 //
-// Every process sends its ballot to the chair, the first process that it still counts on. The chair
+// Every process sends its ballot to the coordinator, the first process that it still counts on. The coordinator
 // sums up the ballots and proposes the sum to the arbiter, which keeps the first proposal. So it does
-// no harm that two processes may each believe that they are the chair. The chair then tells the
-// others, and once all have acknowledged, it removes the key and releases them. A process whose chair
+// no harm that two processes may each believe that they are the coordinator. The coordinator then tells the
+// others, and once all have acknowledged, it removes the key and releases them. A process whose coordinator
 // is lost before that passes the decision on itself.
 //
 // The key of one call cannot keep two sides apart that are at different calls, of different
 // communicators, nor stop a process that comes after it was removed. So the arbiter also has the
-// register, one key that lists evictions in order. A chair enters its own before it proposes, and reads
+// register, one key that lists evictions in order. A coordinator enters its own before it proposes, and reads
 // the register again before it tells anyone the decision. It gives up if the other side came first.
 //
-// The register has only the latest evictions, and the time of the last that it dropped. A chair that
+// The register has only the latest evictions, and the time of the last that it dropped. A coordinator that
 // may have been out of touch since before then gives up too.
 //
 // The owner must deliver messages in order, and must see to it that a process which this one has lost
@@ -92,9 +92,9 @@ type Agreement struct {
 
 	since, now time.Time
 
-	votedTo  int     // the chair that has this process's ballot and latest losses, or -1
-	motion   *motion // while the arbiter is being asked
-	stuck    bool    // the arbiter has failed, and nobody has voted since
+	votedTo  int       // the coordinator that has this process's ballot and latest losses, or -1
+	proposal *proposal // while the arbiter is being asked
+	stuck    bool      // the arbiter has failed, and nobody has voted since
 	decision *Decision
 	source   int // who told this process the decision: Self if the arbiter did
 
@@ -127,7 +127,7 @@ func (a *Agreement) Retire(p int) { a.processes[p].retired = true }
 
 // Withdraw reports that another process has given this one up. This one then takes no further part,
 // and whom it has lost itself counts for nothing.
-func (a *Agreement) Withdraw() { a.withdraw(errBarred) }
+func (a *Agreement) Withdraw() { a.withdraw(errEvicted) }
 
 func (a *Agreement) withdraw(why error) {
 	if a.done {
@@ -139,7 +139,7 @@ func (a *Agreement) withdraw(why error) {
 	}
 }
 
-// Decision returns the outcome once this process may act on it, and nil until then. The chair does so
+// Decision returns the outcome once this process may act on it, and nil until then. The coordinator does so
 // last, and thus cannot leave before it has tidied up.
 func (a *Agreement) Decision() *Decision {
 	if a.source == a.Self && !a.done {
@@ -156,7 +156,7 @@ func (a *Agreement) Done() bool { return a.done }
 
 // Awaited yields the processes whose loss or retirement the owner must notice.
 func (a *Agreement) Awaited(yield func(int) bool) {
-	leader := a.chair()
+	leader := a.coordinator()
 	if a.decision != nil {
 		leader = a.source
 	}
@@ -171,7 +171,7 @@ func (a *Agreement) Awaited(yield func(int) bool) {
 // undecided, it waits for the arbiter.
 func (a *Agreement) Missing() []int {
 	return slices.DeleteFunc(slices.Collect(a.Awaited), func(p int) bool {
-		return a.chair() == a.Self && (a.processes[p].knows || a.decision == nil && a.processes[p].ballot != nil)
+		return a.coordinator() == a.Self && (a.processes[p].knows || a.decision == nil && a.processes[p].ballot != nil)
 	})
 }
 
@@ -193,7 +193,7 @@ func (a *Agreement) all(have func(*process) bool) bool {
 	return true
 }
 
-func (a *Agreement) chair() int {
+func (a *Agreement) coordinator() int {
 	for p := range a.others {
 		return min(p, a.Self)
 	}
@@ -255,7 +255,7 @@ func (a *Agreement) learn(d *Decision, source int) bool {
 	if a.decision != nil {
 		return true
 	}
-	if a.motion, a.output.Query, a.output.Trouble = nil, nil, nil; d.Excludes(a.Self) {
+	if a.proposal, a.output.Query, a.output.Trouble = nil, nil, nil; d.Excludes(a.Self) {
 		a.Withdraw()
 		return false
 	}
@@ -264,7 +264,7 @@ func (a *Agreement) learn(d *Decision, source int) bool {
 	return true
 }
 
-// relay tells everyone the decision, since the chair may not have, and those whom it has not told
+// relay tells everyone the decision, since the coordinator may not have, and those whom it has not told
 // may be waiting for this process's ballot.
 func (a *Agreement) relay() {
 	a.broadcast(a.decision.append(a.header(kindRelay)))
@@ -288,16 +288,16 @@ func (a *Agreement) Advance() Output {
 }
 
 func (a *Agreement) vote() {
-	ballot, chair := a.processes[a.Self].ballot, a.chair()
+	ballot, coordinator := a.processes[a.Self].ballot, a.coordinator()
 	switch {
 	case ballot == nil:
-	case chair != a.Self:
-		if a.votedTo != chair {
-			a.votedTo = chair
-			a.send(chair, ballot.append(a.header(kindBallot)))
+	case coordinator != a.Self:
+		if a.votedTo != coordinator {
+			a.votedTo = coordinator
+			a.send(coordinator, ballot.append(a.header(kindBallot)))
 		}
-	case a.motion == nil && !a.stuck && a.all(func(p *process) bool { return p.ballot != nil }):
-		a.move()
+	case a.proposal == nil && !a.stuck && a.all(func(p *process) bool { return p.ballot != nil }):
+		a.propose()
 	}
 }
 

@@ -89,9 +89,9 @@ func TestTenThousandFaultSchedules(t *testing.T) {
 		if count == 0 && len(w.store) > 0 {
 			t.Fatalf("seed %d: keys stay without a mishap: %q", seed, w.store)
 		}
-		// Only a chair that fails, or whose query does, leaves the key of its call.
+		// Only a coordinator that fails, or whose query does, leaves the key of its call.
 		delete(w.store, RegisterKey)
-		if len(w.store) > 0 && !w.chairFailed() {
+		if len(w.store) > 0 && !w.coordinatorFailed() {
 			t.Fatalf("seed %d: keys stay: %q", seed, w.store)
 		}
 		if slices.ContainsFunc(w.acted, func(a action) bool { return len(a.Evicted) > 0 }) {
@@ -139,7 +139,7 @@ func (w *world) check(blamed []*node) error {
 	return nil
 }
 
-func (w *world) chairFailed() bool {
+func (w *world) coordinatorFailed() bool {
 	return w.thwarted || w.flooded || slices.ContainsFunc(w.nodes, func(n *node) bool {
 		return n.proposed && (n.state != returned || slices.ContainsFunc(w.nodes, func(o *node) bool { return o.lost[n.index] || o.cut[n.index] }))
 	})
@@ -181,33 +181,33 @@ func TestProcessThatFindsTheWinnersGoneIsStillEvicted(t *testing.T) {
 	}
 }
 
-func TestChairThatWakesAfterItsKeyWasRemovedTellsNobody(t *testing.T) {
+func TestCoordinatorThatWakesAfterItsKeyWasRemovedTellsNobody(t *testing.T) {
 	cfg, store := Config{Key: "key", Processes: processes(2), Ranks: 2}, store{}
 	finish := func(a *Agreement, q *Query) {
 		for ; q != nil; q = a.Advance().Query {
 			a.Answer(store.apply(q))
 		}
 	}
-	chair := New(cfg)
+	coordinator := New(cfg)
 	cfg.Self = 1
 	other := New(cfg)
-	chair.Vote(Ballot{})
+	coordinator.Vote(Ballot{})
 	other.Vote(Ballot{})
-	if err := chair.Receive(1, other.Advance().Sends[0].Data); err != nil {
+	if err := coordinator.Receive(1, other.Advance().Sends[0].Data); err != nil {
 		t.Fatal(err)
 	}
-	unanimous := chair.Advance().Query // and there it is paused
+	unanimous := coordinator.Advance().Query // and there it is paused
 
 	other.Lose(0)
 	if finish(other, other.Advance().Query); other.Decision() == nil || store["key"] != nil {
 		t.Fatalf("the other has decided %+v, and the arbiter has %q", other.Decision(), store)
 	}
-	if finish(chair, unanimous); chair.Evicted() == nil {
-		t.Error("the chair has decided the call anew")
+	if finish(coordinator, unanimous); coordinator.Evicted() == nil {
+		t.Error("the coordinator has decided the call anew")
 	}
 }
 
-func TestChairInDoubtThatHasLostNobodyMayTryAgain(t *testing.T) {
+func TestCoordinatorInDoubtThatHasLostNobodyMayTryAgain(t *testing.T) {
 	a, store := New(Config{Key: "key", Processes: processes(2), Ranks: 2}), store{}
 	store.flood()
 	if err := a.Receive(1, new(Ballot).append(a.header(kindBallot))); err != nil {

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A Claim is what a chair needs of the register: that it is not itself evicted, and that those whom
+// A Claim is what a coordinator needs of the register: that it is not itself evicted, and that those whom
 // it has lost are.
 type Claim struct {
 	call       uint64
@@ -21,8 +21,8 @@ type Claim struct {
 }
 
 var (
-	errBarred = errors.New("the others have given it up")
-	errMoot   = errors.New("the others may have given it up, longer ago than JetStream's list of evictions goes back")
+	errEvicted   = errors.New("the others have given it up")
+	errUncertain = errors.New("the others may have given it up, longer ago than JetStream's list of evictions goes back")
 )
 
 func (a *Agreement) claim(victims, retired []int) *Claim {
@@ -50,7 +50,7 @@ func (c *Claim) judge(value []byte) (register, error) {
 	for _, e := range reg.evictions {
 		rival := func(p Process) bool { return e.runs.has(p.Run) && !e.victims.has(p.ID) }
 		if e.victims.has(c.self) && (e.call == c.call || slices.ContainsFunc(c.without, rival)) {
-			return reg, errBarred
+			return reg, errEvicted
 		}
 	}
 	switch horizon := int64(reg.horizon); {
@@ -59,7 +59,7 @@ func (c *Claim) judge(value []byte) (register, error) {
 		err = fmt.Errorf("the arbiter's key %q has a time of %v, which is in this host's future: set the hosts' clocks, or else delete the key",
 			RegisterKey, time.Unix(horizon, 0).UTC())
 	default:
-		err = errMoot
+		err = errUncertain
 	}
 	return reg, err
 }

@@ -45,12 +45,12 @@ func (d *Decision) Unanimous() bool {
 type kind byte
 
 const (
-	kindBallot     kind = iota + 1 // to the chair
-	kindTrouble                    // from the chair: the arbiter has failed
-	kindDecision                   // from the chair
+	kindBallot     kind = iota + 1 // to the coordinator
+	kindTrouble                    // from the coordinator: the arbiter has failed
+	kindDecision                   // from the coordinator
 	kindAck                        // of the decision
-	kindRelease                    // from the chair: all know the decision
-	kindRelay                      // the decision, from a process that has lost its chair
+	kindRelease                    // from the coordinator: all know the decision
+	kindRelay                      // the decision, from a process that has lost its coordinator
 	kindWithdrawal                 // the sender counts itself as lost
 )
 

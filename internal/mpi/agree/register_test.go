@@ -54,7 +54,7 @@ func TestRegisterKeepsAnHourAndAThousandEvictions(t *testing.T) {
 		}
 		return register{evictions: all[:count-1]}.add(all[count-1], KeepBytes)
 	}
-	if err := verdict(duel(0, 1, start, at(1)), fill(time.Hour/count)); !errors.Is(err, errBarred) {
+	if err := verdict(duel(0, 1, start, at(1)), fill(time.Hour/count)); !errors.Is(err, errEvicted) {
 		t.Errorf("an hour later the first loser gets %v", err)
 	}
 	value := fill(time.Hour)
@@ -62,7 +62,7 @@ func TestRegisterKeepsAnHourAndAThousandEvictions(t *testing.T) {
 		t.Errorf("the register has %d bytes", len(value))
 	}
 	bystander := func(since time.Time) error { return verdict(duel(count, 0, since, at(count)), value) }
-	if recent, old := bystander(at(count-1000)), bystander(start); recent != nil || !errors.Is(old, errMoot) {
+	if recent, old := bystander(at(count-1000)), bystander(start); recent != nil || !errors.Is(old, errUncertain) {
 		t.Errorf("after a thousand evictions: %v; after %d: %v", recent, count, old)
 	}
 }
@@ -102,7 +102,7 @@ func TestStoredFormOfTheRegister(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	for _, value := range [][]byte{[]byte(stored), []byte(extended)} {
-		if err := verdict(duel(3, 1, start, start), value); !errors.Is(err, errBarred) {
+		if err := verdict(duel(3, 1, start, start), value); !errors.Is(err, errEvicted) {
 			t.Errorf("%q: the loser gets %v", value, err)
 		}
 		if next := duel(4, 0, start, start).Enter(value, KeepBytes); !bytes.HasPrefix(next, value) {

@@ -7,8 +7,8 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
-// moderate handles a message to the leader.
-func (s *State) moderate(m Message) {
+// stepLeader handles a message to the leader.
+func (s *State) stepLeader(m Message) {
 	switch from := m.From.ID; {
 	case m.Kind == Apply && s.refusal != "":
 		s.applicants[from] = m.From

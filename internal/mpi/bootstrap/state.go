@@ -137,9 +137,9 @@ func (s *State) Step(m Message) {
 	case m.Kind == Beacon:
 		s.hear(m)
 	case from == s.leader:
-		s.obey(m)
+		s.stepFollower(m)
 	case s.leads():
-		s.moderate(m)
+		s.stepLeader(m)
 	default:
 		if m.Kind == Apply {
 			s.refer(from)
@@ -219,8 +219,8 @@ func (s *State) hear(m Message) {
 	}
 }
 
-// obey handles a message from the leader.
-func (s *State) obey(m Message) {
+// stepFollower handles a message from the leader.
+func (s *State) stepFollower(m Message) {
 	switch m.Kind {
 	case Release:
 		s.part(s.leader)

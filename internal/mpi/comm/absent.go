@@ -54,7 +54,7 @@ func (g *group) inquire(call uint64) *inquiry {
 	for p := range g.peers {
 		if p != g.job.self {
 			q.silent[p] = true
-			g.notify(p, frameInquire, wire.AppendUint(nil, call))
+			g.notify(p, packetInquire, wire.AppendUint(nil, call))
 		}
 	}
 	if g.inquiry = q; len(q.silent) == 0 {

@@ -16,7 +16,7 @@ import (
 // An agreement drives this process's side of one Shrink or Agree. It has a goroutine of its own,
 // because the process has duties before its ranks call and after they return.
 type agreement struct {
-	*electorate
+	*agreeState
 	group  *group
 	number int
 	wake   chan struct{}
@@ -24,7 +24,7 @@ type agreement struct {
 	// The goroutine's.
 	machine *agree.Agreement
 	voted   bool
-	born    func() // set while frames are held for the result of a Shrink
+	created func() // set while packets are held for the result of a Shrink
 	answers chan func()
 
 	// Guarded by group.mu.
@@ -70,8 +70,8 @@ func (a *agreement) run() {
 
 func (a *agreement) close() {
 	g := a.group
-	if a.born != nil {
-		a.born()
+	if a.created != nil {
+		a.created()
 	}
 	g.job.agreements.Delete(a)
 	g.mu.Lock()
@@ -111,7 +111,7 @@ func (a *agreement) listen() bool {
 	g.mu.Unlock()
 	for _, m := range inbox {
 		if err := a.machine.Receive(m.from, m.data); err != nil {
-			j.host.log.Warn("troupe: dropped a message", "from", a.processes[m.from].node.Name, "error", err)
+			j.node.log.Warn("troupe: dropped a message", "from", a.processes[m.from].node.Name, "error", err)
 		}
 	}
 	if dismissed {
@@ -125,7 +125,7 @@ func (a *agreement) listen() bool {
 	}
 	if ballot != nil {
 		if !a.voted && ballot.Shrinker != nil {
-			a.born = j.expect()
+			a.created = j.expect()
 		}
 		a.voted = true
 		a.machine.Vote(*ballot)
@@ -184,7 +184,7 @@ func (a *agreement) missing() (slots []int) {
 func (a *agreement) carryOut(ctx context.Context, out agree.Output) {
 	g, j := a.group, a.group.job
 	for _, s := range out.Sends {
-		g.notify(a.processes[s.To].peer, frameAgreement, append(wire.AppendInt(nil, a.number), s.Data...))
+		g.notify(a.processes[s.To].peer, packetAgreement, append(wire.AppendInt(nil, a.number), s.Data...))
 	}
 	j.mu.Lock()
 	for _, i := range out.Lost {
@@ -193,11 +193,11 @@ func (a *agreement) carryOut(ctx context.Context, out agree.Output) {
 	}
 	j.mu.Unlock()
 	if q := out.Query; q != nil {
-		// A query counts as a frame under way, so that an election is not taken for a stall.
+		// A query counts as a packet under way, so that an election is not taken for a stall.
 		j.self.sent.Add(1)
 		go func() {
 			defer j.self.received.Add(1)
-			if value, err := consult(ctx, j.host.bus, q); err != nil {
+			if value, err := runQuery(ctx, j.node.bus, q); err != nil {
 				a.answers <- func() { a.machine.Fail(err) }
 			} else {
 				a.answers <- func() { a.machine.Answer(value) }

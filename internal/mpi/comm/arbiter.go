@@ -33,10 +33,10 @@ const firstElection = 15 * time.Second
 // If there is none the job starts all the same, and Shrink and Agree say why.
 func (j *Job) prepareArbiter(ctx context.Context) {
 	select {
-	case <-j.host.arbiter.ask(j.host).ready:
+	case <-j.node.arbiter.ask(j.node).ready:
 	case <-ctx.Done():
 	case <-time.After(firstElection):
-		j.host.log.Warn("troupe: starting a job before JetStream is available, without which it cannot shrink", "job", j.spec.Name)
+		j.node.log.Warn("troupe: starting a job before JetStream is available, without which it cannot shrink", "job", j.spec.Name)
 	}
 }
 
@@ -44,7 +44,7 @@ func (j *Job) findArbiter(ctx context.Context) error {
 	if err := j.interrupted(ctx); err != nil {
 		return err
 	}
-	answer := j.host.arbiter.ask(j.host)
+	answer := j.node.arbiter.ask(j.node)
 	select {
 	case <-answer.ready:
 		return answer.err
@@ -56,7 +56,7 @@ func (j *Job) findArbiter(ctx context.Context) error {
 	}
 }
 
-func (c *arbiterCheck) ask(h *Host) *arbiterAnswer {
+func (c *arbiterCheck) ask(n *Node) *arbiterAnswer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.latest == nil {
@@ -65,7 +65,7 @@ func (c *arbiterCheck) ask(h *Host) *arbiterAnswer {
 		go func() {
 			rankctx.Leave()
 			defer close(answer.ready)
-			if _, _, answer.err = h.bus.Load(h.closing, "job"); answer.err != nil {
+			if _, _, answer.err = n.bus.Load(n.closing, "job"); answer.err != nil {
 				c.mu.Lock()
 				defer c.mu.Unlock()
 				c.latest = nil
@@ -75,8 +75,8 @@ func (c *arbiterCheck) ask(h *Host) *arbiterAnswer {
 	return c.latest
 }
 
-// consult carries out a query, and returns what its key then holds.
-func consult(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byte, err error) {
+// runQuery carries out a query, and returns what its key then holds.
+func runQuery(ctx context.Context, bus *natsbus.Bus, q *agree.Query) (value []byte, err error) {
 	if q.Tidying { // the other ranks have gone on, and must not wait out an election for the sake of one key
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, grace)

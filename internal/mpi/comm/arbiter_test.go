@@ -14,7 +14,7 @@ import (
 )
 
 // evict has one of the two processes of a run go on without the other, and reports whether it may.
-func evict(ctx context.Context, h *Host, run uint64, self int, since, now time.Time) (bool, error) {
+func evict(ctx context.Context, n *Node, run uint64, self int, since, now time.Time) (bool, error) {
 	a := agree.New(agree.Config{
 		Key:       fmt.Sprint("agreed/", run, "/", self),
 		Processes: []agree.Process{{ID: 2 * run, Run: run}, {ID: 2*run + 1, Run: run}},
@@ -24,7 +24,7 @@ func evict(ctx context.Context, h *Host, run uint64, self int, since, now time.T
 	a.Vote(agree.Ballot{})
 	a.Lose(1 - self)
 	for q := a.Advance().Query; q != nil; q = a.Advance().Query {
-		value, err := consult(ctx, h.bus, q)
+		value, err := runQuery(ctx, n.bus, q)
 		if err != nil && !q.Tidying {
 			return false, err
 		}
@@ -35,7 +35,7 @@ func evict(ctx context.Context, h *Host, run uint64, self int, since, now time.T
 
 func TestOneSideOfEachJobWinsWhenAllEvictAtOnce(t *testing.T) {
 	t.Parallel()
-	h := hostAt(t, natstest.Server(t, natstest.JetStream(t)))
+	h := nodeAt(t, natstest.Server(t, natstest.JetStream(t)))
 	var won [16][2]bool
 	var wg sync.WaitGroup
 	for run := range won {
@@ -58,7 +58,7 @@ func TestOneSideOfEachJobWinsWhenAllEvictAtOnce(t *testing.T) {
 
 func TestEvictionsFitASmallMaxPayload(t *testing.T) {
 	t.Parallel()
-	h, start := hostAt(t, natstest.Server(t, natstest.JetStream(t), natstest.MaxPayload(1024))), time.Now()
+	h, start := nodeAt(t, natstest.Server(t, natstest.JetStream(t), natstest.MaxPayload(1024))), time.Now()
 	var (
 		entered uint64
 		err     error
@@ -78,9 +78,9 @@ func TestEvictionsFitASmallMaxPayload(t *testing.T) {
 	}
 }
 
-func TestPresenceDoesNotCatchUpWithAPause(t *testing.T) {
+func TestTheLivenessWindowDoesNotCatchUpWithAPause(t *testing.T) {
 	start := time.Now()
-	p, woken := newPresence(start), start.Add(24*time.Hour)
+	p, woken := newLivenessWindow(start), start.Add(24*time.Hour)
 	ticks := 0
 	for ; p.since.Before(woken); ticks++ {
 		p.tick(woken.Add(time.Duration(ticks)*time.Second), 10*time.Second)
@@ -91,14 +91,14 @@ func TestPresenceDoesNotCatchUpWithAPause(t *testing.T) {
 }
 
 func TestALossCountsAgainstANodeUntilItIsSettled(t *testing.T) {
-	err := meetingHost(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
+	err := newTestNode(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
 		j, now := world.group.job, time.Now()
 		then, p := now.Add(-time.Hour), &peer{job: j, index: -1}
-		a := agreement{electorate: &electorate{processes: []process{{peer: j.self}, {peer: p}}}, group: world.group}
+		a := agreement{agreeState: &agreeState{processes: []process{{peer: j.self}, {peer: p}}}, group: world.group}
 		j.mu.Lock()
-		j.presence = newPresence(then)
+		j.livenessWindow = newLivenessWindow(then)
 		j.lose(p, natsbus.ErrNodeLost, false)
-		j.presence = newPresence(now)
+		j.livenessWindow = newLivenessWindow(now)
 		before := a.inTouchSince([]int{1})
 		j.mu.Unlock()
 

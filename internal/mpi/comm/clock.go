@@ -10,7 +10,7 @@ import (
 )
 
 // A waitClock times waits from outside, so that no rank reads a clock: now and then, it stamps the
-// parkers that have not been stamped since they were taken. It stops while the host has no job.
+// parkers that have not been stamped since they were taken. It stops while the node has no job.
 type waitClock struct{ state atomic.Int32 }
 
 const (
@@ -25,30 +25,30 @@ type stamp struct {
 	since tap.Time
 }
 
-func (h *Host) startClock() {
-	if h.clock.state.Load() != clockWanted && h.clock.state.Swap(clockWanted) == clockStopped {
-		time.AfterFunc(time.Second, h.tick)
+func (n *Node) startClock() {
+	if n.clock.state.Load() != clockWanted && n.clock.state.Swap(clockWanted) == clockStopped {
+		time.AfterFunc(time.Second, n.tick)
 	}
 }
 
-func (h *Host) tick() {
-	wanted := h.clock.state.Swap(clockRunning) == clockWanted
-	jobs, now, deadAfter := h.allJobs(), time.Now(), h.bus.Config().DeadAfter
+func (n *Node) tick() {
+	wanted := n.clock.state.Swap(clockRunning) == clockWanted
+	jobs, now, deadAfter := n.allJobs(), time.Now(), n.bus.Config().DeadAfter
 	for _, j := range jobs {
 		j.stampWaits()
 		j.mu.Lock()
-		j.presence.tick(now, deadAfter)
+		j.livenessWindow.tick(now, deadAfter)
 		j.mu.Unlock()
 	}
-	if len(jobs) == 0 && !wanted && h.clock.state.CompareAndSwap(clockRunning, clockStopped) {
+	if len(jobs) == 0 && !wanted && n.clock.state.CompareAndSwap(clockRunning, clockStopped) {
 		return
 	}
-	time.AfterFunc(time.Second+time.Duration(h.ranks.Load())*10*time.Microsecond, h.tick)
+	time.AfterFunc(time.Second+time.Duration(n.ranks.Load())*10*time.Microsecond, n.tick)
 }
 
 // StampWaits starts to time the waits that are not timed yet, and returns the number of jobs.
-func (h *Host) StampWaits() int {
-	jobs := h.allJobs()
+func (n *Node) StampWaits() int {
+	jobs := n.allJobs()
 	for _, j := range jobs {
 		j.stampWaits()
 	}
@@ -61,10 +61,10 @@ func (j *Job) stampWaits() {
 	}
 }
 
-func (h *Host) allJobs() []*Job {
-	h.inbound.Lock()
-	defer h.inbound.Unlock()
-	return slices.Collect(maps.Values(h.jobs))
+func (n *Node) allJobs() []*Job {
+	n.inbound.Lock()
+	defer n.inbound.Unlock()
+	return slices.Collect(maps.Values(n.jobs))
 }
 
 func (r *rank) stamp() {

@@ -35,7 +35,7 @@ type localGroup struct {
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by process
-	arrival Signal         // of a frame in any inbox
+	arrival Signal         // of a packet in any inbox
 }
 
 // The fields of localGroup.state. While the arrivals are complete there is a leader, and no rank may
@@ -193,7 +193,7 @@ func (c *Comm) awaitLeader(ctx context.Context, generation uint64, earlier int) 
 		},
 		Describe: func() Wait { return c.awaiting(lg.proc) },
 	}
-	awake := waiting.Near && c.group.job.host.hasSpareCores(idle)
+	awake := waiting.Near && c.group.job.node.hasSpareCores(idle)
 	if s.awake.Load() != awake {
 		s.awake.Store(awake)
 	}
@@ -223,7 +223,7 @@ func (c *Comm) awaitLeader(ctx context.Context, generation uint64, earlier int) 
 func (j *Job) isCalm() bool { return j.faults.Load() == 0 && j.finishes.Load() == 0 }
 
 // doomedAt returns why waiting for a process in a collective is in vain. A rank leaves a round only
-// after its process has sent all its frames, so one that has finished will never come.
+// after its process has sent all its packets, so one that has finished will never come.
 func (c *Comm) doomedAt(proc int) error {
 	if c.group.job.isCalm() {
 		return nil

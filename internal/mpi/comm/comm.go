@@ -78,7 +78,7 @@ func (c *Comm) Subject() string {
 		return ""
 	}
 	g := c.group
-	return g.job.host.bus.Subject(g.token + "." + g.subjectPath() + ".>")
+	return g.job.node.bus.Subject(g.token + "." + g.subjectPath() + ".>")
 }
 
 // CheckSize returns an error if a message of that many bytes is too large.
@@ -86,7 +86,7 @@ func (c *Comm) CheckSize(bytes int) error {
 	if c == nil {
 		return nil
 	}
-	return c.group.job.host.bus.CheckSize(int64(bytes))
+	return c.group.job.node.bus.CheckSize(int64(bytes))
 }
 
 // Dup returns the same ranks under a new subject. That of a freed communicator is freed too.

@@ -51,22 +51,22 @@ func (c *Comm) agreeOnMembers(ctx context.Context, members []int) (id uint64, er
 	for _, rank := range members {
 		digest = mix(digest, uint64(rank))
 	}
-	chair := slices.Min(members)
-	if c.rank != chair {
-		if err = send(ctx, c, chair, tagCreate, &digest); err == nil {
-			_, err = recv(ctx, c, chair, tagCreated, &id)
+	leader := slices.Min(members)
+	if c.rank != leader {
+		if err = send(ctx, c, leader, tagCreate, &digest); err == nil {
+			_, err = recv(ctx, c, leader, tagCreated, &id)
 		}
-		return id, waitingFor(chair, err)
+		return id, waitingFor(leader, err)
 	}
 
-	others := deleteFirst(slices.Clone(members), chair)
+	others := deleteFirst(slices.Clone(members), leader)
 	for _, rank := range others {
 		var theirs uint64
 		if _, err := recv(ctx, c, rank, tagCreate, &theirs); err != nil {
 			return 0, waitingFor(rank, err)
 		}
 		if theirs != digest {
-			return 0, fmt.Errorf("%w: ranks %d and %d list different members", ErrMismatch, chair, rank)
+			return 0, fmt.Errorf("%w: ranks %d and %d list different members", ErrMismatch, leader, rank)
 		}
 	}
 	id = rand.Uint64()

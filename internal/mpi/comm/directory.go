@@ -8,31 +8,31 @@ import (
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
-// A directory finds the group that a frame is for. It holds groups weakly, so one that its ranks
+// A directory finds the group that a packet is for. It holds groups weakly, so one that its ranks
 // have dropped costs nothing.
 //
-// A frame for an unknown group is early or late. A Dup is made without communicating, but is
+// A packet for an unknown group is early or late. A Dup is made without communicating, but is
 // numbered within its parent, which tells which. Any other group exists elsewhere only once this
-// job has entered the call that makes it, so its frames can be early only during such a call.
+// job has entered the call that makes it, so its packets can be early only during such a call.
 type directory struct {
-	// Guarded by host.inbound.
-	births  []uint64 // serial numbers of the calls under way that make a group, oldest first
-	serial  uint64
-	held    []heldFrame
-	nursery map[uint64]*group // made, and not yet taken by all their local ranks
+	// Guarded by node.inbound.
+	creating []uint64 // serial numbers of the calls under way that make a group, oldest first
+	serial   uint64
+	held     []heldPacket
+	untaken  map[uint64]*group // made, and not yet taken by all their local ranks
 
 	mu      sync.Mutex
 	known   map[uint64]weak.Pointer[lineage]
 	purgeAt int
 }
 
-type heldFrame struct {
-	frame
+type heldPacket struct {
+	packet
 	from   *peer
-	serial uint64 // of the latest birth when it came
+	serial uint64 // of the latest such call when it came
 }
 
-// enter makes a group known to frames.
+// enter makes a group known to packets.
 func (d *directory) enter(g *group) {
 	if len(g.procs) == 1 {
 		return
@@ -55,7 +55,7 @@ func (d *directory) lookup(id uint64) *lineage {
 	return d.known[id].Value()
 }
 
-// resolve reads an address. It returns nil for a communicator that is gone, or not yet born.
+// resolve reads an address. It returns nil for a communicator that is gone, or not yet created.
 func (d *directory) resolve(r *wire.Reader) *lineage {
 	id := r.ID()
 	l := d.lookup(id)
@@ -73,57 +73,57 @@ func (d *directory) resolve(r *wire.Reader) *lineage {
 	return l
 }
 
-// deliver hands a frame to its group. The caller holds host.inbound.
-func (d *directory) deliver(from *peer, f frame) error {
-	return d.offer(heldFrame{f, from, d.serial})
+// deliver hands a packet to its group. The caller holds node.inbound.
+func (d *directory) deliver(from *peer, pkt packet) error {
+	return d.offer(heldPacket{pkt, from, d.serial})
 }
 
-func (d *directory) offer(h heldFrame) error {
-	f := h.frame
-	l := d.resolve(&f.body)
+func (d *directory) offer(h heldPacket) error {
+	pkt := h.packet
+	l := d.resolve(&pkt.body)
 	var g *group
 	if l != nil {
 		g = l.group.Value()
 	}
 	switch {
-	case f.body.Err() != nil:
-	case f.kind == frameGreet && h.from.disown(f.body.ID()):
-	case l == nil && len(d.births) > 0 && d.births[0] <= h.serial:
+	case pkt.body.Err() != nil:
+	case pkt.kind == packetCheckMerge && h.from.rejectMerge(pkt.body.ID()):
+	case l == nil && len(d.creating) > 0 && d.creating[0] <= h.serial:
 		d.held = append(d.held, h)
-	case f.kind == frameGreet:
-	case f.kind == frameRevoke && l != nil:
-		h.from.job.hearRevoke(l, &f.body)
+	case pkt.kind == packetCheckMerge:
+	case pkt.kind == packetRevoke && l != nil:
+		h.from.job.hearRevoke(l, &pkt.body)
 	case g != nil:
-		g.receive(h.from, &f)
-	case f.kind == frameMessage:
-		refund(h.from, h.body.Take(h.body.Len()-f.body.Len()), &f.body)
+		g.receive(h.from, &pkt)
+	case pkt.kind == packetMessage:
+		refund(h.from, h.body.Take(h.body.Len()-pkt.body.Len()), &pkt.body)
 	}
-	return f.body.Err()
+	return pkt.body.Err()
 }
 
-// expect holds frames for unknown groups until born is called. A call that makes a group does so
+// expect holds packets for unknown groups until created is called. A call that makes a group does so
 // before it lets any other process know that it has begun.
-func (j *Job) expect() (born func()) {
-	d, h := &j.groups, j.host
-	h.inbound.Lock()
-	defer h.inbound.Unlock()
+func (j *Job) expect() (created func()) {
+	d, n := &j.groups, j.node
+	n.inbound.Lock()
+	defer n.inbound.Unlock()
 	d.serial++
 	b := d.serial
-	d.births = append(d.births, b)
+	d.creating = append(d.creating, b)
 	return func() {
-		h.inbound.Lock()
-		defer h.inbound.Unlock()
-		d.births = deleteFirst(d.births, b)
+		n.inbound.Lock()
+		defer n.inbound.Unlock()
+		d.creating = deleteFirst(d.creating, b)
 		j.replay()
 	}
 }
 
-// replay offers the held frames again. The caller holds host.inbound.
+// replay offers the held packets again. The caller holds node.inbound.
 func (j *Job) replay() {
 	held := j.groups.held
 	j.groups.held = nil
 	for _, h := range held {
-		j.host.complain(h.frame, j.groups.offer(h))
+		j.node.complain(h.packet, j.groups.offer(h))
 	}
 }
 
@@ -131,21 +131,21 @@ func (j *Job) replay() {
 // makes it, and those that come later get the same one.
 func (j *Job) assemble(l *lineage, ranks int, members func() *roster) *group {
 	d := &j.groups
-	j.host.inbound.Lock()
-	defer j.host.inbound.Unlock()
-	g := d.nursery[l.id]
+	j.node.inbound.Lock()
+	defer j.node.inbound.Unlock()
+	g := d.untaken[l.id]
 	if g == nil {
 		g = newGroup(j, l, members())
 		d.enter(g)
 		j.replay()
 	}
 	if g.unclaimed -= ranks; g.unclaimed > 0 {
-		if d.nursery == nil {
-			d.nursery = map[uint64]*group{}
+		if d.untaken == nil {
+			d.untaken = map[uint64]*group{}
 		}
-		d.nursery[l.id] = g
+		d.untaken[l.id] = g
 	} else {
-		delete(d.nursery, l.id)
+		delete(d.untaken, l.id)
 	}
 	return g
 }

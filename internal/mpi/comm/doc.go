@@ -1,19 +1,19 @@
 // Package comm holds the insides of jobs and communicators: membership, matching, and the engine
 // that carries every collective.
 //
-// A [Host] is one process's share of all jobs. A [Job] is its share of one run, and knows every
+// A [Node] is one process's share of all jobs. A [Job] is its share of one run, and knows every
 // process that it talks to as a peer. A group is the job's share of one communicator, and a [Comm]
 // is one rank's handle on that. The ranks of a communicator that reach each other in memory form a
 // process: all those of one peer, or under ViaNATS each rank alone. A localGroup is where the ranks of a
 // local process meet for a collective.
 //
-// Groups of any jobs merge in a meeting, to which each sends an envoy. The processes of another job
+// Groups of any jobs merge in a merge, to which each sends a merge driver. The processes of another job
 // are foreign peers from then on: their failure is that of some ranks, never of this job.
 //
 // Every wait goes through one function, which asks the waiter whether it is doomed before it parks
 // and whenever the job has news. Failures therefore only record a fact and wake the job's waiters;
 // they never search for the calls that they affect.
 //
-// Locks nest in this order: Host.inbound, group.mu, Job.mu, and last mailbox.mu, localGroup.mu or
+// Locks nest in this order: Node.inbound, group.mu, Job.mu, and last mailbox.mu, localGroup.mu or
 // rank.mu.
 package comm

@@ -22,7 +22,7 @@ var (
 	errNil         = errors.New("nil communicator: a rank that was left out of one cannot use it")
 	errOverlap     = errors.New("another collective call is under way on this communicator: give each goroutine a Dup")
 	errJobEnded    = fmt.Errorf("its job is over: %w", ErrFinished)
-	errHostClosed  = errors.New("the actor system was shut down")
+	errNodeClosed  = errors.New("the actor system was shut down")
 	errAllFinished = fmt.Errorf("waiting for any rank: every other %w", ErrFinished)
 	errGoexit      = errors.New("its goroutine exited without returning")
 )

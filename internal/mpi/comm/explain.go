@@ -61,7 +61,7 @@ func (j *Job) survey(listener tap.Listener) *survey {
 	}
 	// The deadline is for those in awaitSurely, who do not answer.
 	deadline := time.Now().Add(grace/2 + time.Duration(len(s.owed))*100*time.Microsecond)
-	s.share.InFlight = j.inFlight() // first, or a frame could end a wait that has been described and not be counted
+	s.share.InFlight = j.inFlight() // first, or a packet could end a wait that has been described and not be counted
 	j.asking.Store(s)
 	defer j.asking.Store(nil)
 	j.wakeAll()
@@ -84,23 +84,23 @@ func (s *survey) settled(overdue bool) bool {
 	return true
 }
 
-func (j *Job) inFlight() (frames int64) {
+func (j *Job) inFlight() (packets int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, p := range j.peers {
 		if !p.silenced.Load() {
-			frames += p.sent.Load() - p.received.Load()
+			packets += p.sent.Load() - p.received.Load()
 		}
 	}
-	return frames
+	return packets
 }
 
 // answer runs on the goroutine that waits in p.
 func (s *survey) answer(c *Comm, p *parker, began tap.Time, w Wait) {
 	g, waited := c.group, c.self.waited(p)
 	w = c.withStray(w)
-	line, body := callsite.Here(bodyFrame)
-	// In a turn the actor's worker stands for the rank, and has no frame of this package to show it.
+	line, body := callsite.Here(bodyFunc)
+	// In a turn the actor's worker stands for the rank, and has no function of this package to show it.
 	key := waitKey{call: w.Call, note: w.Note, line: line, group: g, aside: !body && !g.job.isTurn(), brief: waited < waitfor.Steady}
 	if n := len(w.For); n > 0 {
 		key.firstFor, key.lastFor = w.For[0], w.For[n-1]
@@ -209,7 +209,7 @@ func (c *Comm) withStray(w Wait) Wait {
 		return w
 	}
 	j := c.group.job
-	for _, g := range append(j.census.living(), j.world) {
+	for _, g := range append(j.groupList.living(), j.world) {
 		if g == c.group || !c.hasStrayIn(g, w.For[0], w.tag) {
 			continue
 		}

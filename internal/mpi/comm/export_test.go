@@ -6,23 +6,23 @@ import (
 	"github.com/troupe/troupe/natsbus"
 )
 
-// Intercept puts a handler between the bus and the host.
-func (h *Host) Intercept(handler natsbus.Handler) (err error) {
-	h.unlisten()
-	h.unlisten, err = h.bus.Listen("", handler)
+// Intercept puts a handler between the bus and the node.
+func (n *Node) Intercept(handler natsbus.Handler) (err error) {
+	n.unlisten()
+	n.unlisten, err = n.bus.Listen("", handler)
 	return err
 }
 
-// MostMissed is how many failed meetings a job remembers.
-const MostMissed = mostMissed
+// MaxFailedMerges is how many failed merges a job remembers.
+const MaxFailedMerges = maxFailedMerges
 
-// Miss records a failed meeting.
-func (c *Comm) Miss(ticket uint64) { c.group.job.miss(ticket, ErrRevoked) }
+// NoteFailedMerge records a failed merge.
+func (c *Comm) NoteFailedMerge(ticket uint64) { c.group.job.noteFailedMerge(ticket, ErrRevoked) }
 
-// Missed returns the failed meetings that the job remembers.
-func (c *Comm) Missed() map[uint64]error {
+// FailedMerges returns the failed merges that the job remembers.
+func (c *Comm) FailedMerges() map[uint64]error {
 	j := c.group.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return maps.Clone(j.missed.causes)
+	return maps.Clone(j.failedMerges.causes)
 }

@@ -24,27 +24,27 @@ func (p *peer) claimed() *claim {
 	return nil
 }
 
-// A visit is a meeting under way at one process. It is guarded by job.mu.
-type visit struct {
+// A pendingMerge is a merge under way at one process. It is guarded by job.mu.
+type pendingMerge struct {
 	job *Job
 	// A peer may have met this job, and ended, before this process knows of it.
 	departed map[address]*peer
 }
 
-func (j *Job) visit() (v *visit, leave func()) {
-	v = &visit{job: j, departed: map[address]*peer{}}
+func (j *Job) beginMerge() (v *pendingMerge, leave func()) {
+	v = &pendingMerge{job: j, departed: map[address]*peer{}}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.visits = append(j.visits, v)
+	j.pendingMerges = append(j.pendingMerges, v)
 	return v, func() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		j.visits = deleteFirst(j.visits, v)
+		j.pendingMerges = deleteFirst(j.pendingMerges, v)
 	}
 }
 
-// enrol returns the roster of the groups that have met. source is the one that the process came with.
-func (v *visit) enrol(source *group, groups []rendezvous.Group) *roster {
+// roster returns the roster of the groups that have met. source is the one that the process came with.
+func (v *pendingMerge) roster(source *group, groups []rendezvous.Group) *roster {
 	j := v.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -74,7 +74,7 @@ func (v *visit) enrol(source *group, groups []rendezvous.Group) *roster {
 	return newRoster(len(members), func(rank int) identity { return members[rank] })
 }
 
-func (v *visit) claim(a address, viaNATS bool) *claim {
+func (v *pendingMerge) claim(a address, viaNATS bool) *claim {
 	p := v.departed[a]
 	if p == nil {
 		p = v.job.foreignPeer(a)
@@ -125,7 +125,7 @@ func (p *peer) depart() {
 	}
 	p.unlist()
 	p.connect() // a later link, to a node that has left, would be waited for until it is lost
-	for _, v := range p.job.visits {
+	for _, v := range p.job.pendingMerges {
 		if v.departed[p.address] == nil {
 			v.departed[p.address] = p
 		}
@@ -149,7 +149,7 @@ func unclaim(claimed weak.Pointer[peer]) {
 // The caller holds job.mu.
 func (p *peer) letGo() {
 	if p.followed.Swap(false) {
-		p.tell(frameUnfollow, nil)
+		p.tell(packetUnfollow, nil)
 	}
 	if p.unwatch(); !p.follows {
 		p.unlist()
@@ -162,18 +162,18 @@ func (p *peer) hearUnfollow() {
 	}
 }
 
-// greet follows the foreign peers of a merged group, and asks those that are new to the process whether
+// checkMerge follows the foreign peers of a merged group, and asks those that are new to the process whether
 // they have the group too. They lack it if their call failed just after it was decided, and nobody
 // would tell Shrink not to wait for them.
-func (g *group) greet(groups []rendezvous.Group, ticket uint64) {
+func (g *group) checkMerge(groups []rendezvous.Group, ticket uint64) {
 	rank := 0
 	for _, d := range groups {
-		greeted := map[*peer]bool{}
+		asked := map[*peer]bool{}
 		for range d.World {
-			if p := g.identity(rank).peer; p.index < 0 && !greeted[p] {
-				greeted[p] = true
+			if p := g.identity(rank).peer; p.index < 0 && !asked[p] {
+				asked[p] = true
 				if p.follow(); d.Ticket != ticket {
-					g.notify(p, frameGreet, wire.AppendID(nil, d.Ticket))
+					g.notify(p, packetCheckMerge, wire.AppendID(nil, d.Ticket))
 				}
 			}
 			rank++

@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/testing/natstest"
 )
 
-func meetingHost(t *testing.T) *Host { return hostAt(t, natstest.Server(t)) }
+func newTestNode(t *testing.T) *Node { return nodeAt(t, natstest.Server(t)) }
 
 // settlesAt collects garbage until the job keeps so many foreign peers and merged communicators.
 func settlesAt(j *Job, peers, merges int) error {
@@ -33,13 +33,13 @@ func settlesAt(j *Job, peers, merges int) error {
 
 func TestAMasterKeepsNothingOfPastWorkers(t *testing.T) {
 	const rounds = 6
-	h, done := meetingHost(t), make(chan error, 3*rounds)
+	h, done := newTestNode(t), make(chan error, 3*rounds)
 	stay, dismiss := context.WithCancel(t.Context())
 	errBoom := errors.New("boom")
 	// A worker finishes, fails, or drops the communicator and stays.
 	work := func(end func() error) {
 		done <- h.Run(t.Context(), Spec{Name: "worker", Size: 1}, func(ctx context.Context, world *Comm) error {
-			_, err := world.Join(ctx, "door")
+			_, err := world.Join(ctx, "grow")
 			return cmp.Or(err, end())
 		})
 	}
@@ -48,7 +48,7 @@ func TestAMasterKeepsNothingOfPastWorkers(t *testing.T) {
 			go work(func() error { return nil })
 			go work(func() error { return errBoom })
 			go work(func() error { <-stay.Done(); return nil })
-			if _, err := world.Admit(ctx, "door", 3); err != nil {
+			if _, err := world.Admit(ctx, "grow", 3); err != nil {
 				return err
 			}
 		}
@@ -66,10 +66,10 @@ func TestAMasterKeepsNothingOfPastWorkers(t *testing.T) {
 }
 
 func TestAdmittingInALoopKeepsNoChainYetInheritsRevocation(t *testing.T) {
-	err := meetingHost(t).Run(t.Context(), Spec{Name: "master", Size: 1}, func(ctx context.Context, world *Comm) (err error) {
+	err := newTestNode(t).Run(t.Context(), Spec{Name: "master", Size: 1}, func(ctx context.Context, world *Comm) (err error) {
 		all := world
 		for range 8 {
-			if all, err = all.Admit(ctx, "door", 0); err != nil {
+			if all, err = all.Admit(ctx, "grow", 0); err != nil {
 				return err
 			}
 		}
@@ -87,7 +87,7 @@ func TestAdmittingInALoopKeepsNoChainYetInheritsRevocation(t *testing.T) {
 }
 
 func TestGarbledGroupsAreRefused(t *testing.T) {
-	err := meetingHost(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
+	err := newTestNode(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
 		for name, garble := range map[string]func(own, other *rendezvous.Group){
 			"":                       func(_, _ *rendezvous.Group) {},
 			"no ranks":               func(_, other *rendezvous.Group) { other.World, other.ProcessOf = nil, nil },

@@ -24,18 +24,18 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-// A vandal passes every frame on to a host, and before some of them a few damaged copies.
+// A vandal passes every packet on to a node, and before some of them a few damaged copies.
 type vandal struct {
-	*comm.Host
+	*comm.Node
 	random *rand.Rand
 	oneIn  int
 }
 
 func (v *vandal) Receive(m natsbus.Message) {
 	for more := v.random.IntN(v.oneIn) == 0; more; more = v.random.IntN(4) > 0 {
-		v.Host.Receive(natsbus.Message{Link: m.Link, Mailbox: m.Mailbox, Data: v.damage(slices.Clone(m.Data))})
+		v.Node.Receive(natsbus.Message{Link: m.Link, Mailbox: m.Mailbox, Data: v.damage(slices.Clone(m.Data))})
 	}
-	v.Host.Receive(m)
+	v.Node.Receive(m)
 }
 
 func (v *vandal) damage(data []byte) []byte {
@@ -57,7 +57,7 @@ func (v *vandal) damage(data []byte) []byte {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-// calls has something for each kind of frame.
+// calls has something for each kind of packet.
 var calls = []func(ctx context.Context, c *topology.Comm) error{
 	func(ctx context.Context, c *topology.Comm) error {
 		next := (c.Rank() + 1) % c.Size()
@@ -83,9 +83,9 @@ var calls = []func(ctx context.Context, c *topology.Comm) error{
 			return err
 		}
 		if c.Rank()%2 == 0 {
-			return errorOf(half.Admit(ctx, "door", 1))
+			return errorOf(half.Admit(ctx, "grow", 1))
 		}
-		return errorOf(half.Join(ctx, "door"))
+		return errorOf(half.Join(ctx, "grow"))
 	},
 	func(ctx context.Context, c *topology.Comm) error {
 		w, err := window.New(ctx, c, make([]int, 4))
@@ -107,7 +107,7 @@ var calls = []func(ctx context.Context, c *topology.Comm) error{
 }
 
 // A job may fail, or compute nonsense, but it must end, and nothing may panic.
-func FuzzDamagedFramesInARunningJob(f *testing.F) {
+func FuzzDamagedPacketsInARunningJob(f *testing.F) {
 	for seed := range 2 * len(calls) {
 		f.Add(uint64(seed), uint8(seed), seed >= len(calls))
 	}
@@ -122,8 +122,8 @@ func FuzzDamagedFramesInARunningJob(f *testing.F) {
 		var wg sync.WaitGroup
 		for node := range nodes {
 			sys := cluster.System(node)
-			host := (*system.System)(sys).Host()
-			if err := host.Intercept(&vandal{host, rand.New(rand.NewPCG(seed, uint64(node))), 4 << (seed % 4)}); err != nil {
+			n := (*system.System)(sys).Node()
+			if err := n.Intercept(&vandal{n, rand.New(rand.NewPCG(seed, uint64(node))), 4 << (seed % 4)}); err != nil {
 				t.Fatal(err)
 			}
 			wg.Go(func() {

@@ -18,18 +18,18 @@ type group struct {
 	locals []localGroup
 	share  int64 // of each mailbox, for each sender
 
-	unclaimed  int // local ranks that have not taken their handles; guarded by whatever holds the group for them
-	health     atomic.Pointer[health]
-	toll       toll // guarded by job.mu
-	finishers  atomic.Pointer[finishers]
-	followOnce sync.Once
-	mailboxes  sync.Map // rank to the mailbox of its subject
+	unclaimed     int // local ranks that have not taken their handles; guarded by whatever holds the group for them
+	health        atomic.Pointer[health]
+	failedMembers failedMembers // guarded by job.mu
+	finishers     atomic.Pointer[finishers]
+	followOnce    sync.Once
+	mailboxes     sync.Map // rank to the mailbox of its subject
 
 	mu        sync.Mutex
 	dups      map[int]*group // by number, until all local ranks have taken them
 	dupsTaken int
 	inquiry   *inquiry
-	voting    *electorate
+	voting    *agreeState
 }
 
 func newGroup(j *Job, l *lineage, members *roster) *group {
@@ -39,7 +39,7 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 	g := &group{
 		job: j, lineage: l, roster: members,
 		comms:     make([]Comm, members.local),
-		share:     max(1, j.host.bus.Config().MailboxBytes/int64(len(members.members))),
+		share:     max(1, j.node.bus.Config().MailboxBytes/int64(len(members.members))),
 		unclaimed: members.local,
 	}
 	if j.self.viaNATS {
@@ -60,7 +60,7 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		}
 	}
 	if j.world != nil {
-		j.census.add(g)
+		j.groupList.add(g)
 	}
 	return g
 }
@@ -105,12 +105,12 @@ func (g *group) mailbox(rank int) string {
 	return name
 }
 
-// header starts a frame to the group's share in another process.
-func (g *group) header(b []byte, kind frameKind, to *peer) []byte {
+// header starts a packet to the group's share in another process.
+func (g *group) header(b []byte, kind packetKind, to *peer) []byte {
 	return g.appendAddress(appendHeader(b, kind, to.run, g.job.run))
 }
 
-// post sends a frame of a group: a request if replyTo names a mailbox. A frame for a lost peer is
+// post sends a packet of a group: a request if replyTo names a mailbox. A packet for a lost peer is
 // dropped, since those who wait for that peer learn of the loss.
 func (p *peer) post(mailbox, replyTo string, parts ...[]byte) error {
 	if p.silenced.Load() {
@@ -130,35 +130,35 @@ func (p *peer) post(mailbox, replyTo string, parts ...[]byte) error {
 	return err
 }
 
-// notify sends a small frame of the group's that is not part of its traffic.
-func (g *group) notify(to *peer, kind frameKind, body []byte) {
+// notify sends a small packet of the group's that is not part of its traffic.
+func (g *group) notify(to *peer, kind packetKind, body []byte) {
 	var room headerRoom
 	_ = to.post(controlMailbox, "", g.header(room[:0], kind, to), body) // fails only with the link
 }
 
-func (g *group) receive(from *peer, f *frame) {
-	r := &f.body
-	switch f.kind {
-	case frameMessage:
-		g.receiveMessage(f)
-	case frameCredit:
+func (g *group) receive(from *peer, pkt *packet) {
+	r := &pkt.body
+	switch pkt.kind {
+	case packetMessage:
+		g.receiveMessage(pkt)
+	case packetCredit:
 		g.receiveCredit(r)
-	case frameRound:
-		g.receiveRound(f)
-	case frameService:
-		g.receiveService(f)
-	case frameAgreement:
+	case packetRound:
+		g.receiveRound(pkt)
+	case packetService:
+		g.receiveService(pkt)
+	case packetAgreement:
 		g.receiveAgreement(from, r)
-	case frameInquire:
-		g.notify(from, frameAbsent, wire.AppendInts(nil, g.absent(r.Uint())))
-	case frameAbsent:
+	case packetInquire:
+		g.notify(from, packetAbsent, wire.AppendInts(nil, g.absent(r.Uint())))
+	case packetAbsent:
 		g.hearAbsent(from, r.Ints(len(g.members)))
 	default:
 		r.Reject()
 	}
 }
 
-// readLocal reads a rank, and returns its handle. It rejects the frame unless the rank is local.
+// readLocal reads a rank, and returns its handle. It rejects the packet unless the rank is local.
 func (g *group) readLocal(r *wire.Reader) *Comm {
 	c := g.handle(r.Int())
 	if c == nil {
@@ -167,14 +167,14 @@ func (g *group) readLocal(r *wire.Reader) *Comm {
 	return c
 }
 
-// Data in a frame starts at a multiple of eight bytes, so that numbers can be used where they are.
+// Data in a packet starts at a multiple of eight bytes, so that numbers can be used where they are.
 const alignment = 8
 
 var zeros [alignment]byte
 
 func padding(length int) []byte { return zeros[:-length&(alignment-1)] }
 
-func (f *frame) skipPadding() { f.body.Take(len(padding(f.size - f.body.Len()))) }
+func (pkt *packet) skipPadding() { pkt.body.Take(len(padding(pkt.size - pkt.body.Len()))) }
 
 func deleteFirst[T comparable](list []T, v T) []T {
 	if i := slices.Index(list, v); i >= 0 {

@@ -26,29 +26,29 @@ type health struct {
 	fatal     error       // the job has failed, or an ancestor is revoked
 	revoked   *revocation // the group itself is
 	abandoned *revocation
-	toll
+	failedMembers
 }
 
-// A toll lists a group's failed members.
-type toll struct {
+// failedMembers lists a group's failed members.
+type failedMembers struct {
 	failed      error // a *fault.FailedError, if there are any
 	failedRanks []int
-	casualties  int // of the group's processes, when the list was made
+	failures    int // of the group's processes, when the list was made
 	recheck     uint64
 }
 
-var sound = new(health)
+var healthy = new(health)
 
 func (g *group) check() *health {
 	faults := g.job.faults.Load()
 	if faults == 0 {
-		return sound
+		return healthy
 	}
 	news := faults + g.job.finishes.Load()
 	if h := g.health.Load(); h != nil && h.news == news {
 		return h
 	}
-	h := &health{news: news, revoked: g.revoked.Load(), abandoned: g.abandoned.Load(), toll: g.countFailed()}
+	h := &health{news: news, revoked: g.revoked.Load(), abandoned: g.abandoned.Load(), failedMembers: g.countFailed()}
 	if f := g.job.failure.Load(); f != nil {
 		h.fatal, h.failed = f.calls, nil
 	}
@@ -61,20 +61,20 @@ func (g *group) check() *health {
 	return h
 }
 
-// exactUpTo is the largest group whose toll follows every failure. That of a larger one follows the
+// exactUpTo is the largest group whose list of failed members follows every failure. That of a larger one follows the
 // first, and then each recheck, or ranks that fail in turn would cost the square of their number.
 const exactUpTo = 1024
 
-func (g *group) countFailed() toll {
+func (g *group) countFailed() failedMembers {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	t := toll{recheck: g.job.finishes.Load()}
+	t := failedMembers{recheck: g.job.finishes.Load()}
 	for _, s := range g.procs {
-		if t.casualties += len(s.peer.failed); s.peer.lost != nil {
-			t.casualties++
+		if t.failures += len(s.peer.failed); s.peer.lost != nil {
+			t.failures++
 		}
 	}
-	if old := g.toll; old.casualties == t.casualties || old.failed != nil && old.recheck == t.recheck && len(g.members) > exactUpTo {
+	if old := g.failedMembers; old.failures == t.failures || old.failed != nil && old.recheck == t.recheck && len(g.members) > exactUpTo {
 		return old
 	}
 	var first error
@@ -87,7 +87,7 @@ func (g *group) countFailed() toll {
 	if first != nil {
 		t.failed = failedError(t.failedRanks, first)
 	}
-	g.toll = t
+	g.failedMembers = t
 	return t
 }
 
@@ -110,7 +110,7 @@ func (h *health) usable() error {
 // collective returns what fails the collective that follows so many others, if anything.
 func (h *health) collective(completed uint64) error {
 	switch {
-	case h == sound:
+	case h == healthy:
 		return nil
 	case h.fatal != nil || h.revoked != nil && h.revoked.completed <= completed:
 		return h.usable()
@@ -237,7 +237,7 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 		body := r.append(nil, place == &l.abandoned)
 		for p := range g.peers {
 			if p != j.self {
-				g.notify(p, frameRevoke, body)
+				g.notify(p, packetRevoke, body)
 			}
 		}
 	}

@@ -19,12 +19,12 @@ import (
 	"github.com/troupe/troupe/natsbus"
 )
 
-func hostAt(t *testing.T, s *server.Server) *Host {
+func nodeAt(t *testing.T, s *server.Server) *Node {
 	bus, err := natsbus.Open(t.Context(), natstest.Connect(t, s), natsbus.Config{DeadAfter: time.Minute})
 	if err != nil {
 		t.Fatal(err)
 	}
-	h, err := NewHost(bus)
+	h, err := NewNode(bus)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func hostAt(t *testing.T, s *server.Server) *Host {
 }
 
 func TestShrinkFailsIfTheDecisionLeavesItsRankOut(t *testing.T) {
-	h := hostAt(t, natstest.Server(t, natstest.JetStream(t)))
+	h := nodeAt(t, natstest.Server(t, natstest.JetStream(t)))
 	for name, d := range map[string]struct{ absent, shrinker []int }{
 		"all are absent":     {[]int{0, 1}, []int{0}},
 		"this one is absent": {[]int{0}, []int{1}},
@@ -62,7 +62,7 @@ func TestShrinkFailsIfTheDecisionLeavesItsRankOut(t *testing.T) {
 }
 
 func TestAStallReportMayNameRanksThatDoNotExist(t *testing.T) {
-	err := meetingHost(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
+	err := newTestNode(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
 		j, ranks := world.group.job, []int{-1, 0, 1, math.MaxInt, math.MinInt}
 		parties := []waitfor.Party{{Job: j.run.key(), Ranks: ranks}, {Job: 1, Ranks: ranks}}
 		body, err := codec.Append(nil, stallReport{Stuck: true, Share: waitfor.Share{
@@ -88,33 +88,33 @@ func TestAStallReportMayNameRanksThatDoNotExist(t *testing.T) {
 	}
 }
 
-// A deafHost hears no step of a collective.
-type deafHost struct{ *Host }
+// A deafNode hears no step of a collective.
+type deafNode struct{ *Node }
 
-func (d deafHost) Receive(m natsbus.Message) {
-	if frameKind(m.Data[0]) != frameRound {
-		d.Host.Receive(m)
+func (d deafNode) Receive(m natsbus.Message) {
+	if packetKind(m.Data[0]) != packetRound {
+		d.Node.Receive(m)
 	}
 }
 
 // Rank 1 has its part in the opening of Admit heard, but hears nothing itself. So rank 0 goes on and
-// welcomes a newcomer, who must learn that rank 1 will never have the merged communicator.
+// admits a newcomer, who must learn that rank 1 will never have the merged communicator.
 func TestARankThatFailsInTheOpeningOfAdmitIsNotWaitedFor(t *testing.T) {
 	s := natstest.Server(t, natstest.JetStream(t))
-	hosts := []*Host{hostAt(t, s), hostAt(t, s), hostAt(t, s)}
-	if err := hosts[1].Intercept(deafHost{hosts[1]}); err != nil {
+	nodes := []*Node{nodeAt(t, s), nodeAt(t, s), nodeAt(t, s)}
+	if err := nodes[1].Intercept(deafNode{nodes[1]}); err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	worlds, shrunk := make(chan *Comm, 2), make(chan struct{})
-	errs := make([]error, len(hosts))
+	errs := make([]error, len(nodes))
 	var masters sync.WaitGroup
-	for node, h := range hosts[:2] {
+	for node, h := range nodes[:2] {
 		masters.Go(func() {
 			errs[node] = h.Run(ctx, Spec{Name: "masters", Size: 2, Nodes: 2, Index: node}, func(ctx context.Context, world *Comm) error {
 				worlds <- world
-				_, err := world.Admit(ctx, "door", 1)
+				_, err := world.Admit(ctx, "grow", 1)
 				<-shrunk // a rank that had returned would not be waited for anyway
 				if !errors.Is(err, ErrRevoked) {
 					return errors.Join(errors.New("the Admit was not revoked"), err)
@@ -123,8 +123,8 @@ func TestARankThatFailsInTheOpeningOfAdmitIsNotWaitedFor(t *testing.T) {
 			})
 		})
 	}
-	errs[2] = hosts[2].Run(ctx, Spec{Name: "worker", Size: 1}, func(ctx context.Context, world *Comm) error {
-		all, err := world.Join(ctx, "door")
+	errs[2] = nodes[2].Run(ctx, Spec{Name: "worker", Size: 1}, func(ctx context.Context, world *Comm) error {
+		all, err := world.Join(ctx, "grow")
 		if err != nil {
 			return err
 		}

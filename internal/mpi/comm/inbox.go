@@ -6,19 +6,19 @@ import (
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
-// An inbox holds the frames of rounds from one process. Both sides of each step know that it happens,
-// and a link keeps order, so frames need no numbers.
-type inbox struct{ frames []frame }
+// An inbox holds the packets of rounds from one process. Both sides of each step know that it happens,
+// and a link keeps order, so packets need no numbers.
+type inbox struct{ packets []packet }
 
-func (g *group) receiveRound(f *frame) {
-	c, from := g.readLocal(&f.body), f.body.Below(len(g.procs))
-	if f.body.Err() != nil {
+func (g *group) receiveRound(pkt *packet) {
+	c, from := g.readLocal(&pkt.body), pkt.body.Below(len(g.procs))
+	if pkt.body.Err() != nil {
 		return
 	}
 	lg := c.local
 	lg.mu.Lock()
 	in := lg.inbox(from)
-	in.frames = append(in.frames, *f)
+	in.packets = append(in.packets, *pkt)
 	lg.mu.Unlock()
 	lg.arrival.Fire()
 }
@@ -36,32 +36,32 @@ func (lg *localGroup) inbox(proc int) *inbox {
 	return in
 }
 
-func (lg *localGroup) next(proc int) (f frame, ok bool) {
+func (lg *localGroup) next(proc int) (pkt packet, ok bool) {
 	lg.mu.Lock()
 	defer lg.mu.Unlock()
 	in := lg.inbox(proc)
-	if ok = len(in.frames) > 0; ok {
-		f = in.frames[0]
-		in.frames = slices.Delete(in.frames, 0, 1)
+	if ok = len(in.packets) > 0; ok {
+		pkt = in.packets[0]
+		in.packets = slices.Delete(in.packets, 0, 1)
 	}
-	return f, ok
+	return pkt, ok
 }
 
 func (r *Round) heardFrom(proc int) bool {
 	lg := r.leader.local
 	lg.mu.Lock()
 	defer lg.mu.Unlock()
-	return len(lg.inbox(proc).frames) > 0
+	return len(lg.inbox(proc).packets) > 0
 }
 
-// send posts a frame of the verdict, if any, and the items that are wanted; nil wants all.
+// send posts a packet of the verdict, if any, and the items that are wanted; nil wants all.
 func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted func(Item) bool) error {
 	g, to := r.leader.group, &r.leader.group.procs[proc]
 	var (
 		headRoom  [256]byte
 		partsRoom [8][]byte
 	)
-	head := g.header(headRoom[:0], frameRound, to.peer)
+	head := g.header(headRoom[:0], packetRound, to.peer)
 	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Proc())
 	if v != nil {
 		head = v.append(head)
@@ -87,7 +87,7 @@ func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted fu
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
 }
 
-// receive waits for a process's next frame, merges its verdict into v, if any, and appends its items.
+// receive waits for a process's next packet, merges its verdict into v, if any, and appends its items.
 func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	c := r.leader
 	c.group.procs[proc].peer.follow()
@@ -121,9 +121,9 @@ func (r *Round) Recycle() {
 }
 
 // readItems reads the list of items, and then their data, which follows it.
-func readItems(f *frame, size int, items []Item) []Item {
+func readItems(pkt *packet, size int, items []Item) []Item {
 	var room [8]int
-	r, first, lengths := &f.body, len(items), room[:0]
+	r, first, lengths := &pkt.body, len(items), room[:0]
 	for r.Bool() {
 		item := Item{From: r.Below(size), To: r.Signed(), Mark: r.Signed()}
 		if item.To < Everyone || item.To >= size {
@@ -132,7 +132,7 @@ func readItems(f *frame, size int, items []Item) []Item {
 		items, lengths = append(items, item), append(lengths, r.Int())
 	}
 	for i, length := range lengths {
-		if f.skipPadding(); length > 0 {
+		if pkt.skipPadding(); length > 0 {
 			items[first+i].Data = r.Take(length - 1)
 		}
 	}

@@ -16,20 +16,20 @@ import (
 )
 
 // onEachCoreCount runs a test with fewer and more cores than ranks, which decides whether they spin.
-func onEachCoreCount(t *testing.T, test func(t *testing.T, h *Host)) {
-	h := meetingHost(t)
+func onEachCoreCount(t *testing.T, test func(t *testing.T, n *Node)) {
+	n := newTestNode(t)
 	for _, cores := range []int{2, 4, 16} {
 		t.Run(fmt.Sprint(cores, "cores"), func(t *testing.T) {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
-			test(t, h)
+			test(t, n)
 		})
 	}
 }
 
 // mustRun turns a lost wake-up into a failure that says who waits.
-func mustRun(t *testing.T, h *Host, size int, body Body) {
+func mustRun(t *testing.T, n *Node, size int, body Body) {
 	t.Helper()
-	if err := h.Run(t.Context(), Spec{Name: "test", Size: size, FailOnStall: 5 * time.Second}, body); err != nil {
+	if err := n.Run(t.Context(), Spec{Name: "test", Size: size, FailOnStall: 5 * time.Second}, body); err != nil {
 		t.Fatalf("%d ranks: %v", size, err)
 	}
 }
@@ -66,9 +66,9 @@ func foldTree(values []uint64) uint64 {
 }
 
 func TestInlineCallsBetweenRoundsNeverMixCalls(t *testing.T) {
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, n *Node) {
 		for _, size := range []int{1, 2, 3, fewInline, fewInline + 1, 11} {
-			mustRun(t, h, size, func(ctx context.Context, c *Comm) error {
+			mustRun(t, n, size, func(ctx context.Context, c *Comm) error {
 				own, values := rand.New(rand.NewPCG(1, uint64(c.rank))), make([]uint64, size)
 				for call := range uint64(testkit.Size(100, 300)) {
 					if dawdle(own); mix(call, 0)%4 == 0 {
@@ -93,9 +93,9 @@ func TestInlineCallsBetweenRoundsNeverMixCalls(t *testing.T) {
 }
 
 func TestRanksThatDisagreeAllLeaveTheInlineCall(t *testing.T) {
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, n *Node) {
 		for _, size := range []int{2, fewInline, fewInline + 1} {
-			mustRun(t, h, size, func(ctx context.Context, world *Comm) error {
+			mustRun(t, n, size, func(ctx context.Context, world *Comm) error {
 				own := rand.New(rand.NewPCG(2, uint64(world.rank)))
 				for trial := range 60 {
 					c, call, odd := world.Dup(), &Call{Kind: "inlineCall"}, world.rank == trial%size
@@ -118,7 +118,7 @@ func TestRanksThatDisagreeAllLeaveTheInlineCall(t *testing.T) {
 }
 
 func TestAnOpThatPanicsOnceRevokesTheInlineCall(t *testing.T) {
-	h := meetingHost(t)
+	h := newTestNode(t)
 	for _, size := range []int{2, fewInline + 1} {
 		var panicked atomic.Bool
 		op := folder(func(acc, in uint64) uint64 {
@@ -143,9 +143,9 @@ func TestAnOpThatPanicsOnceRevokesTheInlineCall(t *testing.T) {
 }
 
 func TestRevokingSparesACallThatTheRevokerHasCompleted(t *testing.T) {
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, n *Node) {
 		for _, size := range []int{3, fewInline + 2} {
-			mustRun(t, h, size, func(ctx context.Context, world *Comm) (err error) {
+			mustRun(t, n, size, func(ctx context.Context, world *Comm) (err error) {
 				for trial := 0; trial < 200 && err == nil; trial++ {
 					c := world.Dup()
 					if trial%2 == 0 {

@@ -11,20 +11,20 @@ import (
 	"github.com/troupe/troupe/internal/rt/callsite"
 )
 
-// Inspect describes the host's jobs. With waits, it wakes the parked goroutines to ask them.
-func (h *Host) Inspect(waits bool) (parts []snapshot.JobPart) {
-	for _, j := range h.allJobs() {
+// Inspect describes the node's jobs. With waits, it wakes the parked goroutines to ask them.
+func (n *Node) Inspect(waits bool) (parts []snapshot.JobPart) {
+	for _, j := range n.allJobs() {
 		part := snapshot.JobPart{ID: j.run.key(), Name: j.spec.Name, Together: j.isTurn(), Places: j.places()}
 		// Under Survive the failure is only this node's, and that of a turn is its caller's to report.
 		if f := j.failure.Load(); f != nil && f.cause != nil && !j.spec.Survive && !j.isTurn() {
 			part.Error, _, _ = strings.Cut(fmt.Sprintf("%.1000v", f.cause), "\n")
 		}
-		groups := j.census.living()
+		groups := j.groupList.living()
 		if waits {
 			s := j.survey(nil)
 			part.Waits = s.share
 			for g := range s.groups {
-				if g != j.world && !slices.Contains(groups, g) && len(groups) < 2*censusSize {
+				if g != j.world && !slices.Contains(groups, g) && len(groups) < 2*maxListedGroups {
 					groups = append(groups, g)
 				}
 			}
@@ -37,7 +37,7 @@ func (h *Host) Inspect(waits bool) (parts []snapshot.JobPart) {
 
 // Locate finds the lines at which the ranks of parts are running. It takes a goroutine profile.
 func Locate(parts []snapshot.JobPart) {
-	lines := callsite.OfRanks(bodyFrame)
+	lines := callsite.OfRanks(bodyFunc)
 	namesakes := map[string]int{}
 	for _, part := range parts {
 		namesakes[part.Name]++
@@ -72,7 +72,7 @@ func (j *Job) inspectGroups(part *snapshot.JobPart, groups []*group) {
 	depths, traffic := map[*rank]int{}, snapshot.Matrix{}
 	for _, g := range groups {
 		described := snapshot.CommPart{ID: g.id, Name: g.name(), Size: len(g.members), Revoked: g.check().usable() != nil}
-		for l := g.parent; l != nil && len(described.Ancestors) < censusSize; l = l.parent {
+		for l := g.parent; l != nil && len(described.Ancestors) < maxListedGroups; l = l.parent {
 			described.Ancestors = append(described.Ancestors, l.id)
 		}
 		for i := range g.comms {
@@ -122,30 +122,30 @@ func (f *flow) count(bytes int) {
 	f.arrivedBytes += uint64(bytes)
 }
 
-// A census lists a job's groups, but for its world, without keeping them alive. When it is full,
+// A groupList lists a job's groups, but for its world, without keeping them alive. When it is full,
 // new ones go unlisted, so a program that makes them by the thousand pays for few.
-type census struct {
+type groupList struct {
 	mu       sync.Mutex
 	groups   []weak.Pointer[group]
 	unlisted int
 }
 
-const censusSize = 256
+const maxListedGroups = 256
 
-func (c *census) add(g *group) {
+func (c *groupList) add(g *group) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.groups) == censusSize {
-		if c.unlisted++; c.unlisted%censusSize == 1 {
+	if len(c.groups) == maxListedGroups {
+		if c.unlisted++; c.unlisted%maxListedGroups == 1 {
 			c.groups = slices.DeleteFunc(c.groups, func(p weak.Pointer[group]) bool { return p.Value() == nil })
 		}
 	}
-	if len(c.groups) < censusSize {
+	if len(c.groups) < maxListedGroups {
 		c.groups = append(c.groups, weak.Make(g))
 	}
 }
 
-func (c *census) living() (groups []*group) {
+func (c *groupList) living() (groups []*group) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, p := range c.groups {

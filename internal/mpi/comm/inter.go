@@ -12,22 +12,22 @@ import (
 // An Inter is one rank's handle on two groups that are linked. Both of its communicators have the
 // accepting group's ranks and then the connecting one's. The roster of remote is divided there, and
 // its handles show each rank only the other side, numbered from 0.
-type Inter admission
+type Inter mergeResult
 
 var errRemote = errors.New("the remote group of an Inter is for Send and Recv only: Merge the groups first")
 
 // Accept links c to the earliest group that calls Connect.
 func (c *Comm) Accept(ctx context.Context, name string) (*Inter, error) {
-	return c.link(ctx, &meeting{call: "accept", counterpart: "connect", admits: true, apart: true, name: name, need: 1})
+	return c.link(ctx, &mergeCall{call: "accept", counterpart: "connect", admits: true, apart: true, name: name, need: 1})
 }
 
 // Connect links c to a group that calls Accept.
 func (c *Comm) Connect(ctx context.Context, name string) (*Inter, error) {
-	return c.link(ctx, &meeting{call: "connect", counterpart: "accept", apart: true, name: name})
+	return c.link(ctx, &mergeCall{call: "connect", counterpart: "accept", apart: true, name: name})
 }
 
-func (c *Comm) link(ctx context.Context, m *meeting) (*Inter, error) {
-	a, err := c.meet(ctx, m)
+func (c *Comm) link(ctx context.Context, m *mergeCall) (*Inter, error) {
+	a, err := c.merge(ctx, m)
 	if err != nil {
 		return nil, err
 	}

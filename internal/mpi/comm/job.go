@@ -18,7 +18,7 @@ type Spec struct {
 	Name        string
 	Size        int
 	Nodes       int   // 0 for a job of this process alone, which needs no unique name
-	Index       int   // this process's node index, or lobby.AnyIndex
+	Index       int   // this process's node index, or bootstrap.AnyIndex
 	NodeOf      []int // nil for blocks
 	Survive     bool
 	FailOnStall time.Duration
@@ -38,7 +38,7 @@ type Place struct {
 
 // A Job is one process's share of a run.
 type Job struct {
-	host   *Host
+	node   *Node
 	spec   Spec
 	run    runID
 	self   *peer
@@ -50,7 +50,7 @@ type Job struct {
 	groups directory
 
 	agreements sync.Map // the open ones, as keys
-	census     census
+	groupList  groupList
 	surveying  sync.Mutex // held for the whole of a survey, and taken first
 
 	// done is the Done channel of the ranks' contexts. Waiters need not select on it, as the job
@@ -64,23 +64,23 @@ type Job struct {
 	asking   atomic.Pointer[survey]
 	changed  chan struct{} // prompts Run to look at the job's state
 
-	mu           sync.Mutex
-	foreign      map[address]*peer // of other runs
-	visits       []*visit
-	missed       missedCalls
-	merges       []weak.Pointer[lineage] // oldest first
-	running      int                     // local ranks that have not returned
-	unheard      []int                   // finished ranks that followers are yet to be told of
-	firstErr     error                   // under Survive, of the first local rank that failed
-	recheckTimer *time.Timer             // set while a recheck is due
-	reported     *peer                   // the coordinator that was told that the local ranks are done
-	ended        bool                    // all ranks of the run have returned
-	closed       bool
-	unwatches    []func()
-	watchers     map[*Port]func()    // called after each recheck
-	leftovers    map[string]leftover // by the name of the communicator
-	poll         poll
-	presence     presence
+	mu             sync.Mutex
+	foreign        map[address]*peer // of other runs
+	pendingMerges  []*pendingMerge
+	failedMerges   failedMerges
+	merges         []weak.Pointer[lineage] // oldest first
+	running        int                     // local ranks that have not returned
+	unheard        []int                   // finished ranks that followers are yet to be told of
+	firstErr       error                   // under Survive, of the first local rank that failed
+	recheckTimer   *time.Timer             // set while a recheck is due
+	reported       *peer                   // the coordinator that was told that the local ranks are done
+	ended          bool                    // all ranks of the run have returned
+	closed         bool
+	unwatches      []func()
+	watchers       map[*Port]func()    // called after each recheck
+	leftovers      map[string]leftover // by the name of the communicator
+	poll           poll
+	livenessWindow livenessWindow
 }
 
 // A failure is what ended a job.
@@ -89,16 +89,16 @@ type failure struct {
 	calls error // what calls return
 }
 
-func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, error) {
-	self := p.index(h.bus.Self())
+func newJob(n *Node, run runID, token string, spec Spec, p Placement) (*Job, error) {
+	self := p.index(n.bus.Self())
 	if self < 0 {
-		return nil, fmt.Errorf("node %q is not among those of %q", h.bus.Self().Name, spec.Name)
+		return nil, fmt.Errorf("node %q is not among those of %q", n.bus.Self().Name, spec.Name)
 	}
 	j := &Job{
-		host: h, spec: spec, run: run,
-		byNode:   make(map[natsbus.Node]*peer, len(p.Nodes)),
-		changed:  make(chan struct{}, 1),
-		presence: newPresence(time.Now()),
+		node: n, spec: spec, run: run,
+		byNode:         make(map[natsbus.Node]*peer, len(p.Nodes)),
+		changed:        make(chan struct{}, 1),
+		livenessWindow: newLivenessWindow(time.Now()),
 	}
 	for i, place := range p.Nodes {
 		j.peers = append(j.peers, &peer{job: j, address: address{place.Node, run}, index: i, viaNATS: place.ViaNATS})
@@ -117,7 +117,7 @@ func newJob(h *Host, run runID, token string, spec Spec, p Placement) (*Job, err
 		r.job, r.world, r.parker.wake = j, j.world.comms[i].rank, make(chan struct{}, 1)
 	}
 	j.groups.enter(j.world)
-	h.startClock()
+	n.startClock()
 	return j, nil
 }
 
@@ -134,7 +134,7 @@ func (j *Job) Finish(world int, err error) {
 			j.abort(err)
 		}
 	}
-	j.host.ranks.Add(-1)
+	j.node.ranks.Add(-1)
 
 	j.mu.Lock()
 	r := j.local(world)
@@ -192,7 +192,7 @@ func (j *Job) abortLocked(cause error, tellAll bool) {
 		// A peer that hears it second-hand still hears it before this node's goodbye, and so does
 		// not take that for the cause.
 		if p != j.self && (tellAll || p.link.Load() != nil) {
-			p.tell(frameAbort, body)
+			p.tell(packetAbort, body)
 		}
 	}
 	j.wakeAll()
@@ -222,9 +222,9 @@ func (j *Job) rankFailed(world int, err error) {
 // close ends the job in this process.
 func (j *Job) close() {
 	j.warnOfLeftovers()
-	j.host.inbound.Lock()
-	defer j.host.inbound.Unlock()
-	delete(j.host.jobs, j.run)
+	j.node.inbound.Lock()
+	defer j.node.inbound.Unlock()
+	delete(j.node.jobs, j.run)
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -234,7 +234,7 @@ func (j *Job) close() {
 	}
 	for p := range j.allPeers {
 		if p != j.self && (p.follows || p.run != j.run) {
-			p.tell(frameGone, nil)
+			p.tell(packetGone, nil)
 		}
 		p.unwatch()
 	}
@@ -246,21 +246,21 @@ func (j *Job) close() {
 	j.wakeAll() // goroutines that ranks left behind
 }
 
-// receive handles a frame. The caller holds host.inbound.
-func (j *Job) receive(f frame) error {
-	from := j.peerAt(address{f.link.Peer(), f.from})
+// receive handles a packet. The caller holds node.inbound.
+func (j *Job) receive(pkt packet) error {
+	from := j.peerAt(address{pkt.link.Peer(), pkt.from})
 	if from.silenced.Load() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		from.dismiss(f.link)
+		from.dismiss(pkt.link)
 		return nil
 	}
-	if f.kind >= frameMessage {
+	if pkt.kind >= packetMessage {
 		from.received.Add(1)
-		return j.groups.deliver(from, f)
+		return j.groups.deliver(from, pkt)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	from.hear(f.kind, &f.body)
-	return f.body.Err()
+	from.hear(pkt.kind, &pkt.body)
+	return pkt.body.Err()
 }

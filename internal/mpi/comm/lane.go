@@ -159,7 +159,7 @@ func (c *Comm) bypassed(length int, near bool) {
 	if l := c.lane.Load(); l != nil {
 		l.bypasses.Add(1)
 	} else if near && length <= laneLetter {
-		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.group.job.host.hasSpareCores(0) {
+		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.group.job.node.hasSpareCores(0) {
 			l = new(lane)
 			l.shut.Store(true)
 			c.lane.Store(l)

@@ -38,9 +38,9 @@ func sendNumbered(ctx context.Context, c *Comm, to, count int) (err error) {
 
 func TestLaneKeepsEachSendersOrder(t *testing.T) {
 	const count = 10 * laneCells
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, n *Node) {
 		for _, size := range []int{2, 4} {
-			mustRun(t, h, size, func(ctx context.Context, c *Comm) error {
+			mustRun(t, n, size, func(ctx context.Context, c *Comm) error {
 				if c.rank > 0 {
 					return sendNumbered(ctx, c, 0, count)
 				}
@@ -85,7 +85,7 @@ func TestLaneKeepsEachSendersOrder(t *testing.T) {
 }
 
 func TestLaneWakesAReceiverThatIsAboutToPark(t *testing.T) {
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, h *Node) {
 		mustRun(t, h, 2, func(ctx context.Context, c *Comm) (err error) {
 			random := rand.New(rand.NewPCG(5, uint64(c.rank)))
 			for n := 0; n < 2000 && err == nil; n++ {
@@ -106,7 +106,7 @@ func TestLaneWakesAReceiverThatIsAboutToPark(t *testing.T) {
 
 func TestLaneGivesEachLetterToOneOfManyImpatientReceivers(t *testing.T) {
 	const count = 10 * laneCells
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, h *Node) {
 		var (
 			seen  [count]atomic.Int32
 			total atomic.Int32
@@ -142,10 +142,10 @@ func TestLaneGivesEachLetterToOneOfManyImpatientReceivers(t *testing.T) {
 }
 
 func TestLaneKeepsASenderWithinItsShare(t *testing.T) {
-	onEachCoreCount(t, func(t *testing.T, h *Host) {
+	onEachCoreCount(t, func(t *testing.T, n *Node) {
 		const share = 3 * laneCost
 		var sent atomic.Int64
-		mustRun(t, h, 2, func(ctx context.Context, world *Comm) error {
+		mustRun(t, n, 2, func(ctx context.Context, world *Comm) error {
 			c := world.Dup()
 			if c.rank == 0 {
 				c.openLane()

@@ -72,6 +72,6 @@ func (j *Job) warnOfLeftovers() {
 		if l.unreported != nil {
 			details = append(details, "error", l.unreported)
 		}
-		j.host.log.Warn(l.warning, details...)
+		j.node.log.Warn(l.warning, details...)
 	}
 }

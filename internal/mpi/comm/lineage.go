@@ -28,7 +28,7 @@ type lineage struct {
 	number int     // among the parent's children of that kind, or 0 if they are not numbered
 	color  int     // tells the results of one split apart
 	token  string  // the job name in its subjects, which after a merge is not that of every member's job
-	origin *origin // set if a meeting has made it
+	origin *origin // set if a merge has made it
 
 	path      atomic.Pointer[string]
 	revoked   atomic.Pointer[revocation]
@@ -96,7 +96,7 @@ func (l *lineage) subjectPath() string {
 	return path
 }
 
-// appendAddress writes how a frame finds the communicator: the nearest ancestor that was made by
+// appendAddress writes how a packet finds the communicator: the nearest ancestor that was made by
 // communicating, and the Dups from there, which the receiver may not have made yet.
 func (l *lineage) appendAddress(b []byte) []byte {
 	return append(l.appendDups(b), 0)

@@ -12,13 +12,13 @@ import (
 	"github.com/troupe/troupe/natsbus"
 )
 
-// The kinds of lineage that a meeting makes.
+// The kinds of lineage that a merge makes.
 const (
 	kindMerge  = "merge"
 	kindRemote = "remote"
 )
 
-// An origin stands in for the parent of a communicator that a meeting has made. No process knows all
+// An origin stands in for the parent of a communicator that a merge has made. No process knows all
 // the groups that it came from, so one that sees its own revoked tells all the rest. It is guarded
 // by job.mu.
 type origin struct {
@@ -49,7 +49,7 @@ func addressOf(p rendezvous.Process) address {
 }
 
 // merge makes the communicator of the groups that have met, and hands it to the process's ranks.
-func (r *Round) merge(m *meeting, v *visit, ticket uint64, groups []rendezvous.Group) error {
+func (r *Round) merge(m *mergeCall, v *pendingMerge, ticket uint64, groups []rendezvous.Group) error {
 	source := r.leader.group
 	j := source.job
 	offset, err := source.placeAmong(groups, ticket)
@@ -66,7 +66,7 @@ func (r *Round) merge(m *meeting, v *visit, ticket uint64, groups []rendezvous.G
 		root.kind = kindRemote
 	}
 	first := j.assemble(root, len(r.Ranks()), func() *roster {
-		members := v.enrol(source, groups)
+		members := v.roster(source, groups)
 		if m.apart {
 			members.divide = len(groups[0].World)
 		}
@@ -79,10 +79,10 @@ func (r *Round) merge(m *meeting, v *visit, ticket uint64, groups []rendezvous.G
 		})
 	}
 	first.descend(source.lineage)
-	first.greet(groups, ticket)
+	first.checkMerge(groups, ticket)
 
 	for pos, rank := range r.Ranks() {
-		result := &r.attendee(pos).result
+		result := &r.mergeRank(pos).result
 		if result.all = all.handle(offset + rank); m.apart {
 			result.remote = first.handle(offset + rank)
 		}
@@ -158,7 +158,7 @@ func (j *Job) inherit(l *lineage) {
 			body := r.append(l.appendAddress(nil), false)
 			for _, p := range l.origin.peers {
 				if p != j.self {
-					_ = p.post(controlMailbox, "", appendHeader(nil, frameRevoke, p.run, j.run), body) // fails only with the link
+					_ = p.post(controlMailbox, "", appendHeader(nil, packetRevoke, p.run, j.run), body) // fails only with the link
 				}
 			}
 		}

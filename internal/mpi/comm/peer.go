@@ -33,7 +33,7 @@ type peer struct {
 	claim          atomic.Pointer[weak.Pointer[claim]] // if it is foreign
 	followed       atomic.Bool
 	silenced       atomic.Bool  // lost, so whatever else it sends is ignored
-	sent, received atomic.Int64 // frames of groups
+	sent, received atomic.Int64 // packets of groups
 
 	// Guarded by job.mu.
 	follows  bool          // it wants news of the local ranks
@@ -44,7 +44,7 @@ type peer struct {
 	done     bool          // it has told this coordinator that its ranks have returned
 	watching func()        // stops the watch, if there is one
 
-	unsettled time.Time     // the job's presence when it was lost, until it is known to be evicted
+	unsettled time.Time     // the start of the job's liveness window when it was lost, until it is known to be evicted
 	dismissed bool          // it is lost because it has given this node up
 	dismissal *natsbus.Link // the link on which it was told that it is lost
 }
@@ -78,13 +78,13 @@ func (j *Job) allPeers(yield func(*peer) bool) {
 // connect returns the peer's link. It is never replaced: to a job, a loss is final.
 func (p *peer) connect() *natsbus.Link {
 	if p.link.Load() == nil {
-		p.link.CompareAndSwap(nil, p.job.host.bus.Link(p.node))
+		p.link.CompareAndSwap(nil, p.job.node.bus.Link(p.node))
 	}
 	return p.link.Load()
 }
 
-// tell sends a frame to the peer's job. It can only fail with the link, which linkLost reports.
-func (p *peer) tell(kind frameKind, body []byte) {
+// tell sends a packet to the peer's job. It can only fail with the link, which linkLost reports.
+func (p *peer) tell(kind packetKind, body []byte) {
 	if !p.silenced.Load() {
 		var room headerRoom
 		_ = p.connect().Post(controlMailbox, appendHeader(room[:0], kind, p.run, p.job.run), body)
@@ -92,7 +92,7 @@ func (p *peer) tell(kind frameKind, body []byte) {
 }
 
 func (p *peer) tellFailed(world int, err error) {
-	p.tell(frameFailed, fault.Append(wire.AppendInt(nil, world), err))
+	p.tell(packetFailed, fault.Append(wire.AppendInt(nil, world), err))
 }
 
 // follow asks for news of the peer's ranks, before the first wait for one. Peers that nobody waits
@@ -101,7 +101,7 @@ func (p *peer) follow() {
 	if p.followed.Load() || !p.remote() || p.followed.Swap(true) {
 		return
 	}
-	p.tell(frameFollow, nil)
+	p.tell(packetFollow, nil)
 	if p.run != p.job.run || p.job.isTurn() { // no ring watches it
 		p.job.mu.Lock()
 		defer p.job.mu.Unlock()
@@ -139,52 +139,52 @@ func (j *Job) watchRing() {
 	}
 }
 
-// hear handles a frame to the job. The caller holds job.mu.
-func (p *peer) hear(kind frameKind, r *wire.Reader) {
+// hear handles a packet to the job. The caller holds job.mu.
+func (p *peer) hear(kind packetKind, r *wire.Reader) {
 	j := p.job
 	if listed := j.foreign[p.address]; listed != nil && p.index < 0 {
-		p = listed // a meeting may have listed the sender since p was looked up
+		p = listed // a merge may have listed the sender since p was looked up
 	}
 	switch kind {
-	case frameFollow:
+	case packetFollow:
 		p.follows = true
 		p.list()
 		p.catchUp()
-	case frameUnfollow:
+	case packetUnfollow:
 		p.hearUnfollow()
-	case frameDisown:
+	case packetMergeFailed:
 		if cause := fault.Read(r); cause != nil && p.index < 0 {
 			j.lose(p, cause, false)
 		}
-	case frameFinished:
+	case packetFinished:
 		p.markFinished(r.Ints(math.MaxInt32))
-	case frameFailed:
+	case packetFailed:
 		if world, err := r.Int(), fault.Read(r); err != nil {
 			p.markFailed(world, err)
 		}
-	case frameGone:
+	case packetGone:
 		p.gone = true
 		p.depart()
 		p.markFinished(nil)
 		if p == j.reported {
 			j.end()
 		}
-	case frameLost:
+	case packetLost:
 		if index, err := r.Below(len(j.peers)), fault.Read(r); err != nil && p.index >= 0 {
 			j.expel(j.peers[index], err)
 		}
-	case frameDismissal:
+	case packetEvicted:
 		p.hearDismissal()
-	case frameAbort:
+	case packetAbort:
 		p.hearAbort(fault.Read(r))
-	case frameDone:
+	case packetDone:
 		p.done = true
 		j.prompt()
-	case frameEnd:
+	case packetEnd:
 		j.end()
-	case framePoll:
+	case packetPoll:
 		j.poll.asked(p, r)
-	case frameStuck:
+	case packetStuck:
 		j.poll.answered(p, r)
 	default:
 		r.Reject()
@@ -206,7 +206,7 @@ func (p *peer) hearAbort(cause error) {
 func (p *peer) catchUp() {
 	j := p.job
 	if f := j.failure.Load(); f != nil && f.cause != nil {
-		p.tell(frameAbort, fault.Append(nil, f.cause))
+		p.tell(packetAbort, fault.Append(nil, f.cause))
 		return
 	}
 	var finished []int
@@ -219,7 +219,7 @@ func (p *peer) catchUp() {
 		}
 	}
 	if finished != nil {
-		p.tell(frameFinished, wire.AppendInts(nil, finished))
+		p.tell(packetFinished, wire.AppendInts(nil, finished))
 	}
 }
 
@@ -279,7 +279,7 @@ func (j *Job) lose(p *peer, cause error, firstHand bool) {
 			return
 		}
 	}
-	p.lost, p.unsettled = cause, j.presence.since
+	p.lost, p.unsettled = cause, j.livenessWindow.since
 	p.silenced.Store(true)
 	j.faults.Add(1)
 	j.recheckSoon()
@@ -302,7 +302,7 @@ func (j *Job) tellLost(p *peer, cause error) {
 	body := fault.Append(wire.AppendInt(nil, p.index), cause)
 	for _, other := range j.peers {
 		if other != j.self && other != p {
-			other.tell(frameLost, body)
+			other.tell(packetLost, body)
 		}
 	}
 }

@@ -16,7 +16,7 @@ type Port struct {
 	service Service
 }
 
-// Serve gives the process's frames to s. It must come before Open, so that no frame is early.
+// Serve gives the process's packets to s. It must come before Open, so that no packet is early.
 func (r *Round) Serve(s Service) *Port {
 	p := &Port{r.leader.local, s}
 	p.local.port.Store(p)
@@ -47,17 +47,17 @@ func (p *Port) post(proc int, replyTo string, parts [][]byte) error {
 	)
 	g := p.local.group
 	to := &g.procs[proc]
-	head := wire.AppendInt(wire.AppendInt(g.header(headRoom[:0], frameService, to.peer), to.ranks[0]), p.Proc())
+	head := wire.AppendInt(wire.AppendInt(g.header(headRoom[:0], packetService, to.peer), to.ranks[0]), p.Proc())
 	partsRoom[0], partsRoom[1] = head, padding(len(head))
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, append(partsRoom[:2], parts...)...)
 }
 
-func (g *group) receiveService(f *frame) {
-	c, from := g.readLocal(&f.body), f.body.Below(len(g.procs))
-	if f.skipPadding(); f.body.Err() != nil {
+func (g *group) receiveService(pkt *packet) {
+	c, from := g.readLocal(&pkt.body), pkt.body.Below(len(g.procs))
+	if pkt.skipPadding(); pkt.body.Err() != nil {
 		return
 	}
-	if p := c.local.port.Load(); p == nil || p.service.Receive(from, f.body.Rest()) != nil {
-		f.body.Reject()
+	if p := c.local.port.Load(); p == nil || p.service.Receive(from, pkt.body.Rest()) != nil {
+		pkt.body.Reject()
 	}
 }

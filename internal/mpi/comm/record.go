@@ -5,11 +5,11 @@ import (
 	"github.com/troupe/troupe/internal/report/waitfor"
 )
 
-// Tap returns where the host's ranks, and its System's actors, show their calls.
-func (h *Host) Tap() *tap.Tap { return &h.tap }
+// Tap returns where the node's ranks, and its System's actors, show their calls.
+func (n *Node) Tap() *tap.Tap { return &n.tap }
 
 // heard reports whether anybody listens for that kind of event.
-func (c *Comm) heard(kind tap.Kind) bool { return c.group.job.host.tap.On(kind) }
+func (c *Comm) heard(kind tap.Kind) bool { return c.group.job.node.tap.On(kind) }
 
 func (c *Comm) event(kind tap.Kind, name string, began tap.Time) tap.Event {
 	j := c.group.job
@@ -22,13 +22,13 @@ func (c *Comm) event(kind tap.Kind, name string, began tap.Time) tap.Event {
 func (c *Comm) recordCollective(kind string, began tap.Time, bytes int) {
 	e := c.event(tap.Collective, kind, began)
 	e.Bytes = bytes
-	c.group.job.host.tap.Emit(e)
+	c.group.job.node.tap.Emit(e)
 }
 
 func (c *Comm) recordSend(began tap.Time, to, tag, bytes int) {
 	e := c.event(tap.Send, "send", began)
 	e.Peer, e.Tag, e.Bytes = c.group.shown(to), tag, bytes
-	c.group.job.host.tap.Emit(e)
+	c.group.job.node.tap.Emit(e)
 }
 
 func (c *Comm) recordRecv(began tap.Time, from, tag int, probing bool) {
@@ -36,7 +36,7 @@ func (c *Comm) recordRecv(began tap.Time, from, tag int, probing bool) {
 	if e.Peer, e.Tag = c.group.shown(from), tag; probing {
 		e.Name = "probe"
 	}
-	c.group.job.host.tap.Emit(e)
+	c.group.job.node.tap.Emit(e)
 }
 
 // waitBegins returns the time if anybody listens for waits, and otherwise zero.
@@ -50,7 +50,7 @@ func (c *Comm) waitBegins() tap.Time {
 // waitEnds looks again for listeners, since a long wait is what most of them have come for.
 func (c *Comm) waitEnds(began tap.Time, describe func() Wait) {
 	if c.heard(tap.Wait) {
-		c.group.job.host.tap.Emit(c.waitEvent(began, describe()))
+		c.group.job.node.tap.Emit(c.waitEvent(began, describe()))
 	}
 }
 
@@ -59,8 +59,8 @@ func (c *Comm) waitEvent(began tap.Time, w Wait) tap.Event {
 }
 
 // ShowWaits tells l of the waits that have not ended, as if they ended now.
-func (h *Host) ShowWaits(l tap.Listener) {
-	for _, j := range h.allJobs() {
+func (n *Node) ShowWaits(l tap.Listener) {
+	for _, j := range n.allJobs() {
 		j.survey(l)
 	}
 }

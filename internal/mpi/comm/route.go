@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A courier is one rank's part in Route.
-type courier struct {
+// A routeCall is one rank's part in Route.
+type routeCall struct {
 	out  []Item
 	take func(Item) error
 	in   []Item
@@ -21,24 +21,24 @@ func (c *Comm) Route(ctx context.Context, call *Call, out []Item, take func(Item
 			call.Problem = c.CheckSize(len(out[i].Data))
 		}
 	}
-	return c.Collect(ctx, call, nil, &courier{out: out, take: take}, route)
+	return c.Collect(ctx, call, nil, &routeCall{out: out, take: take}, route)
 }
 
 // A delivery hands each rank of a process its items.
 type delivery struct {
-	couriers []*courier
-	common   []Item // for Everyone
+	calls  []*routeCall
+	common []Item // for Everyone
 }
 
 func route(r *Round) error {
-	d := &delivery{couriers: make([]*courier, len(r.Ranks()))}
+	d := &delivery{calls: make([]*routeCall, len(r.Ranks()))}
 	count := 0
-	for pos := range d.couriers {
-		d.couriers[pos] = r.Value(pos).(*courier)
-		count += len(d.couriers[pos].out)
+	for pos := range d.calls {
+		d.calls[pos] = r.Value(pos).(*routeCall)
+		count += len(d.calls[pos].out)
 	}
 	items := make([]Item, 0, count)
-	for _, c := range d.couriers {
+	for _, c := range d.calls {
 		items = append(items, c.out...)
 	}
 	items, err := r.Open(items, nil)
@@ -54,19 +54,19 @@ func route(r *Round) error {
 	for _, item := range items {
 		if item.To == Everyone {
 			d.common = append(d.common, item)
-			bytes += (itemBytes + len(item.Data)) * len(d.couriers)
+			bytes += (itemBytes + len(item.Data)) * len(d.calls)
 		} else if pos, here := r.Position(item.To); here {
-			d.couriers[pos].in = append(d.couriers[pos].in, item)
+			d.calls[pos].in = append(d.calls[pos].in, item)
 			bytes += itemBytes + len(item.Data)
 		}
 	}
 	defer r.Recycle()
-	return r.Share(d, len(d.couriers), bytes)
+	return r.Share(d, len(d.calls), bytes)
 }
 
 // Do merges the items for all with those for one position.
 func (d *delivery) Do(pos int) error {
-	c := d.couriers[pos]
+	c := d.calls[pos]
 	for common, own := d.common, c.in; len(common)+len(own) > 0; {
 		next := &own
 		if len(own) == 0 || len(common) > 0 && common[0].From <= own[0].From {

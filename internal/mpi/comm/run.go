@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
+	"runtime"
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
@@ -21,7 +23,7 @@ type Body func(ctx context.Context, world *Comm) error
 const grace = time.Second
 
 // Run runs this process's share of a job, and returns when all its ranks, everywhere, have.
-func (h *Host) Run(ctx context.Context, spec Spec, body Body) error {
+func (n *Node) Run(ctx context.Context, spec Spec, body Body) error {
 	token, err := natsbus.Token(spec.Name)
 	if err != nil {
 		return fmt.Errorf("job name: %w", err)
@@ -30,13 +32,13 @@ func (h *Host) Run(ctx context.Context, spec Spec, body Body) error {
 	if spec.Nodes > 0 {
 		unique = spec.Name
 	}
-	leave, err := h.admit(unique)
+	leave, err := n.admit(unique)
 	if err != nil {
 		return err
 	}
 	defer leave()
 
-	j, err := h.start(ctx, token, spec)
+	j, err := n.start(ctx, token, spec)
 	if err != nil {
 		return fmt.Errorf("starting job %q: %w", spec.Name, err)
 	}
@@ -44,21 +46,21 @@ func (h *Host) Run(ctx context.Context, spec Spec, body Body) error {
 	return j.execute(ctx, body)
 }
 
-func (h *Host) start(ctx context.Context, token string, spec Spec) (*Job, error) {
+func (n *Node) start(ctx context.Context, token string, spec Spec) (*Job, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if spec.Nodes > 1 {
-		return h.muster(ctx, token, spec)
+		return n.bootstrap(ctx, token, spec)
 	}
-	alone := spec.place([]Place{{h.bus.Self(), h.bus.Config().ViaNATS}})
-	j, err := newJob(h, runID{id: rand.Uint64()}, token, spec, alone)
+	alone := spec.place([]Place{{n.bus.Self(), n.bus.Config().ViaNATS}})
+	j, err := newJob(n, runID{id: rand.Uint64()}, token, spec, alone)
 	if err != nil {
 		return nil, err
 	}
-	h.inbound.Lock()
-	defer h.inbound.Unlock()
-	h.jobs[j.run] = j
+	n.inbound.Lock()
+	defer n.inbound.Unlock()
+	n.jobs[j.run] = j
 	return j, nil
 }
 
@@ -92,7 +94,7 @@ func (j *Job) execute(parent context.Context, body Body) error {
 		j.prepareArbiter(ctx)
 	}
 
-	j.host.ranks.Add(int64(len(j.ranks)))
+	j.node.ranks.Add(int64(len(j.ranks)))
 	for i := range j.world.comms {
 		go j.runRank(ctx, &j.world.comms[i], body)
 	}
@@ -110,8 +112,9 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	}
 }
 
-// bodyFrame is in the stack of a rank's own goroutine, and not in those of its children.
-const bodyFrame = "comm.(*Job).runRank"
+// bodyFunc names a function that is in the stack of a rank's own goroutine, and not in those of its
+// children.
+var bodyFunc = runtime.FuncForPC(reflect.ValueOf((*Job).runRank).Pointer()).Name()
 
 func (j *Job) runRank(ctx context.Context, world *Comm, body Body) {
 	err := errGoexit
@@ -129,9 +132,9 @@ func (j *Job) supervise(ctx context.Context) {
 	stalls := newStallWatch(j)
 	defer stalls.ticker.Stop()
 	var (
-		cancelled, closing = ctx.Done(), j.host.closing.Done()
+		cancelled, closing = ctx.Done(), j.node.closing.Done()
 		overdue, patience  <-chan time.Time
-		heedless           <-chan time.Time
+		unresponsive       <-chan time.Time
 	)
 	for {
 		idle, ended := j.progress(ctx)
@@ -141,13 +144,13 @@ func (j *Job) supervise(ctx context.Context) {
 		if f := j.failure.Load(); f != nil && idle && patience == nil {
 			patience = time.After(j.patience(f.cause))
 		}
-		if j.failure.Load() != nil && !idle && heedless == nil {
-			heedless = time.After(2 * grace)
+		if j.failure.Load() != nil && !idle && unresponsive == nil {
+			unresponsive = time.After(2 * grace)
 		}
 		select {
 		case <-j.changed:
-		case <-heedless:
-			j.warnOfHeedlessRanks()
+		case <-unresponsive:
+			j.warnOfUnresponsiveRanks()
 		case <-stalls.ticker.C:
 			stalls.tick()
 		case <-cancelled:
@@ -157,15 +160,15 @@ func (j *Job) supervise(ctx context.Context) {
 			j.quit(context.Cause(ctx))
 		case <-closing:
 			closing = nil
-			j.quit(errHostClosed)
+			j.quit(errNodeClosed)
 		case <-patience:
 			return
 		}
 	}
 }
 
-// warnOfHeedlessRanks says why Run does not return, since a goroutine cannot be stopped from outside.
-func (j *Job) warnOfHeedlessRanks() {
+// warnOfUnresponsiveRanks says why Run does not return, since a goroutine cannot be stopped from outside.
+func (j *Job) warnOfUnresponsiveRanks() {
 	var running []int
 	for i := range j.ranks {
 		if r := &j.ranks[i]; !r.returned.Load() {
@@ -176,10 +179,10 @@ func (j *Job) warnOfHeedlessRanks() {
 		return
 	}
 	details := []any{"job", j.spec.Name, "error", j.failure.Load().cause, "running", fault.Ranks(running)}
-	if line := callsite.OfRanks(bodyFrame)[j.spec.Name][running[0]]; line != "" {
+	if line := callsite.OfRanks(bodyFunc)[j.spec.Name][running[0]]; line != "" {
 		details = append(details, "at", line)
 	}
-	j.host.log.Warn("troupe: the job has failed, and waits for ranks that have not looked at their context", details...)
+	j.node.log.Warn("troupe: the job has failed, and waits for ranks that have not looked at their context", details...)
 }
 
 // patience is how long a failed job waits for the ranks of other processes to return.
@@ -187,7 +190,7 @@ func (j *Job) patience(cause error) time.Duration {
 	if errors.Is(cause, natsbus.ErrNodeLost) {
 		return grace
 	}
-	return j.host.bus.Config().DeadAfter
+	return j.node.bus.Config().DeadAfter
 }
 
 // quit fails this process's share of the job. Under Survive, the others go on.
@@ -202,13 +205,13 @@ func (j *Job) quitLocked(cause error) {
 		cause = j.self.rankError(cause)
 	}
 	if j.spec.Survive && j.failure.Load() == nil {
-		j.secede(cause)
+		j.leaveJob(cause)
 	}
 	j.abortLocked(cause, true)
 }
 
-// secede has the other nodes of the run take this one for lost, and talks to them no more.
-func (j *Job) secede(cause error) {
+// leaveJob has the other nodes of the run take this one for lost, and talks to them no more.
+func (j *Job) leaveJob(cause error) {
 	j.tellLost(j.self, cause)
 	for _, p := range j.peers {
 		p.silenced.Store(true)
@@ -231,13 +234,13 @@ func (j *Job) progress(ctx context.Context) (idle, ended bool) {
 	if j.reported != coordinator && !j.ended {
 		j.reported = coordinator
 		if coordinator != j.self {
-			coordinator.tell(frameDone, nil)
+			coordinator.tell(packetDone, nil)
 		}
 	}
 	if coordinator == j.self && !j.ended && j.othersDone() {
 		for _, p := range j.peers {
 			if p != j.self {
-				p.tell(frameEnd, nil)
+				p.tell(packetEnd, nil)
 			}
 		}
 		j.end()

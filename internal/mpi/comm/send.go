@@ -150,7 +150,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 
 	var room headerRoom
 	p := g.identity(to).peer
-	head := g.header(room[:0], frameMessage, p)
+	head := g.header(room[:0], packetMessage, p)
 	head = wire.AppendInt(wire.AppendInt(head, to), c.rank)
 	head = wire.AppendLength(head, data)
 	head = wire.AppendSigned(head, e.tag)
@@ -160,7 +160,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 
-func (g *group) receiveMessage(fr *frame) {
+func (g *group) receiveMessage(fr *packet) {
 	r := &fr.body
 	c, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()
 	e := envelope{source: source, tag: r.Signed(), large: fr.large}
@@ -207,7 +207,7 @@ func (c *Comm) consumed(f *flow, cost int64) {
 func (c *Comm) repayFar(f *flow, sum int64) {
 	if sum > 0 {
 		var room [32]byte
-		c.group.notify(c.group.identity(f.rank).peer, frameCredit, appendCredit(room[:0], f.rank, c.rank, sum))
+		c.group.notify(c.group.identity(f.rank).peer, packetCredit, appendCredit(room[:0], f.rank, c.rank, sum))
 	}
 }
 
@@ -228,7 +228,7 @@ func (g *group) receiveCredit(r *wire.Reader) {
 func refund(to *peer, address []byte, r *wire.Reader) {
 	receiver, sender, length := r.Int(), r.Int(), r.Int()
 	if r.Err() == nil {
-		head := appendHeader(nil, frameCredit, to.run, to.job.run)
+		head := appendHeader(nil, packetCredit, to.run, to.job.run)
 		body := appendCredit(nil, sender, receiver, int64(max(length-1, 0))+letterCost)
 		_ = to.post(controlMailbox, "", head, address, body) // fails only with the link
 	}

@@ -10,28 +10,28 @@ import (
 
 // A Series is a pool's sequence of turns. Each turn is a short job, whose ranks the pool runs.
 type Series struct {
-	host  *Host
+	node  *Node
 	id    uint64
 	name  string
-	turn  uint64  // the latest begun; guarded by host.inbound
-	early []frame // for later turns
+	turn  uint64   // the latest begun; guarded by node.inbound
+	early []packet // for later turns
 }
 
-// OpenSeries starts to take the frames of a pool's turns. id is the same on all its hosts.
-func (h *Host) OpenSeries(id uint64, name string) *Series {
-	s := &Series{host: h, id: id, name: name}
-	h.inbound.Lock()
-	defer h.inbound.Unlock()
-	h.series[id] = s
+// OpenSeries starts to take the packets of a pool's turns. id is the same on all its hosts.
+func (n *Node) OpenSeries(id uint64, name string) *Series {
+	s := &Series{node: n, id: id, name: name}
+	n.inbound.Lock()
+	defer n.inbound.Unlock()
+	n.series[id] = s
 	return s
 }
 
 // Close tells those who wait for a later turn that it will not come.
 func (s *Series) Close() {
-	s.host.inbound.Lock()
-	defer s.host.inbound.Unlock()
-	if s.host.series[s.id] == s {
-		delete(s.host.series, s.id)
+	s.node.inbound.Lock()
+	defer s.node.inbound.Unlock()
+	if s.node.series[s.id] == s {
+		delete(s.node.series, s.id)
 	}
 	s.replay()
 }
@@ -42,19 +42,19 @@ func (s *Series) Begin(turn uint64, p Placement) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := s.host
-	h.inbound.Lock()
-	defer h.inbound.Unlock()
+	n := s.node
+	n.inbound.Lock()
+	defer n.inbound.Unlock()
 	if turn <= s.turn {
 		return nil, fmt.Errorf("turn %d of pool %q comes after turn %d", turn, s.name, s.turn)
 	}
-	j, err := newJob(h, runID{s.id, turn}, token, Spec{Name: s.name}, p)
+	j, err := newJob(n, runID{s.id, turn}, token, Spec{Name: s.name}, p)
 	if err != nil {
 		return nil, err
 	}
 	s.turn = turn
-	h.jobs[j.run] = j
-	h.ranks.Add(int64(len(j.ranks)))
+	n.jobs[j.run] = j
+	n.ranks.Add(int64(len(j.ranks)))
 	s.replay()
 	return j, nil
 }
@@ -62,8 +62,8 @@ func (s *Series) Begin(turn uint64, p Placement) (*Job, error) {
 func (s *Series) replay() {
 	early := s.early
 	s.early = nil
-	for _, f := range early {
-		s.host.complain(f, s.host.route(f))
+	for _, pkt := range early {
+		s.node.complain(pkt, s.node.route(pkt))
 	}
 }
 

@@ -128,7 +128,7 @@ func (c *Comm) vote(kind string, ok bool, signal *Signal) (*voter, error) {
 	g := c.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	e := g.electorate()
+	e := g.agreeState()
 	v := &e.voters[g.members[c.rank].slot]
 	switch {
 	case v.waiting != nil:

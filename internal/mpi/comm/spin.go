@@ -23,7 +23,7 @@ const (
 // while each rank but the idle ones has a core, and ever less often while that is in vain, as it is
 // on a busy machine.
 func (r *rank) spin(idle int, ready func() bool) bool {
-	if !r.job.host.hasSpareCores(idle) {
+	if !r.job.node.hasSpareCores(idle) {
 		return false
 	}
 	if period := r.backoff.Period(); period > 1 && r.unspun.Add(1)%period != 0 {
@@ -67,11 +67,11 @@ func watch(ready func() bool) bool {
 // giveWay lets the ranks that share this one's core run once. In a tight loop of collectives they
 // all arrive meanwhile, and a yield costs half as much as parking and being woken.
 func (c *Comm) giveWay() {
-	if !c.group.job.host.hasSpareCores(0) {
+	if !c.group.job.node.hasSpareCores(0) {
 		runtime.Gosched()
 	}
 }
 
-func (h *Host) hasSpareCores(idle int) bool {
-	return max(h.ranks.Load()-int64(idle), 2) <= h.cores.Load()
+func (n *Node) hasSpareCores(idle int) bool {
+	return max(n.ranks.Load()-int64(idle), 2) <= n.cores.Load()
 }

@@ -60,7 +60,7 @@ func (w *stallWatch) tick() {
 	stuck := w.sample() && j.failure.Load() == nil
 	if asker != nil {
 		if body, err := codec.Append(nil, w.report(question, stuck)); err == nil {
-			asker.tell(frameStuck, body)
+			asker.tell(packetStuck, body)
 		}
 	}
 	if coordinates && !w.logged {
@@ -140,7 +140,7 @@ func (w *stallWatch) coordinate(stuck bool) {
 		j.abort(fmt.Errorf("%w: %s", ErrStalled, j.explain(shares)))
 	default:
 		w.logged = true
-		j.host.log.Warn("troupe: "+ErrStalled.Error(), "job", j.spec.Name, "waits", j.explain(shares))
+		j.node.log.Warn("troupe: "+ErrStalled.Error(), "job", j.spec.Name, "waits", j.explain(shares))
 	}
 }
 
@@ -179,7 +179,7 @@ func (p *poll) collect(j *Job, stuck bool) (reports []stallReport, complete bool
 	for _, other := range j.peers {
 		if other != j.self && other.lost == nil {
 			p.awaited[other] = true
-			other.tell(framePoll, wire.AppendUint(nil, p.number))
+			other.tell(packetPoll, wire.AppendUint(nil, p.number))
 		}
 	}
 	return reports, complete

@@ -25,7 +25,7 @@ type rank struct {
 	parker  parker
 	backoff spin.Backoff
 	unspun  atomic.Uint32 // waits, while spinning is rationed
-	unsent  atomic.Bool   // on one core: it has queued frames, and the bus may not have run since
+	unsent  atomic.Bool   // on one core: it has queued packets, and the bus may not have run since
 
 	mu         sync.Mutex
 	extra      []*parker // of further goroutines
@@ -210,7 +210,7 @@ func (j *Job) recheck() {
 		body := wire.AppendInts(nil, j.unheard)
 		for p := range j.allPeers {
 			if p.follows {
-				p.tell(frameFinished, body)
+				p.tell(packetFinished, body)
 			}
 		}
 	}

@@ -45,7 +45,7 @@ const shareBytes = 128 << 10
 
 // Cores returns how many cores the process's ranks can use at once.
 func (r *Round) Cores() int {
-	return min(len(r.leader.local.comms), int(r.leader.group.job.host.cores.Load()))
+	return min(len(r.leader.local.comms), int(r.leader.group.job.node.cores.Load()))
 }
 
 // Share does all parts of a task, which touches about so many bytes, on as many cores as is useful.
@@ -73,7 +73,7 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	w.unfinished.Store(int64(parts))
 	w.left.Store(int64(parts))
 	lg.wakeHelpers(c, helpers)
-	if w.byRank && c.group.job.host.hasSpareCores(0) {
+	if w.byRank && c.group.job.node.hasSpareCores(0) {
 		w.leadOwn(c)
 	}
 	w.help(c)

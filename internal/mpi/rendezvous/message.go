@@ -1,14 +1,14 @@
 // Package rendezvous is the protocol by which groups of ranks meet under a name. It is a pair of
-// state machines with no I/O and no clock: a [Door] for the group that admits, and a [Guest] for
+// state machines with no I/O and no clock: an [Acceptor] for the group that admits, and a [Joiner] for
 // each that wants to join.
 //
-// A door calls, and the guests that are free knock. These are broadcasts, which may be lost, and
-// bind nobody. Once enough have knocked, the door makes the earliest an offer, over links. A guest
-// is ready for one offer at a time, and is then bound until that door welcomes or releases it. The
-// door decides when all that it wants are ready, so a guest that has left or died is passed over.
+// An acceptor invites, and the joiners that are free answer. These are broadcasts, which may be lost, and
+// bind nobody. Once enough have answered, the acceptor makes the earliest an offer, over links. A joiner
+// is ready for one offer at a time, and is then bound until that acceptor commits or releases it. The
+// acceptor decides when all that it wants are ready, so a joiner that has left or died is passed over.
 //
-// Doors that want the same guests cannot block each other: a bound guest keeps an older door
-// waiting and declines a younger one, and a door that is left with too few releases all.
+// Acceptors that want the same joiners cannot block each other: a bound joiner keeps an older acceptor
+// waiting and declines a younger one, and an acceptor that is left with too few releases all.
 package rendezvous
 
 import (
@@ -23,7 +23,7 @@ type ID struct {
 	Ticket uint64
 }
 
-// A Party is a door or a guest.
+// A Party is an acceptor or a joiner.
 type Party struct {
 	ID    ID
 	Since int64 // when it began to wait
@@ -91,17 +91,17 @@ type Kind uint8
 
 // The first three kinds are broadcast.
 const (
-	Call  Kind = iota + 1 // to all guests: who is waiting?
-	Echo                  // to all doors, for the sender to hear: it times the roll call
-	Knock                 // to all doors: this guest is free
+	Invite    Kind = iota + 1 // to all joiners: who is waiting?
+	Echo                      // to all acceptors, for the sender to hear: it times the discovery
+	Available                 // to all acceptors: this joiner is free
 
-	Offer    // to a guest
-	Ready    // to the door, with the guest's group
-	Decline  // to the door: the guest is taken, or gone
-	Withdraw // to the door: the guest, though ready, would rather leave
-	Release  // to a guest: the offer is void
-	Refuse   // to a guest: its rank Rank is in the communicator already
-	Welcome  // to a guest, with all groups in order
+	Offer    // to a joiner
+	Ready    // to the acceptor, with the joiner's group
+	Decline  // to the acceptor: the joiner is taken, or gone
+	Withdraw // to the acceptor: the joiner, though ready, would rather leave
+	Release  // to a joiner: the offer is void
+	Refuse   // to a joiner: its rank Rank is in the communicator already
+	Commit   // to a joiner, with all groups in order
 )
 
 // A Message goes to one party, or with a zero To is broadcast.

@@ -1,6 +1,6 @@
 package rendezvous
 
-// A Side is a Door or a Guest.
+// A Side is an Acceptor or a Joiner.
 type Side interface {
 	// Tick repeats what is broadcast. The first one starts the side.
 	Tick()
@@ -8,7 +8,7 @@ type Side interface {
 	Step(m Message)
 	// Lost reports that messages to or from a node may have been lost.
 	Lost(node uint64)
-	// Leave gives up. A guest that is bound may be welcomed all the same.
+	// Leave gives up. A joiner that is bound may be admitted all the same.
 	Leave()
 	// Contacts returns the parties whose loss must be reported with Lost.
 	Contacts() []ID
@@ -24,10 +24,10 @@ type End uint8
 // Only Met makes a communicator.
 const (
 	Waiting End = iota
-	Met         // Groups has the door's group and then its guests'
-	Left        // after Leave, and no door counts on it
+	Met         // Groups has the acceptor's group and then its joiners'
+	Left        // after Leave, and no acceptor counts on it
 	Refused     // its rank Rank is in the communicator already
-	InDoubt     // it lost the door that it was bound to, which may have counted it in
+	InDoubt     // it lost the acceptor that it was bound to, which may have counted it in
 )
 
 // An Outcome is an End with its details.
@@ -37,7 +37,7 @@ type Outcome struct {
 	Rank   int
 }
 
-// side is what doors and guests have in common.
+// side is what acceptors and joiners have in common.
 type side struct {
 	self    Party
 	group   Group
@@ -66,4 +66,4 @@ func (s *side) send(to ID, m Message) {
 
 func (s *side) broadcast(m Message) { s.send(ID{}, m) }
 
-func (s *side) dismiss(m Message) { s.outbox = append(s.outbox, Absent(m)...) }
+func (s *side) decline(m Message) { s.outbox = append(s.outbox, Absent(m)...) }

@@ -26,7 +26,7 @@ type route struct {
 
 type party struct {
 	Side
-	door       bool
+	acceptor   bool
 	need, size int
 	started    bool
 	dead, left bool
@@ -38,13 +38,13 @@ func newWorld(seed uint64) *world {
 }
 
 // add makes a party of the given ranks of a run. Parties are as old as their numbers say.
-func (w *world) add(door bool, need int, run uint64, ranks ...int) *party {
+func (w *world) add(acceptor bool, need int, run uint64, ranks ...int) *party {
 	n := uint64(len(w.parties))
 	id := ID{Name: "node", Node: n, Ticket: n}
 	group := Group{Ticket: n, Processes: []Process{{Run: run}}, ProcessOf: make([]int, len(ranks)), World: ranks}
-	p := &party{Side: NewGuest(id, int64(n), group), door: door, need: need, size: len(ranks)}
-	if door {
-		p.Side = NewDoor(id, int64(n), group, need)
+	p := &party{Side: NewJoiner(id, int64(n), group), acceptor: acceptor, need: need, size: len(ranks)}
+	if acceptor {
+		p.Side = NewAcceptor(id, int64(n), group, need)
 	}
 	w.parties = append(w.parties, p)
 	return p
@@ -54,7 +54,7 @@ func (w *world) collect(from int) {
 	for _, m := range w.parties[from].Outbox() {
 		for to, p := range w.parties {
 			r := route{from, to, m.To == ID{}}
-			hears := p.started && p.door == (m.Kind != Call) && (!w.lossy || w.rng.IntN(4) > 0)
+			hears := p.started && p.acceptor == (m.Kind != Invite) && (!w.lossy || w.rng.IntN(4) > 0)
 			if r.broadcast && hears || !r.broadcast && m.To.Node == uint64(to) {
 				if _, known := w.queues[r]; !known {
 					w.routes = append(w.routes, r)
@@ -100,7 +100,7 @@ func (w *world) sever(a, b int) {
 // settle runs without faults until nothing can change any more.
 func (w *world) settle() error {
 	w.lossy = false
-	for range 2*rollCall + len(w.parties) {
+	for range 2*discoveryRounds + len(w.parties) {
 		for i, p := range w.parties {
 			w.tick(i)
 			for _, id := range p.Contacts() {
@@ -118,56 +118,56 @@ func (w *world) settle() error {
 	return nil
 }
 
-func (w *world) admitted(door *party) (guests []int) {
-	if o := door.Outcome(); o.End == Met {
+func (w *world) admitted(acceptor *party) (joiners []int) {
+	if o := acceptor.Outcome(); o.End == Met {
 		for _, g := range o.Groups[1:] {
-			guests = append(guests, int(g.Ticket))
+			joiners = append(joiners, int(g.Ticket))
 		}
 	}
-	return guests
+	return joiners
 }
 
 func (w *world) check() error {
-	doorOf, free := map[int]*party{}, 0
+	acceptorOf, free := map[int]*party{}, 0
 	for i, p := range w.parties {
-		if !p.door || p.Outcome().End != Met {
+		if !p.acceptor || p.Outcome().End != Met {
 			continue
 		}
-		guests, ranks := w.admitted(p), 0
-		for _, g := range guests {
-			if doorOf[g] != nil || p.need > 0 && ranks >= p.need {
-				return fmt.Errorf("door %d took guest %d, which is taken or not needed", i, g)
+		joiners, ranks := w.admitted(p), 0
+		for _, g := range joiners {
+			if acceptorOf[g] != nil || p.need > 0 && ranks >= p.need {
+				return fmt.Errorf("acceptor %d took joiner %d, which is taken or not needed", i, g)
 			}
-			doorOf[g], ranks = p, ranks+w.parties[g].size
+			acceptorOf[g], ranks = p, ranks+w.parties[g].size
 		}
-		if ranks < p.need || !slices.IsSorted(guests) {
-			return fmt.Errorf("door %d needs %d ranks, and took %d in guests %v", i, p.need, ranks, guests)
+		if ranks < p.need || !slices.IsSorted(joiners) {
+			return fmt.Errorf("acceptor %d needs %d ranks, and took %d in joiners %v", i, p.need, ranks, joiners)
 		}
 	}
 	for i, p := range w.parties {
-		switch o, door := p.Outcome(), doorOf[i]; {
+		switch o, acceptor := p.Outcome(), acceptorOf[i]; {
 		case p.dead:
 		case p.left && o.End == Waiting:
 			return fmt.Errorf("party %d cannot leave", i)
-		case p.door:
+		case p.acceptor:
 		case o.End == InDoubt && p.cut:
-		case o.End == Met && door != nil && fmt.Sprint(o) == fmt.Sprint(door.Outcome()):
-		case o.End == Left && p.left && door == nil:
-		case o.End == Waiting && door == nil && p.Contacts() == nil:
+		case o.End == Met && acceptor != nil && fmt.Sprint(o) == fmt.Sprint(acceptor.Outcome()):
+		case o.End == Left && p.left && acceptor == nil:
+		case o.End == Waiting && acceptor == nil && p.Contacts() == nil:
 			free += p.size
 		default:
-			return fmt.Errorf("guest %d has %+v, and admitted is %t", i, o, door != nil)
+			return fmt.Errorf("joiner %d has %+v, and admitted is %t", i, o, acceptor != nil)
 		}
 	}
 	for i, p := range w.parties {
-		if p.door && !p.dead && p.Outcome().End == Waiting && p.need <= free {
-			return fmt.Errorf("door %d needs %d ranks, and %d wait in vain", i, p.need, free)
+		if p.acceptor && !p.dead && p.Outcome().End == Waiting && p.need <= free {
+			return fmt.Errorf("acceptor %d needs %d ranks, and %d wait in vain", i, p.need, free)
 		}
 	}
 	return nil
 }
 
-func TestDoorsAndGuestsAgreeUnderFaults(t *testing.T) {
+func TestAcceptorsAndJoinersAgreeUnderFaults(t *testing.T) {
 	ends := map[End]int{}
 	for seed := range uint64(testkit.Size(150, 1000)) {
 		w := newWorld(seed)
@@ -207,19 +207,19 @@ func TestDoorsAndGuestsAgreeUnderFaults(t *testing.T) {
 	}
 }
 
-func TestADoorTakesTheEarliestWholeAndNoRankTwice(t *testing.T) {
+func TestAAcceptorTakesTheEarliestWholeAndNoRankTwice(t *testing.T) {
 	for seed := range uint64(50) {
 		w := newWorld(seed)
 		w.add(false, 0, 1, 0)
-		inDoor := w.add(false, 0, 9, 5, 1)
+		inAcceptor := w.add(false, 0, 9, 5, 1)
 		inEarlier := w.add(false, 0, 1, 0)
 		w.add(false, 0, 2, 0, 1, 2)
 		late := w.add(false, 0, 3, 0)
-		door := w.add(true, 2, 9, 0, 1)
+		acceptor := w.add(true, 2, 9, 0, 1)
 		if err := w.settle(); err != nil {
 			t.Fatal(err)
 		}
-		got := fmt.Sprint(w.admitted(door), inDoor.Outcome(), inEarlier.Outcome(), late.Outcome())
+		got := fmt.Sprint(w.admitted(acceptor), inAcceptor.Outcome(), inEarlier.Outcome(), late.Outcome())
 		if want := fmt.Sprint([]int{0, 3}, Outcome{End: Refused, Rank: 1}, Outcome{End: Refused}, Outcome{}); got != want {
 			t.Fatalf("seed %d: got %s, want %s", seed, got, want)
 		}

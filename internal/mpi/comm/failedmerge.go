@@ -6,44 +6,44 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
-// mostMissed is how many failed meetings a job remembers. A job that counts on one says so as soon as
+// maxFailedMerges is how many failed merges a job remembers. A job that counts on one says so as soon as
 // it has merged, so only the latest matter.
-const mostMissed = 1024
+const maxFailedMerges = 1024
 
-// missedCalls are meetings that have failed, though other jobs may have been told that they succeeded.
-type missedCalls struct {
+// failedMerges are merges that have failed, though other jobs may have been told that they succeeded.
+type failedMerges struct {
 	causes  map[uint64]error // by ticket
 	tickets []uint64         // oldest first
 }
 
-func (j *Job) miss(ticket uint64, cause error) {
+func (j *Job) noteFailedMerge(ticket uint64, cause error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	m := &j.missed
+	m := &j.failedMerges
 	if m.causes == nil {
 		m.causes = map[uint64]error{}
 	}
 	if _, known := m.causes[ticket]; !known { // each local process of the call tells of it
 		m.tickets = append(m.tickets, ticket)
 	}
-	if m.causes[ticket] = cause; len(m.tickets) > mostMissed {
+	if m.causes[ticket] = cause; len(m.tickets) > maxFailedMerges {
 		delete(m.causes, m.tickets[0])
 		m.tickets = m.tickets[1:]
 	}
 }
 
-// disown parts from a foreign peer if the call that it counts on was missed, and reports whether so.
-func (p *peer) disown(ticket uint64) bool {
+// rejectMerge parts from a foreign peer if the call that it counts on was missed, and reports whether so.
+func (p *peer) rejectMerge(ticket uint64) bool {
 	j := p.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	cause := j.missed.causes[ticket]
+	cause := j.failedMerges.causes[ticket]
 	if cause == nil || p.index >= 0 {
 		return false
 	}
 	// Only the text: the ranks in the cause are numbered as in another communicator.
 	cause = fmt.Errorf("the call on %v failed as the groups were merging: %s", j.self.node, cause.Error())
-	p.tell(frameDisown, fault.Append(nil, cause))
+	p.tell(packetMergeFailed, fault.Append(nil, cause))
 	j.lose(p, cause, false)
 	return true
 }

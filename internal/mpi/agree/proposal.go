@@ -9,8 +9,8 @@ import (
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
-// A motion is a chair's way through the arbiter, one query at a time.
-type motion struct {
+// A proposal is a coordinator's way through the arbiter, one query at a time.
+type proposal struct {
 	step     step
 	decision *Decision // as proposed, and from confirming on as decided
 	claim    *Claim
@@ -26,8 +26,8 @@ const (
 	forgetting             // the key is removed
 )
 
-// move sums up the ballots and starts to propose the sum.
-func (a *Agreement) move() {
+// propose sums up the ballots and starts to propose the sum.
+func (a *Agreement) propose() {
 	d := new(Decision)
 	for i := range a.processes {
 		switch p := &a.processes[i]; {
@@ -40,7 +40,7 @@ func (a *Agreement) move() {
 		}
 	}
 	// A process that seems to have retired may have finished the job after evicting this one.
-	a.motion = &motion{decision: d, claim: a.claim(d.Evicted, d.Retired)}
+	a.proposal = &proposal{decision: d, claim: a.claim(d.Evicted, d.Retired)}
 	if len(d.Evicted)+len(d.Retired) > 0 {
 		a.ask(entering)
 	} else {
@@ -51,7 +51,7 @@ func (a *Agreement) move() {
 // tidy ends the call once all know the decision. The key can go if those who do not know it are
 // evicted from the call, since they could otherwise decide it anew.
 func (a *Agreement) tidy() {
-	if a.motion != nil || !a.all(func(p *process) bool { return p.knows }) {
+	if a.proposal != nil || !a.all(func(p *process) bool { return p.knows }) {
 		return
 	}
 	var unaware, retired []int
@@ -62,7 +62,7 @@ func (a *Agreement) tidy() {
 			unaware = append(unaware, i)
 		}
 	}
-	a.motion = &motion{claim: a.claim(unaware, retired)}
+	a.proposal = &proposal{claim: a.claim(unaware, retired)}
 	if slices.ContainsFunc(unaware, func(p int) bool { return !slices.Contains(a.decision.Evicted, p) }) {
 		a.ask(fencing)
 	} else {
@@ -71,7 +71,7 @@ func (a *Agreement) tidy() {
 }
 
 func (a *Agreement) ask(next step) {
-	m, q := a.motion, &Query{Key: RegisterKey, Tidying: next >= fencing}
+	m, q := a.proposal, &Query{Key: RegisterKey, Tidying: next >= fencing}
 	switch m.step = next; next {
 	case entering, fencing:
 		q.Verb, q.Claim = Enter, m.claim
@@ -87,7 +87,7 @@ func (a *Agreement) ask(next step) {
 
 // Answer takes the result of the latest Query: what its key then holds, or nil.
 func (a *Agreement) Answer(value []byte) {
-	switch m := a.motion; {
+	switch m := a.proposal; {
 	case a.done, m == nil: // another process has told the decision meanwhile
 	case m.step == deciding:
 		a.readKey(value)
@@ -100,7 +100,7 @@ func (a *Agreement) Answer(value []byte) {
 
 func (a *Agreement) readKey(value []byte) {
 	r := wire.Read(value)
-	switch a.motion.decision = a.readDecision(&r); {
+	switch a.proposal.decision = a.readDecision(&r); {
 	case r.Err() != nil:
 		a.Fail(fmt.Errorf("the arbiter's key %q holds what no node wrote", a.Key))
 	case len(a.processes) == 1:
@@ -111,7 +111,7 @@ func (a *Agreement) readKey(value []byte) {
 }
 
 func (a *Agreement) readRegister(value []byte) {
-	m := a.motion
+	m := a.proposal
 	switch _, err := m.claim.judge(value); {
 	case err == nil && m.step == confirming:
 		a.announce()
@@ -119,10 +119,10 @@ func (a *Agreement) readRegister(value []byte) {
 		a.ask(m.step + 1)
 	case m.step == fencing: // the key stays for the other side
 		a.release()
-	case errors.Is(err, errMoot) && len(m.claim.without) == 0:
+	case errors.Is(err, errUncertain) && len(m.claim.without) == 0:
 		// It has lost nobody. If that stays so for a while, it was not evicted.
 		a.Fail(errors.New("the node that decides has been paused for longer than JetStream's list of evictions goes back: call again in some minutes"))
-	case errors.Is(err, errMoot), errors.Is(err, errBarred):
+	case errors.Is(err, errUncertain), errors.Is(err, errEvicted):
 		a.withdraw(err)
 	default:
 		a.Fail(err)
@@ -130,7 +130,7 @@ func (a *Agreement) readRegister(value []byte) {
 }
 
 func (a *Agreement) announce() {
-	if d := a.motion.decision; a.learn(d, a.Self) {
+	if d := a.proposal.decision; a.learn(d, a.Self) {
 		a.processes[a.Self].knows = true
 		a.broadcast(d.append(a.header(kindDecision)))
 	}
@@ -139,11 +139,11 @@ func (a *Agreement) announce() {
 // Fail reports that the latest Query failed, and may or may not have taken effect.
 func (a *Agreement) Fail(err error) {
 	switch {
-	case a.done, a.motion == nil:
+	case a.done, a.proposal == nil:
 	case a.decision != nil: // a key that stays does no harm
 		a.release()
 	default:
-		a.motion, a.stuck, a.output.Trouble = nil, true, err
+		a.proposal, a.stuck, a.output.Trouble = nil, true, err
 		a.broadcast(fault.Append(a.header(kindTrouble), err))
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/troupe/troupe/internal/mpi/agree"
 )
 
-// An electorate is a group's state for Shrink and Agree, which count their calls apart from its
+// An agreeState is a group's state for Shrink and Agree, which count their calls apart from its
 // other collectives. Processes vote, not processes: ranks that share one cannot lose each other.
-type electorate struct {
+type agreeState struct {
 	processes []process // in order of their first ranks
 	indexOf   map[*peer]int
 	config    agree.Config
@@ -28,12 +28,12 @@ type process struct {
 	ranks []int
 }
 
-// electorate returns the group's, which it makes on first use. The caller holds g.mu.
-func (g *group) electorate() *electorate {
+// agreeState returns the group's, which it makes on first use. The caller holds g.mu.
+func (g *group) agreeState() *agreeState {
 	if g.voting != nil {
 		return g.voting
 	}
-	e := &electorate{indexOf: map[*peer]int{}, voters: make([]voter, len(g.comms)), open: map[int]*agreement{}}
+	e := &agreeState{indexOf: map[*peer]int{}, voters: make([]voter, len(g.comms)), open: map[int]*agreement{}}
 	for _, s := range g.procs {
 		index, known := e.indexOf[s.peer]
 		if !known {
@@ -51,12 +51,12 @@ func (g *group) electorate() *electorate {
 
 // agreement returns the open call of that number, which it starts if need be. The caller holds g.mu.
 func (g *group) agreement(number int) *agreement {
-	e := g.electorate()
+	e := g.agreeState()
 	a := e.open[number]
 	if a == nil {
 		config := e.config
 		config.Key = fmt.Sprintf("agreed/%016x/%d", g.id, number)
-		a = &agreement{electorate: e, group: g, number: number, machine: agree.New(config), wake: make(chan struct{}, 1)}
+		a = &agreement{agreeState: e, group: g, number: number, machine: agree.New(config), wake: make(chan struct{}, 1)}
 		e.open[number] = a
 		g.job.agreements.Store(a, nil)
 		go a.run()
@@ -68,7 +68,7 @@ func (g *group) receiveAgreement(from *peer, r *wire.Reader) {
 	number, data := r.Int(), r.Rest()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	e := g.electorate()
+	e := g.agreeState()
 	index, member := e.indexOf[from]
 	switch {
 	case r.Err() != nil || from == g.job.self:

@@ -51,7 +51,7 @@ func (j *Job) withdraw(cause error) {
 		j.quitLocked(cause)
 		return
 	}
-	j.secede(cause)
+	j.leaveJob(cause)
 	j.prompt()
 }
 
@@ -87,6 +87,6 @@ func (p *peer) dismiss(link *natsbus.Link) {
 	j := p.job
 	if link != p.dismissal && p != j.self && p.lost != nil && !p.dismissed && (j.spec.Survive || p.index < 0) {
 		p.dismissal = link
-		_ = link.Post(controlMailbox, appendHeader(nil, frameDismissal, p.run, j.run)) // fails only with the link
+		_ = link.Post(controlMailbox, appendHeader(nil, packetEvicted, p.run, j.run)) // fails only with the link
 	}
 }

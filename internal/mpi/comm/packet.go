@@ -1,0 +1,89 @@
+package comm
+
+import (
+	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// controlMailbox takes the packets that belong to no communicator.
+const controlMailbox = "@job"
+
+// A runID names one run of a job, or one turn of a series.
+type runID struct{ id, turn uint64 }
+
+type packetKind byte
+
+// Packets are routed by their header alone. Their subjects are for people who watch.
+const (
+	packetBootstrap   packetKind = iota + 1 // a bootstrap.Message, to a ticket
+	packetRendezvous                        // a rendezvous.Message, to a merge driver
+	packetCancelMerge                       // to a merge driver: a rank of your group has given up
+
+	// To a job.
+	packetFollow      // tell me when your ranks finish or fail
+	packetUnfollow    // I need no more news
+	packetMergeFailed // my ranks are not in the communicator that you have merged
+	packetFinished    // these ranks of mine returned nil
+	packetFailed      // this rank of mine failed, and my job goes on
+	packetGone        // my run is over
+	packetLost        // that node of our job is lost
+	packetEvicted     // I have given you up
+	packetAbort       // my job has failed
+	packetDone        // to the coordinator: all my ranks have returned
+	packetEnd         // from the coordinator: all ranks have returned
+	packetPoll        // from the coordinator: are you stuck?
+	packetStuck       // to the coordinator: the answer
+
+	// To a group, whose address follows the header.
+	packetMessage    // a message from rank to rank
+	packetCredit     // repays a sender
+	packetRound      // a step of a collective
+	packetService    // for the Service of a process
+	packetAgreement  // a step of Shrink or Agree
+	packetRevoke     // the group is revoked
+	packetCheckMerge // I have this merged group: did your call succeed too?
+	packetInquire    // which of your ranks have not come to this collective?
+	packetAbsent     // the answer
+)
+
+// A packet is a message whose header has been read.
+type packet struct {
+	link     *natsbus.Link
+	kind     packetKind
+	to, from runID
+	size     int // of the whole message, from whose start data is aligned
+	body     wire.Reader
+	large    *natsbus.Message // set if the memory is worth recycling
+}
+
+const largePacket = 32 << 10
+
+// headerRoom is a stack buffer that holds most headers.
+type headerRoom [96]byte
+
+func appendHeader(b []byte, kind packetKind, to, from runID) []byte {
+	b = appendRun(append(b, byte(kind)), to)
+	if b = wire.AppendBool(b, from != to); from != to {
+		b = appendRun(b, from)
+	}
+	return b
+}
+
+func parse(m natsbus.Message) (packet, error) {
+	pkt := packet{link: m.Link, size: len(m.Data), body: wire.Read(m.Data)}
+	if len(m.Data) >= largePacket {
+		pkt.large = new(m)
+	}
+	pkt.kind = packetKind(pkt.body.Byte())
+	pkt.to = readRun(&pkt.body)
+	if pkt.from = pkt.to; pkt.body.Bool() {
+		pkt.from = readRun(&pkt.body)
+	}
+	return pkt, pkt.body.Err()
+}
+
+func appendRun(b []byte, run runID) []byte {
+	return wire.AppendUint(wire.AppendID(b, run.id), run.turn)
+}
+
+func readRun(r *wire.Reader) runID { return runID{r.ID(), r.Uint()} }
