@@ -60,9 +60,9 @@ func dispatch[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M
 	if err := checkCycle(ctx, to); err != nil {
 		return refused[R]{err}
 	}
-	c, local := to.(*cell)
+	c, local := to.(*actorCell)
 	if !local || c.node.viaNATS {
-		body, err := encode(nil, m.Homebound, msg)
+		body, err := encode(nil, m.LocalOnly, msg)
 		if err == nil {
 			return &remoteAsk[R]{send(ctx, to, request{kind: kindAsk, method: m.Name, body: body}), to}
 		}
@@ -80,10 +80,10 @@ type refused[R any] struct{ err error }
 
 func (r refused[R]) wait() (reply R, o outcome) { return reply, outcome{notRun, r.err} }
 
-// blame marks the error of a method that returned after its caller's context had ended. The caller
+// markIfLate marks the error of a method that returned after its caller's context had ended. The caller
 // might as well have left first, and gets the same answer about repeating the call either way.
-func blame(ctx context.Context, o outcome) outcome {
-	if o.fate == ran && o.err != nil && ctx.Err() != nil {
+func markIfLate(ctx context.Context, o outcome) outcome {
+	if o.status == ran && o.err != nil && ctx.Err() != nil {
 		o.err = fault.Also(o.err, ctx.Err(), ErrOutcomeUnknown)
 	}
 	return o
@@ -101,9 +101,9 @@ type localAsk[A, M, R any] struct {
 	outcome outcome
 }
 
-func askCell[A, M, R any](ctx context.Context, c *cell, m *method.Typed[A, M, R], msg M, part *member) *localAsk[A, M, R] {
+func askCell[A, M, R any](ctx context.Context, c *actorCell, m *method.Typed[A, M, R], msg M, part *participant) *localAsk[A, M, R] {
 	a := &localAsk[A, M, R]{method: m, message: msg}
-	a.letter, a.cell, a.asker, a.member = a, c, ctx, part
+	a.payload, a.cell, a.asker, a.participant = a, c, ctx, part
 	c.mu.Lock()
 	a.yields = c.box.head == nil && c.pace.ask(time.Since(paceEpoch))
 	if dropped := a.submitAndUnlock(); dropped != nil {
@@ -112,16 +112,16 @@ func askCell[A, M, R any](ctx context.Context, c *cell, m *method.Typed[A, M, R]
 	return a
 }
 
-func (a *localAsk[A, M, R]) invoke(ctx context.Context, l *life) {
+func (a *localAsk[A, M, R]) invoke(ctx context.Context, inc *incarnation) {
 	var reply R
-	fate := notRun
-	actor, err := valueOf[A](l)
+	status := notRun
+	actor, err := valueOf[A](inc)
 	if err == nil {
-		fate = ran
+		status = ran
 		reply, err = a.method.Call(ctx, actor, a.message)
 	}
 	if a.returned(err) {
-		a.reply, a.outcome = reply, outcome{fate, err}
+		a.reply, a.outcome = reply, outcome{status, err}
 		a.done.open()
 	}
 }
@@ -141,14 +141,14 @@ func (a *localAsk[A, M, R]) wait() (R, outcome) {
 	if a.yields {
 		runtime.Gosched()
 	}
-	if spare := &a.cell.node.signals; a.done.enlist(spare) {
+	if spare := &a.cell.node.signals; a.done.register(spare) {
 		if !a.done.signal.await(a.asker) {
 			a.cancel(a.asker.Err()) // answers it, unless that is being done
 			<-a.done.signal
 		}
 		spare.put(a.done.signal)
 	}
-	return a.reply, blame(a.asker, a.outcome)
+	return a.reply, markIfLate(a.asker, a.outcome)
 }
 
 // A remoteAsk is the asker's end of an ask through NATS.
@@ -164,7 +164,7 @@ func replyOf[R any](ctx context.Context, from address, response response) (reply
 		n := from.locate().via
 		var err error
 		decode := func() { err = codec.Unmarshal(response.body, &reply) }
-		if len(running.load()) > 1 { // see gateway
+		if len(running.load()) > 1 { // see nodeForRef
 			n.seat.Run(n.seat.Attach(n.ctx), decode)
 		} else {
 			decode()
@@ -173,5 +173,5 @@ func replyOf[R any](ctx context.Context, from address, response response) (reply
 			return reply, outcome{unknown, fmt.Errorf("the reply does not fit %s: %w", typeName[R](), err)}
 		}
 	}
-	return reply, blame(ctx, response.outcome)
+	return reply, markIfLate(ctx, response.outcome)
 }

@@ -31,12 +31,12 @@ var alreadyDone = func() chan struct{} {
 	return done
 }()
 
-// A prompt tells a goroutine that there is work. Several prompts may count as one.
-type prompt chan struct{}
+// A wakeup tells a goroutine that there is work. Several wakeups may count as one.
+type wakeup chan struct{}
 
-func newPrompt() prompt { return make(prompt, 1) }
+func newWakeup() wakeup { return make(wakeup, 1) }
 
-func (p prompt) raise() {
+func (p wakeup) raise() {
 	select {
 	case p <- struct{}{}:
 	default:
@@ -62,14 +62,14 @@ func pause(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// chores runs, in order, the work that the bus's goroutine must not: whatever calls users' code.
-type chores struct {
+// A taskQueue runs, in order, the work that the bus's goroutine must not: whatever calls users' code.
+type taskQueue struct {
 	mu    sync.Mutex
 	queue []func()
 	busy  bool
 }
 
-func (c *chores) add(f func()) {
+func (c *taskQueue) add(f func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.queue = append(c.queue, f)
@@ -79,7 +79,7 @@ func (c *chores) add(f func()) {
 	}
 }
 
-func (c *chores) run() {
+func (c *taskQueue) run() {
 	rankctx.Leave()
 	for {
 		c.mu.Lock()
@@ -95,8 +95,8 @@ func (c *chores) run() {
 	}
 }
 
-// done returns a channel that is closed once the chores added so far are done.
-func (c *chores) done() <-chan struct{} {
+// done returns a channel that is closed once the tasks added so far are done.
+func (c *taskQueue) done() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.busy {

@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// An asked is a letter that someone waits for: a call, with the types or the bytes of its message.
+// An asked is a payload that someone waits for: a call, with the types or the bytes of its message.
 type asked interface {
-	letter
+	payload
 
 	// invoke runs the method. Unless that defers its reply, it then answers with it.
-	invoke(ctx context.Context, l *life)
+	invoke(ctx context.Context, inc *incarnation)
 
 	// respond passes on the end of the call. It is called once, and reply is nil unless it was deferred.
 	respond(reply any, o outcome)
@@ -20,12 +20,12 @@ type asked interface {
 
 // A call is an ask at the actor's end, from the mailbox to the answer. It is the method's context.
 type call struct {
-	envelope
-	cell   *cell
-	life   *life // set when it starts
-	asker  context.Context
-	member *member // nil unless it is part of an AskTogether
-	ending lazyCancel
+	mailboxEntry
+	cell        *actorCell
+	incarnation *incarnation // set when it starts
+	asker       context.Context
+	participant *participant // nil unless it is part of an AskTogether
+	ending      lazyCancel
 
 	deferred atomic.Pointer[hook]        // set by Defer
 	span     atomic.Pointer[func(error)] // ends it, if the call is traced
@@ -40,56 +40,56 @@ func (k *call) Err() error                  { return k.ending.err(k.asker) }
 
 func (k *call) Value(key any) any {
 	switch key {
-	case frameKey{}:
+	case chainKey{}:
 		return k
 	case cancelKey:
 		return k.ending.get(k.asker).Value(key)
 	}
-	return k.life.Value(key)
+	return k.incarnation.Value(key)
 }
 
-// submit puts the call in the mailbox, or answers it. In a full one it waits its turn by itself.
+// submit puts the call in the mailbox, or answers it. In a full one it waits for room by itself.
 func (k *call) submit() (dropped func()) {
 	k.cell.mu.Lock()
 	return k.submitAndUnlock()
 }
 
 func (k *call) submitAndUnlock() (dropped func()) {
-	dropped, err := k.cell.postAndUnlock(&k.envelope)
+	dropped, err := k.cell.postAndUnlock(&k.mailboxEntry)
 	if err != nil {
 		k.fail(err)
 	}
 	return dropped
 }
 
-func (k *call) deliver(l *life, _ int) {
+func (k *call) deliver(inc *incarnation, _ int) {
 	if err := k.asker.Err(); err != nil {
 		k.fail(err)
 		return
 	}
-	k.life = l
+	k.incarnation = inc
 	k.started.Store(true)
 	if k.answered.Load() { // by a kill that found it not started, and said so
-		k.member.leave(ErrStopped)
+		k.participant.leave(ErrStopped)
 		return
 	}
 	k.running.Store(true)
 	defer k.running.Store(false)
-	ctx := k.member.context(k)
+	ctx := k.participant.context(k)
 	if tracer := k.cell.node.tracer(); tracer != nil {
 		ctx = k.trace(ctx, tracer)
 	}
-	k.letter.(asked).invoke(ctx, l)
+	k.payload.(asked).invoke(ctx, inc)
 }
 
 // returned is called by invoke with the method's error, and reports whether to answer with its results.
 func (k *call) returned(err error) bool {
 	k.running.Store(false)
 	if k.deferred.Load() != nil {
-		k.member.leave(nil)
+		k.participant.leave(nil)
 		return false
 	}
-	k.member.leave(err)
+	k.participant.leave(err)
 	return k.claimAnswer(err)
 }
 
@@ -109,25 +109,25 @@ func (k *call) claimAnswer(err error) bool {
 // fail answers with an error of troupe's.
 func (k *call) fail(err error) {
 	first := k.claimAnswer(err)
-	fate := notRun
+	status := notRun
 	if k.started.Load() { // read after answered is set, as deliver does the reverse
-		fate = unknown
+		status = unknown
 	}
 	if !k.running.Load() {
-		k.member.leave(err)
+		k.participant.leave(err)
 	}
 	if first {
-		k.letter.(asked).respond(nil, outcome{fate, err})
+		k.payload.(asked).respond(nil, outcome{status, err})
 	}
 }
 
-func (k *call) abort(_ *cell, _ int, err error) func() { return func() { k.fail(err) } }
+func (k *call) abort(_ *actorCell, _ int, err error) func() { return func() { k.fail(err) } }
 
 func (k *call) release() {}
 
 // cancel ends the call for an asker that has given up.
 func (k *call) cancel(err error) {
-	k.cell.withdraw(&k.envelope)
+	k.cell.withdraw(&k.mailboxEntry)
 	k.fail(err)
 }
 
@@ -138,7 +138,7 @@ func (k *call) cancel(err error) {
 // R is the type of the method's reply; for [Do] any will serve. In a told method nobody waits, and
 // reply does no more than log an error.
 func Defer[R any](ctx context.Context) (reply func(R, error)) {
-	k, ok := ctx.Value(frameKey{}).(*call)
+	k, ok := ctx.Value(chainKey{}).(*call)
 	if !ok {
 		return func(_ R, err error) {
 			if c := cellOf(ctx); c != nil && err != nil {
@@ -146,7 +146,7 @@ func Defer[R any](ctx context.Context) (reply func(R, error)) {
 			}
 		}
 	}
-	h := &hook{cell: k.cell, when: lifeEnded, call: func(reason error) {
+	h := &hook{cell: k.cell, when: incarnationEnded, call: func(reason error) {
 		k.fail(fmt.Errorf("its life ended before it replied: %w", stoppedBy(reason)))
 	}}
 	if k.deferred.CompareAndSwap(nil, h) {
@@ -156,7 +156,7 @@ func Defer[R any](ctx context.Context) (reply func(R, error)) {
 	}
 	return func(reply R, err error) {
 		if k.claimAnswer(err) {
-			k.letter.(asked).respond(reply, outcome{ran, err})
+			k.payload.(asked).respond(reply, outcome{ran, err})
 		}
 	}
 }

@@ -9,58 +9,58 @@ import (
 )
 
 type (
-	cellKey  struct{} // the *cell that a context belongs to
-	frameKey struct{} // what the context stands for in a chain of calls: see waiting
+	cellKey  struct{} // the *actorCell that a context belongs to
+	chainKey struct{} // what the context stands for in a chain of calls: see waiting
 )
 
-func cellOf(ctx context.Context) *cell {
-	c, _ := ctx.Value(cellKey{}).(*cell)
+func cellOf(ctx context.Context) *actorCell {
+	c, _ := ctx.Value(cellKey{}).(*actorCell)
 	return c
 }
 
-// A life lasts from one call of create to the next restart or the end. It is create's context.
-type life struct {
-	cell   *cell
-	seat   rankctx.Seat
-	self   context.Context // the life itself, for the seat to point at
-	birth  atomic.Pointer[birth]
-	ending lazyCancel
+// An incarnation lasts from one call of create to the next restart or the end. It is create's context.
+type incarnation struct {
+	cell     *actorCell
+	seat     rankctx.Seat
+	self     context.Context // the incarnation itself, for the seat to point at
+	creation atomic.Pointer[creation]
+	ending   lazyCancel
 
 	// Only the worker uses these.
-	value  any
-	frames *frames // nil until it is told something
+	value        any
+	tellContexts *tellContexts // nil until it is told something
 }
 
-func newLife(c *cell, born *birth) *life {
+func newIncarnation(c *actorCell, creating *creation) *incarnation {
 	size := 0
 	if c.pool != nil {
 		size = c.pool.size
 	}
-	l := &life{cell: c}
-	l.self = l
-	l.seat.Open(c.group, int(c.rank), size)
-	l.seat.SetHome(&l.self)
-	l.birth.Store(born)
-	return l
+	inc := &incarnation{cell: c}
+	inc.self = inc
+	inc.seat.Open(c.group, int(c.rank), size)
+	inc.seat.SetHome(&inc.self)
+	inc.creation.Store(creating)
+	return inc
 }
 
-func (l *life) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (l *life) Done() <-chan struct{}       { return l.ending.get(context.Background()).Done() }
-func (l *life) Err() error                  { return l.ending.err(context.Background()) }
+func (inc *incarnation) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (inc *incarnation) Done() <-chan struct{}       { return inc.ending.get(context.Background()).Done() }
+func (inc *incarnation) Err() error                  { return inc.ending.err(context.Background()) }
 
-func (l *life) Value(key any) any {
+func (inc *incarnation) Value(key any) any {
 	switch key {
-	case frameKey{}:
-		return l
+	case chainKey{}:
+		return inc
 	case cellKey{}:
-		return l.cell
+		return inc.cell
 	case cancelKey:
-		return l.ending.get(context.Background()).Value(key)
+		return inc.ending.get(context.Background()).Value(key)
 	}
-	if v := l.seat.Value(key); v != nil {
+	if v := inc.seat.Value(key); v != nil {
 		return v
 	}
-	return l.cell.node.ctx.Value(key)
+	return inc.cell.node.ctx.Value(key)
 }
 
 // A lazyCancel is context.WithCancel(parent), but made only if someone waits for it: most methods
@@ -109,17 +109,17 @@ func (z *lazyCancel) end(parent context.Context) {
 // cancelKey is the key by which package context looks for a context's canceller. Passing it on, alone
 // of all the asker's keys, gives a method the asker's cause, and spares derived contexts a goroutine.
 var cancelKey = func() any {
-	spy := &keySpy{Context: cancelled}
-	_ = context.Cause(spy)
-	return spy.key
+	probe := &keyProbe{Context: cancelled}
+	_ = context.Cause(probe)
+	return probe.key
 }()
 
-type keySpy struct {
+type keyProbe struct {
 	context.Context
 	key any
 }
 
-func (s *keySpy) Value(key any) any {
+func (s *keyProbe) Value(key any) any {
 	s.key = key
 	return nil
 }

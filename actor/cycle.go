@@ -19,27 +19,27 @@ type hop struct {
 	rank  int
 }
 
-func (c *cell) hop() hop { return hop{c.identity(), c.group, int(c.rank)} }
+func (c *actorCell) hop() hop { return hop{c.identity(), c.group, int(c.rank)} }
 
 // waiting yields the actors that handle nothing else until a call made with ctx returns, the
 // nearest first. Those of other nodes are as they were when the request left.
 func waiting(ctx context.Context, yield func(hop) bool) {
 	for ctx != nil {
-		switch f := ctx.Value(frameKey{}).(type) {
+		switch f := ctx.Value(chainKey{}).(type) {
 		case *call:
 			if f.running.Load() && !yield(f.cell.hop()) || f.answered.Load() {
 				return
 			}
 			ctx = f.asker
-		case *life:
-			born := f.birth.Load()
-			if born == nil || !yield(f.cell.hop()) {
+		case *incarnation:
+			creating := f.creation.Load()
+			if creating == nil || !yield(f.cell.hop()) {
 				return
 			}
-			ctx = born.spawner
-		case *frame:
+			ctx = creating.spawner
+		case *tellContext:
 			if f.running() {
-				yield(f.block().life.cell.hop())
+				yield(f.block().incarnation.cell.hop())
 			}
 			return
 		case []hop:
@@ -77,12 +77,12 @@ const cyclePatience = 100 * time.Millisecond
 
 // checkCycle fails if the actor could not handle a call that is made with ctx.
 func checkCycle(ctx context.Context, to address) error {
-	if c, local := to.(*cell); local && c.closing.Load() && c.refusal() == nil { // it is restarting
+	if c, local := to.(*actorCell); local && c.closing.Load() && c.refusal() == nil { // it is restarting
 		if err := checkLineage(c); err != nil {
 			return err
 		}
 	}
-	if ctx.Value(frameKey{}) == nil {
+	if ctx.Value(chainKey{}) == nil {
 		return nil
 	}
 	target := to.locate().identity()
@@ -111,7 +111,7 @@ func checkCycle(ctx context.Context, to address) error {
 
 // checkLineage fails if the caller runs the code of c or of a descendant, before whose return c's
 // life cannot end. Close has no context, so it goes by the goroutine.
-func checkLineage(c *cell) error {
+func checkLineage(c *actorCell) error {
 	own := cellOf(rankctx.Home())
 	for ancestor := own; ancestor != nil; ancestor = ancestor.parent {
 		if ancestor == c && onWorker() {
@@ -146,10 +146,10 @@ func onWorker() bool {
 		n = runtime.Callers(0, callers)
 	}
 	// A goroutine's first function is the one before runtime.goexit, or before a go statement's wrapper.
-	pkg := reflect.TypeFor[cell]().PkgPath()
+	pkg := reflect.TypeFor[actorCell]().PkgPath()
 	for frames := runtime.CallersFrames(callers[max(0, n-4):n]); ; {
 		f, more := frames.Next()
-		if f.Function == pkg+".(*cell).run" || f.Function == pkg+".runContained" {
+		if f.Function == pkg+".(*actorCell).run" || f.Function == pkg+".runContained" {
 			return true
 		}
 		if !more {

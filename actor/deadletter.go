@@ -28,7 +28,7 @@ type deadLetters struct {
 
 // OnDeadLetter calls f for each of the system's dead letters, until stop is called. While there is
 // no such f they are logged. f may be called from several goroutines at once, and holds up the
-// letter's actor or sender while it runs. Letters from other processes are reported one at a time.
+// message's actor or sender while it runs. Those from other processes are reported one at a time.
 func (s *System) OnDeadLetter(f func(DeadLetter)) (stop func()) {
 	if f == nil {
 		return func() {}
@@ -44,11 +44,11 @@ func (s *System) OnDeadLetter(f func(DeadLetter)) (stop func()) {
 	}
 }
 
-// bury reports a dead letter to the system through which l is reached.
-func (l location) bury(method string, msg any, err error) {
-	letter := DeadLetter{Group: l.group, Rank: l.rank, Method: method, Message: msg, Err: err}
+// deadLetter reports a dead letter to the system through which l is reached.
+func (l location) deadLetter(method string, msg any, err error) {
+	dead := DeadLetter{Group: l.group, Rank: l.rank, Method: method, Message: msg, Err: err}
 	if l.via == nil { // a zero Ref has no system
-		logDeadLetter(slog.Default(), letter)
+		logDeadLetter(slog.Default(), dead)
 		return
 	}
 	d := &l.via.deadLetters
@@ -56,34 +56,34 @@ func (l location) bury(method string, msg any, err error) {
 	handlers := d.handlers
 	d.mu.Unlock()
 	if len(handlers) == 0 {
-		logDeadLetter(l.via.log, letter)
+		logDeadLetter(l.via.log, dead)
 	}
 	for _, f := range handlers {
-		l.via.callHandler(*f, letter)
+		l.via.callHandler(*f, dead)
 	}
 }
 
-// reportLater has a chore announce what became of messages for the actor, which will not end before.
-func (c *cell) reportLater(announce func()) {
+// reportLater has a task announce what became of messages for the actor, which will not end before.
+func (c *actorCell) reportLater(announce func()) {
 	if announce == nil {
 		return
 	}
 	c.unreported.Add(1)
-	c.node.chores.add(func() {
+	c.node.tasks.add(func() {
 		announce()
 		c.unreported.Add(-1)
 	})
 }
 
 // callHandler keeps a handler's panic from passing for an actor's.
-func (n *node) callHandler(f func(DeadLetter), letter DeadLetter) {
+func (n *node) callHandler(f func(DeadLetter), dead DeadLetter) {
 	defer func() {
 		if v := recover(); v != nil {
 			p := fault.Recovered(v)
 			n.log.Error("a dead letter handler panicked", "error", p, "stack", p.Stack)
 		}
 	}()
-	f(letter)
+	f(dead)
 }
 
 // logDeadLetter leaves the message out, since it may be large or secret.

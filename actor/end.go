@@ -9,7 +9,7 @@ import (
 )
 
 // stop lets the actor empty its mailbox and end.
-func (c *cell) stop() {
+func (c *actorCell) stop() {
 	c.mu.Lock()
 	c.closeMailbox()
 	c.unlockAndWake()
@@ -20,34 +20,34 @@ func (c *cell) stop() {
 
 // kill ends the actor and its descendants as soon as their running methods return, which it asks
 // them to by their contexts. It does not wait.
-func (c *cell) kill(reason error) {
+func (c *actorCell) kill(reason error) {
 	c.mu.Lock()
-	r := c.extra()
-	if r.finished || r.order == die {
+	r := c.ensureCold()
+	if r.finished || r.directive == mustEnd {
 		c.mu.Unlock()
 		return
 	}
-	dropped := c.condemn(reason)
-	if c.box.hand != nil {
-		if k, ok := c.box.hand.letter.(asked); ok {
+	dropped := c.markKilled(reason)
+	if c.box.current != nil {
+		if k, ok := c.box.current.payload.(asked); ok {
 			dropped = append(dropped, k.abort(c, 0, stoppedBy(reason)))
 		}
 	}
-	l := c.life
+	inc := c.incarnation
 	c.unlockAndWake()
 
-	l.ending.end(context.Background())
+	inc.ending.end(context.Background())
 	callAll(dropped)
-	for _, child := range c.node.members(&c.children, true) {
+	for _, child := range c.node.childrenIn(&c.children, true) {
 		child.kill(stoppedBy(reason))
 	}
 }
 
-// condemn is the part of kill that is done under the lock.
-func (c *cell) condemn(reason error) (dropped []func()) {
-	r := c.extra()
-	if r.order != die {
-		r.order, r.reason = die, reason
+// markKilled is the part of kill that is done under the lock.
+func (c *actorCell) markKilled(reason error) (dropped []func()) {
+	r := c.ensureCold()
+	if r.directive != mustEnd {
+		r.directive, r.reason = mustEnd, reason
 	}
 	c.closeMailbox()
 	c.box.interrupt()
@@ -62,25 +62,25 @@ func callAll(all []func()) {
 
 // From here to finish, the functions run on the worker.
 
-// retire ends an actor that was stopped and has emptied its mailbox. Its children empty theirs.
-func (c *cell) retire() {
+// finishStop ends an actor that was stopped and has emptied its mailbox. Its children empty theirs.
+func (c *actorCell) finishStop() {
 	c.closing.Store(true)
-	c.runHooks(lifeEnding, nil)
-	_ = stopInTurn(context.Background(), c.node.members(&c.children, true)) // fails only by its context
+	c.runHooks(incarnationEnding, nil)
+	_ = stopInOrder(context.Background(), c.node.childrenIn(&c.children, true)) // fails only by its context
 	if c.tenure != nil {
 		c.tenure.pack(c)
 	}
-	c.finish(c.endLife(nil, true, nil))
+	c.finish(c.endIncarnation(nil, true, nil))
 }
 
-// endLife kills the children and then closes the actor, and returns Close's error.
-func (c *cell) endLife(cause error, last bool, announce func()) error {
-	l := c.life
+// endIncarnation kills the children and then closes the actor, and returns Close's error.
+func (c *actorCell) endIncarnation(cause error, last bool, announce func()) error {
+	inc := c.incarnation
 	c.closing.Store(true)
 	defer c.closing.Store(false)
-	children := c.node.members(&c.children, last)
-	c.runHooks(lifeEnding, cause)
-	l.ending.end(context.Background())
+	children := c.node.childrenIn(&c.children, last)
+	c.runHooks(incarnationEnding, cause)
+	inc.ending.end(context.Background())
 	if len(children) > 0 {
 		// They may be waiting for this actor, which answers nothing now, so they cannot be left to
 		// empty their mailboxes.
@@ -94,15 +94,15 @@ func (c *cell) endLife(cause error, last bool, announce func()) error {
 	}
 	_ = awaitAll(context.Background(), children) // fails only by its context
 
-	l.seat.Take()
-	err := closeValue(l.value)
-	l.value = nil
-	c.runHooks(lifeEnded, cause)
-	l.seat.Close()
+	inc.seat.Take()
+	err := closeValue(inc.value)
+	inc.value = nil
+	c.runHooks(incarnationEnded, cause)
+	inc.seat.Close()
 	return err
 }
 
-func (c *cell) killAll(children []*cell, reason error) {
+func (c *actorCell) killAll(children []*actorCell, reason error) {
 	for _, child := range children {
 		child.kill(reason)
 	}
@@ -132,7 +132,7 @@ func runContained(f func() error, err *error, done chan<- struct{}) {
 	defer close(done)
 	defer func() {
 		if !returned {
-			*err = accident(recover())
+			*err = panicError(recover())
 		}
 	}()
 	*err = f()
@@ -140,18 +140,18 @@ func runContained(f func() error, err *error, done chan<- struct{}) {
 }
 
 // finish frees the rank, and tells all who wait that the actor has ended.
-func (c *cell) finish(closeErr error) {
+func (c *actorCell) finish(closeErr error) {
 	n := c.node
 	if c.unreported.Load() > 0 {
-		<-n.chores.done()
+		<-n.tasks.done()
 	}
 	if closeErr != nil {
 		n.log.Warn("an actor's Close failed", c.logAttrs(closeErr)...)
 	}
 
 	c.mu.Lock()
-	c.box.putDown()
-	r := c.extra()
+	c.box.endCurrent()
+	r := c.ensureCold()
 	if r.reason == nil {
 		r.reason = closeErr
 	}
@@ -187,27 +187,27 @@ func (c *cell) finish(closeErr error) {
 	}
 	r.done = alreadyDone
 	c.mu.Unlock()
-	if born := c.life.birth.Swap(nil); born != nil && born.done != nil {
-		if born.err = reason; born.failed != nil {
-			born.failed(&fault.RankError{Rank: int(c.rank), Node: n.bus.Self().Name, Err: reason})
+	if creating := c.incarnation.creation.Swap(nil); creating != nil && creating.done != nil {
+		if creating.err = reason; creating.failed != nil {
+			creating.failed(&fault.RankError{Rank: int(c.rank), Node: n.bus.Self().Name, Err: reason})
 		}
-		born.done.send()
+		creating.done.send()
 	}
 }
 
 // ended returns a channel that is closed when the actor has ended.
-func (c *cell) ended() <-chan struct{} {
+func (c *actorCell) ended() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := c.extra()
+	r := c.ensureCold()
 	if r.done == nil {
 		r.done = make(chan struct{})
 	}
 	return r.done
 }
 
-func (c *cell) reason() error {
+func (c *actorCell) reason() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.extra().reason
+	return c.ensureCold().reason
 }

@@ -55,21 +55,21 @@ func stoppedBy(reason error) error {
 	return fmt.Errorf("%w: %w", ErrStopped, reason)
 }
 
-// A fate says what became of a call. Its errors cannot, since a method may return any of them.
-type fate uint8
+// A runStatus says what became of a call. Its errors cannot, since a method may return any of them.
+type runStatus uint8
 
 const (
-	ran     fate = iota // the reply and the error are the method's
-	notRun              // and so it may be sent again
-	unknown             // the actor failed, or the caller gave up
-	lost                // unknown too, because the link to the actor's node ended
-	fates
+	ran     runStatus = iota // the reply and the error are the method's
+	notRun                   // and so it may be sent again
+	unknown                  // the actor failed, or the caller gave up
+	lost                     // unknown too, because the link to the actor's node ended
+	runStatuses
 )
 
 // An outcome is the end of a call, less its reply.
 type outcome struct {
-	fate fate
-	err  error
+	status runStatus
+	err    error
 }
 
 // explain returns the caller's error. A method's own is left as it is, so that it can be compared.
@@ -78,14 +78,14 @@ func (o outcome) explain(verb, name string, to address) error {
 }
 
 func (o outcome) explainWith(word func(location) string, verb, name string, to address) error {
-	if o.err == nil || o.fate == ran {
+	if o.err == nil || o.status == ran {
 		return o.err
 	}
 	call := word(to.locate())
 	if name != "" {
 		call = name + " of " + call
 	}
-	if o.fate == notRun {
+	if o.status == notRun {
 		return fmt.Errorf("%s %s: %w", verb, call, o.err)
 	}
 	return fmt.Errorf("%s %s: %w (%w)", verb, call, o.err, ErrOutcomeUnknown)

@@ -19,19 +19,19 @@ const rememberedFailures = 1024
 // finds one that has ended for as long as anything else does, so that its Refs stay equal.
 type exports struct {
 	mu     sync.Mutex
-	cells  map[uint64]weak.Pointer[cell]
-	failed []*cell // oldest first
+	cells  map[uint64]weak.Pointer[actorCell]
+	failed []*actorCell // oldest first
 }
 
 // export makes c reachable from other nodes, and returns its location.
-func (c *cell) export() location {
+func (c *actorCell) export() location {
 	if !c.exported.Load() {
 		e := &c.node.exports
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if !c.exported.Swap(true) {
 			if e.cells == nil {
-				e.cells = make(map[uint64]weak.Pointer[cell])
+				e.cells = make(map[uint64]weak.Pointer[actorCell])
 			}
 			e.cells[c.id] = weak.Make(c)
 			// Weakly, as the node leads to its living cells and would keep itself in memory.
@@ -54,13 +54,13 @@ func forgetExport(key exportKey) {
 	}
 }
 
-func (e *exports) find(id uint64) *cell {
+func (e *exports) find(id uint64) *actorCell {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.cells[id].Value()
 }
 
-func (e *exports) rememberFailure(c *cell) {
+func (e *exports) rememberFailure(c *actorCell) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(e.failed) == rememberedFailures {
@@ -83,7 +83,7 @@ func (r Ref[A]) MarshalBinary() ([]byte, error) {
 		return []byte{}, nil
 	case nowhere:
 		return nil, at.err()
-	case *cell:
+	case *actorCell:
 		l = at.export()
 	case namedRank: // no node, and the pool's size for the mailbox's
 		l = location{via: at.view.node, group: at.view.name, rank: at.rank, size: at.view.size}
@@ -112,7 +112,7 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 	if in.Err() != nil || format != refFormat || l.size == 0 {
 		return errNotRef
 	}
-	if l.via = gateway(namespace, l); l.via == nil {
+	if l.via = nodeForRef(namespace, l); l.via == nil {
 		return fmt.Errorf("the Ref of %s is for the namespace %q, in which this process runs no system", l.name(), namespace)
 	}
 	if l.node.ID == 0 {
@@ -134,9 +134,9 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// gateway picks the system through which a decoded Ref is to send. Most processes have just one.
+// nodeForRef picks the system through which a decoded Ref is to send. Most processes have just one.
 // Of several, as in a test, it is the one whose actor or rank is decoding, or else the actor's own.
-func gateway(namespace string, l location) (picked *node) {
+func nodeForRef(namespace string, l location) (picked *node) {
 	decoding := SystemOf(rankctx.Home()).node()
 	for _, n := range running.load() {
 		switch {

@@ -1,19 +1,19 @@
 package actor
 
-// A moment is a point in the end of an actor at which something may need doing.
-type moment uint8
+// An endPhase is a point in the end of an actor at which something may need doing.
+type endPhase uint8
 
 const (
-	lifeEnding moment = iota // before its children end and it is closed; timers stop
-	lifeEnded                // after it is closed; deferred replies fail
-	actorEnded               // for good; watchers are told
-	moments
+	incarnationEnding endPhase = iota // before its children end and it is closed; timers stop
+	incarnationEnded                  // after it is closed; deferred replies fail
+	actorEnded                        // for good; watchers are told
+	endPhases
 )
 
 // A hook is called once, on the worker and without the lock, with the reason for the end.
 type hook struct {
-	cell *cell
-	when moment
+	cell *actorCell
+	when endPhase
 	call func(reason error)
 }
 
@@ -21,7 +21,7 @@ type hook struct {
 func (h *hook) attach() {
 	c := h.cell
 	c.mu.Lock()
-	r := c.extra()
+	r := c.ensureCold()
 	if r.finished {
 		reason := r.reason
 		c.mu.Unlock()
@@ -38,14 +38,14 @@ func (h *hook) attach() {
 func (h *hook) detach() {
 	h.cell.mu.Lock()
 	defer h.cell.mu.Unlock()
-	delete(h.cell.extra().hooks[h.when], h)
+	delete(h.cell.ensureCold().hooks[h.when], h)
 }
 
-// runHooks calls the hooks of a moment. The last one takes all that are left.
-func (c *cell) runHooks(when moment, reason error) {
-	var due [moments]map[*hook]struct{}
+// runHooks calls the hooks of a phase. The last one takes all that are left.
+func (c *actorCell) runHooks(when endPhase, reason error) {
+	var due [endPhases]map[*hook]struct{}
 	c.mu.Lock()
-	switch r := c.rare; {
+	switch r := c.cold; {
 	case r == nil:
 	case when == actorEnded:
 		due, r.hooks = r.hooks, due

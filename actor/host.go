@@ -21,8 +21,8 @@ import (
 type host struct {
 	*view
 	id    uint64
-	kind  *kind
-	speak prompt // a beacon is due
+	kind  *spawnSpec
+	speak wakeup // a beacon is due
 	door  door
 
 	ctx     context.Context // ends with the membership
@@ -45,27 +45,27 @@ type host struct {
 
 	state     sync.Mutex // taken before the tree's lock, and never under a cell's
 	series    *comm.Series
-	cells     map[int]*cell
+	cells     map[int]*actorCell
 	parcels   map[parcelKey][]byte
 	parts     map[uint64]func(cause error, cancel bool) // revokes, by turn
 	attendees map[ticket]struct{}                       // nil once they have been answered
 	withheld  []func()                                  // replies that wait for the lease
 	owed      int                                       // replies to calls that it has taken on
-	paid      prompt                                    // owed has come to 0
+	paid      wakeup                                    // owed has come to 0
 }
 
 // hostPool makes this process a host of the kind's named pool.
-func (k *kind) hostPool(ctx context.Context, size int) error {
-	v, err := k.node.viewOf(*k.name, size)
+func (spec *spawnSpec) hostPool(ctx context.Context, size int) error {
+	v, err := spec.node.viewOf(*spec.name, size)
 	if err != nil {
 		return err
 	}
-	k.group, k.pool = v.name, v.pool()
+	spec.group, spec.pool = v.name, v.pool()
 	h := &host{
-		view: v, id: rand.Uint64() | namedBit, kind: k, speak: newPrompt(), paid: newPrompt(),
-		door:  door{drained: make(chan struct{}), idle: newPrompt()},
+		view: v, id: rand.Uint64() | namedBit, kind: spec, speak: newWakeup(), paid: newWakeup(),
+		door:  door{drained: make(chan struct{}), idle: newWakeup()},
 		ended: make(chan struct{}), turn: make(chan struct{}, 1),
-		cells: map[int]*cell{}, parcels: map[parcelKey][]byte{},
+		cells: map[int]*actorCell{}, parcels: map[parcelKey][]byte{},
 		parts: map[uint64]func(error, bool){}, attendees: map[ticket]struct{}{},
 	}
 	h.ctx, h.cancel = context.WithCancel(v.ctx)
@@ -73,7 +73,7 @@ func (k *kind) hostPool(ctx context.Context, size int) error {
 	h.steady.Store(new(time.Now()))
 
 	v.mu.Lock()
-	if old := v.host.Load(); k.node.closing.Load() {
+	if old := v.host.Load(); spec.node.closing.Load() {
 		err = errShutdown
 	} else if old != nil && old.ctx.Err() == nil {
 		err = fmt.Errorf("this process already hosts %q: use that Pool, or LookupPool", v.name)
@@ -97,7 +97,7 @@ func (k *kind) hostPool(ctx context.Context, size int) error {
 func (h *host) start(ctx context.Context) error {
 	h.node.named.hosts.Store(h.id, h)
 	if parent := h.kind.parent; parent != nil {
-		orphaned := &hook{cell: parent, when: lifeEnding, call: h.parentEnds}
+		orphaned := &hook{cell: parent, when: incarnationEnding, call: h.parentEnds}
 		orphaned.attach()
 		context.AfterFunc(h.ctx, orphaned.detach)
 	}
@@ -121,10 +121,10 @@ func (h *host) start(ctx context.Context) error {
 // spawnShare creates the ranks that were without a host, and sets the membership going.
 func (h *host) spawnShare(ctx, starting context.Context, giveUp context.CancelCauseFunc) error {
 	joined := h.chart.Load()
-	var births []*birth
-	h.apply(joined, func() *birth {
-		births = append(births, &birth{spawner: ctx, done: make(signal, 1), failed: giveUp})
-		return births[len(births)-1]
+	var creations []*creation
+	h.apply(joined, func() *creation {
+		creations = append(creations, &creation{spawner: ctx, done: make(signal, 1), failed: giveUp})
+		return creations[len(creations)-1]
 	})
 	background(h.beacon)
 	background(func() { h.keepRanks(joined) })
@@ -132,8 +132,8 @@ func (h *host) spawnShare(ctx, starting context.Context, giveUp context.CancelCa
 	background(h.orderMoves)
 	background(h.sweep)
 	background(h.timeMethods)
-	for _, born := range births {
-		if born.wait(starting) != nil {
+	for _, creating := range creations {
+		if creating.wait(starting) != nil {
 			return context.Cause(starting)
 		}
 	}
@@ -214,13 +214,13 @@ func (h *host) keepRanks(joined *chart) {
 			return
 		}
 		if c.ID == joined.ID {
-			h.apply(c, func() *birth { return new(birth) })
+			h.apply(c, func() *creation { return new(creation) })
 		}
 	}
 }
 
 // apply spawns the ranks that have come to this host, and forgets those that have gone.
-func (h *host) apply(c *chart, born func() *birth) {
+func (h *host) apply(c *chart, creating func() *creation) {
 	h.state.Lock()
 	defer h.state.Unlock()
 	if h.ctx.Err() != nil || c.revision <= h.applied.Load() {
@@ -237,13 +237,13 @@ func (h *host) apply(c *chart, born func() *birth) {
 	}
 	for _, span := range c.Owned(h.id) {
 		for rank := span.Start; rank < span.End && span.Epoch >= h.applied.Load(); rank++ {
-			k := *h.kind
-			k.tenure = &tenure{
+			spec := *h.kind
+			spec.tenure = &tenure{
 				host: h, id: cellID(c.ID, rank, span.Epoch), epoch: span.Epoch, vacating: make(chan struct{}),
-				inner: k.creator, state: h.parcels[parcelKey{rank, span.Prior}],
+				inner: spec.creator, state: h.parcels[parcelKey{rank, span.Prior}],
 			}
-			k.creator = k.tenure
-			spawned, err := k.spawn(born(), rank)
+			spec.creator = spec.tenure
+			spawned, err := spec.spawn(creating(), rank)
 			if err != nil {
 				go h.end(err)
 				return
@@ -257,14 +257,14 @@ func (h *host) apply(c *chart, born func() *birth) {
 	h.speak.raise()
 }
 
-func (h *host) allCells() []*cell {
+func (h *host) allCells() []*actorCell {
 	h.state.Lock()
 	defer h.state.Unlock()
 	return slices.Collect(maps.Values(h.cells))
 }
 
 // cell returns a rank's actor if it is here, and otherwise nil.
-func (h *host) cell(rank int) *cell {
+func (h *host) cell(rank int) *actorCell {
 	if h == nil {
 		return nil
 	}

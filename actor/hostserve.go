@@ -32,7 +32,7 @@ func refusalOf(err error) outcome {
 
 // serveNamed takes a request for a host or a rank, unless it is served as for any actor: then it
 // returns the actor.
-func (p *peer) serveNamed(req request) *cell {
+func (p *peer) serveNamed(req request) *actorCell {
 	from := ticket{p, req.number}
 	if found, ok := p.node.named.hosts.Load(req.actor); ok {
 		found.(*host).serve(from, req)
@@ -43,7 +43,7 @@ func (p *peer) serveNamed(req request) *cell {
 		from.answer(outcome{notRun, errMoved})
 		return nil
 	}
-	c := found.(*cell)
+	c := found.(*actorCell)
 	h := c.tenure.host
 	switch req.kind {
 	case kindAsk, kindJSON, kindMsgpack:
@@ -125,7 +125,7 @@ func (h *host) owe(calls int) {
 
 // reply answers a call: if it may have run, only under the lease.
 func (h *host) reply(to ticket, r response) {
-	if r.fate != notRun {
+	if r.status != notRun {
 		h.state.Lock()
 		if !h.mayAct() {
 			h.withheld = append(h.withheld, func() { h.reply(to, r) })
@@ -152,7 +152,7 @@ func (h *host) awaitReplies() error {
 	}
 }
 
-func (h *host) serveAsk(from ticket, c *cell, req request) {
+func (h *host) serveAsk(from ticket, c *actorCell, req request) {
 	h.owe(1)
 	a := newServedAsk(c, req)
 	a.format = formats[req.kind]
@@ -164,23 +164,23 @@ func (h *host) serveAsk(from ticket, c *cell, req request) {
 // A toldLetter is a told message that its sender keeps until it is answered. For a mailbox that
 // blocks, that is when it starts, which holds the sender back.
 type toldLetter struct {
-	envelope
+	mailboxEntry
 	message encoded
 	from    ticket // zero once it is answered
 }
 
-func (h *host) serveTold(from ticket, c *cell, req request) {
+func (h *host) serveTold(from ticket, c *actorCell, req request) {
 	t := &toldLetter{message: encoded{req.method, req.body}}
-	t.letter, t.vital = t, req.kind == kindNotice
+	t.payload, t.unbounded = t, req.kind == kindNotice
 	if c.whenFull == Block {
 		t.from = from
-		if _, err := c.post(&t.envelope); err != nil {
+		if _, err := c.post(&t.mailboxEntry); err != nil {
 			from.posted(err)
 		}
 		return
 	}
 	h.owe(1) // were the host to leave before it answers, the sender would repeat a message that ran
-	dropped, err := c.post(&t.envelope)
+	dropped, err := c.post(&t.mailboxEntry)
 	if dropped == nil {
 		from.posted(err)
 		h.owe(-1)
@@ -193,15 +193,15 @@ func (h *host) serveTold(from ticket, c *cell, req request) {
 	})
 }
 
-func (t *toldLetter) deliver(l *life, _ int) {
+func (t *toldLetter) deliver(inc *incarnation, _ int) {
 	if from := t.from; from.peer != nil {
 		t.from = ticket{}
 		from.answer(outcome{})
 	}
-	t.message.deliver(l)
+	t.message.deliver(inc)
 }
 
-func (t *toldLetter) abort(c *cell, _ int, err error) func() {
+func (t *toldLetter) abort(c *actorCell, _ int, err error) func() {
 	if from := t.from; from.peer != nil {
 		t.from = ticket{}
 		if errors.Is(err, errMoved) && !from.peer.isLost() {
@@ -209,7 +209,7 @@ func (t *toldLetter) abort(c *cell, _ int, err error) func() {
 		}
 		from.answer(outcome{})
 	}
-	return func() { t.message.bury(c, err) }
+	return func() { t.message.deadLetter(c, err) }
 }
 
 func (t *toldLetter) release() {}

@@ -24,47 +24,47 @@ func (e encoded) decode(actor reflect.Type) (m *method.Named, msg reflect.Value,
 	return m, msg, m.Decode(e.body, msg)
 }
 
-func (e encoded) deliver(l *life) { new(dispatcher).deliver(l, e) }
+func (e encoded) deliver(inc *incarnation) { new(dispatcher).deliver(inc, e) }
 
-func (e encoded) bury(c *cell, err error) {
+func (e encoded) deadLetter(c *actorCell, err error) {
 	var value any = e.body
 	if _, msg, err := e.decode(c.typ); err == nil {
 		value = msg.Interface()
 	}
-	c.locate().bury(e.method, value, err)
+	c.locate().deadLetter(e.method, value, err)
 }
 
-// A dispatcher delivers told messages for one method to one life, and looks the method up once.
+// A dispatcher delivers told messages for one method to one incarnation, and looks the method up once.
 type dispatcher struct {
-	life    *life
-	method  *method.Named
-	message reflect.Value // reused, as the method gets a copy
-	ctx     context.Context
+	incarnation *incarnation
+	method      *method.Named
+	message     reflect.Value // reused, as the method gets a copy
+	ctx         context.Context
 }
 
-func (d *dispatcher) deliver(l *life, e encoded) {
+func (d *dispatcher) deliver(inc *incarnation, e encoded) {
 	var err error
-	if d.life == l {
+	if d.incarnation == inc {
 		err = d.method.Decode(e.body, d.message)
-	} else if d.method, d.message, err = e.decode(reflect.TypeOf(l.value)); d.method != nil {
-		d.life = l
+	} else if d.method, d.message, err = e.decode(reflect.TypeOf(inc.value)); d.method != nil {
+		d.incarnation = inc
 	} else {
-		d.life = nil
+		d.incarnation = nil
 	}
 	if err != nil {
-		l.cell.locate().bury(e.method, e.body, err)
+		inc.cell.locate().deadLetter(e.method, e.body, err)
 		return
 	}
-	d.ctx = l.enter()
-	defer l.leave()
-	if _, err := d.method.Call(&d.ctx, l.value, d.message); err != nil {
-		l.cell.locate().bury(e.method, d.message.Interface(), err)
+	d.ctx = inc.enter()
+	defer inc.leave()
+	if _, err := d.method.Call(&d.ctx, inc.value, d.message); err != nil {
+		inc.cell.locate().deadLetter(e.method, d.message.Interface(), err)
 	}
 }
 
-// An inboundRun is a letter of tells from one peer for one method.
-type inboundRun struct {
-	envelope
+// An inboundBatch is a payload of tells from one peer for one method.
+type inboundBatch struct {
+	mailboxEntry
 	from       *peer
 	actor      uint64
 	method     string
@@ -73,9 +73,9 @@ type inboundRun struct {
 	dispatcher dispatcher
 }
 
-var spareRuns = sync.Pool{New: func() any { return new(inboundRun) }}
+var spareBatches = sync.Pool{New: func() any { return new(inboundBatch) }}
 
-// creditSteps is into how many runs a mailbox is cut at least. A run's credit goes back when it is
+// creditSteps is into how many batches a mailbox is cut at least. A batch's credit goes back when it is
 // started, so a sender is ahead of its share by one part at most.
 const creditSteps = 16
 
@@ -83,8 +83,8 @@ func (p *peer) serveTell(actor uint64, name, body []byte) {
 	c := p.node.exports.find(actor)
 	if c == nil {
 		method := string(name)
-		p.node.chores.add(func() {
-			location{via: p.node}.bury(method, body, ErrStopped)
+		p.node.tasks.add(func() {
+			location{via: p.node}.deadLetter(method, body, ErrStopped)
 			p.credit(actor, 1, ErrStopped)
 		})
 		return
@@ -93,22 +93,22 @@ func (p *peer) serveTell(actor uint64, name, body []byte) {
 	c.mu.Lock()
 	var dropped func()
 	var err error
-	if r, ok := c.box.open(c.size).(*inboundRun); ok && r.from == p && r.method == string(name) && !c.closed &&
-		len(r.bodies) < min(c.size/creditSteps, longestRun) && r.claimed.Load() == 0 {
+	if r, ok := c.box.open(c.size).(*inboundBatch); ok && r.from == p && r.method == string(name) && !c.closed &&
+		len(r.bodies) < min(c.size/creditSteps, maxBatch) && r.claimed.Load() == 0 {
 		r.bodies = append(r.bodies, body)
 		c.box.extend()
 	} else {
-		r := spareRuns.Get().(*inboundRun)
-		r.letter, r.from, r.actor, r.method, r.owed = r, p, actor, string(name), c.whenFull == Block
+		r := spareBatches.Get().(*inboundBatch)
+		r.payload, r.from, r.actor, r.method, r.owed = r, p, actor, string(name), c.whenFull == Block
 		r.bodies = append(r.bodies, body)
-		if dropped, err = c.accept(&r.envelope); err != nil {
+		if dropped, err = c.accept(&r.mailboxEntry); err != nil {
 			dropped = r.abort(c, 0, err)
 		}
 	}
 	c.unlockAndWake()
 
 	switch {
-	case dropped != nil: // the credit waits for the dead letter, which bounds the chores
+	case dropped != nil: // the credit waits for the dead letter, which bounds the tasks
 		c.reportLater(func() {
 			dropped()
 			p.credit(actor, 1, err)
@@ -123,26 +123,26 @@ func (p *peer) credit(actor uint64, count int, refusal error) {
 	p.post(fault.Append(wire.AppendInt(b, count), refusal))
 }
 
-func (r *inboundRun) repay() {
+func (r *inboundBatch) repay() {
 	if r.owed {
 		r.owed = false
 		r.from.credit(r.actor, len(r.bodies), nil)
 	}
 }
 
-func (r *inboundRun) deliver(l *life, i int) {
+func (r *inboundBatch) deliver(inc *incarnation, i int) {
 	r.repay()
-	r.dispatcher.deliver(l, encoded{r.method, r.bodies[i]})
+	r.dispatcher.deliver(inc, encoded{r.method, r.bodies[i]})
 }
 
-func (r *inboundRun) abort(c *cell, i int, err error) func() {
+func (r *inboundBatch) abort(c *actorCell, i int, err error) func() {
 	message := encoded{r.method, r.bodies[i]}
-	return func() { message.bury(c, err) }
+	return func() { message.deadLetter(c, err) }
 }
 
-func (r *inboundRun) release() {
+func (r *inboundBatch) release() {
 	r.repay()
 	clear(r.bodies)
-	*r = inboundRun{bodies: r.bodies[:0]}
-	spareRuns.Put(r)
+	*r = inboundBatch{bodies: r.bodies[:0]}
+	spareBatches.Put(r)
 }

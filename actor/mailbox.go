@@ -7,34 +7,34 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
-// A letter is an entry in a mailbox: an ask, or a run of told messages for one method. Runs are what
+// A payload is what an entry of a mailbox holds: an ask, or a batch of told messages for one method. Batches are what
 // makes Tell fast: a sender appends a typed value, and the worker takes the lock once for them all.
-type letter interface {
+type payload interface {
 	// deliver runs message i as the actor.
-	deliver(l *life, i int)
+	deliver(inc *incarnation, i int)
 
 	// abort takes out message i, which was dropped or whose method panicked. It may be called under
 	// the cell's lock, and so leaves telling anyone to the function that it returns.
-	abort(c *cell, i int, err error) (announce func())
+	abort(c *actorCell, i int, err error) (announce func())
 
-	// release is called under the lock, when the mailbox is done with the letter.
+	// release is called under the lock, when the mailbox is done with the entry.
 	release()
 }
 
-// An envelope is the part of a letter that the mailbox keeps. The cell's lock guards it, but for
+// A mailboxEntry is the mailbox's record of a payload. The cell's lock guards it, but for
 // the atomics, through which the worker goes from one message to the next.
-type envelope struct {
-	letter     letter
-	prev, next *envelope
-	sender     chan error // if not nil, a Tell waits here for the letter to be admitted
+type mailboxEntry struct {
+	payload    payload
+	prev, next *mailboxEntry
+	sender     chan error // if not nil, a Tell waits here for the entry to be admitted
 
-	count   int32        // of its messages; fixed once the worker has picked it up
-	settled int32        // how many claims have been taken off mailbox.queued
-	claimed atomic.Int32 // messages before this one have been started or dropped; it may pass count
-	halt    atomic.Bool  // the worker is to take the lock before the next message
-	stamped int32        // claimed, when the running message was stamped
-	place   place
-	vital   bool // it is let into a full mailbox that would refuse it, and is never dropped for another
+	count     int32        // of its messages; fixed once the worker has started it
+	settled   int32        // how many claims have been taken off mailbox.queued
+	claimed   atomic.Int32 // messages before this one have been started or dropped; it may pass count
+	halt      atomic.Bool  // the worker is to take the lock before the next message
+	stamped   int32        // claimed, when the running message was stamped
+	place     place
+	unbounded bool // it is let into a full mailbox that would refuse it, and is never dropped for another
 }
 
 type place uint8
@@ -46,22 +46,22 @@ const (
 )
 
 // claim gives its caller the next message.
-func (e *envelope) claim() (i int, ok bool) {
+func (e *mailboxEntry) claim() (i int, ok bool) {
 	n := e.claimed.Add(1)
 	return int(n - 1), n <= e.count
 }
 
-func (e *envelope) exhausted() bool { return e.claimed.Load() >= e.count }
+func (e *mailboxEntry) exhausted() bool { return e.claimed.Load() >= e.count }
 
-// A mailbox is a list of letters, oldest first: those admitted, then those parked.
+// A mailbox is a list of entries, oldest first: those admitted, then those parked.
 type mailbox struct {
-	head, tail *envelope
-	parked     *envelope // the first that is
-	hand       *envelope // the one that the worker is running
-	queued     int       // admitted messages that have not been claimed, or were since the last settle
+	head, tail *mailboxEntry
+	parked     *mailboxEntry // the first that is
+	current    *mailboxEntry // the one that the worker is running
+	queued     int           // admitted messages that have not been claimed, or were since the last settle
 }
 
-func (m *mailbox) append(e *envelope) {
+func (m *mailbox) append(e *mailboxEntry) {
 	if e.prev = m.tail; e.prev != nil {
 		e.prev.next = e
 	} else {
@@ -71,7 +71,7 @@ func (m *mailbox) append(e *envelope) {
 }
 
 // remove takes e out with whatever it still holds, and releases it.
-func (m *mailbox) remove(e *envelope) {
+func (m *mailbox) remove(e *mailboxEntry) {
 	if e.place == admitted {
 		m.queued -= int(e.count - e.settled)
 	}
@@ -89,10 +89,10 @@ func (m *mailbox) remove(e *envelope) {
 		m.tail = e.prev
 	}
 	e.prev, e.next, e.place = nil, nil, unlisted
-	e.letter.release()
+	e.payload.release()
 }
 
-func (m *mailbox) settle(e *envelope) {
+func (m *mailbox) settle(e *mailboxEntry) {
 	claimed := min(e.claimed.Load(), e.count)
 	m.queued -= int(claimed - e.settled)
 	e.settled = claimed
@@ -100,27 +100,27 @@ func (m *mailbox) settle(e *envelope) {
 
 // hasRoom looks at the worker's progress only if it must, as that memory is on the worker's core.
 func (m *mailbox) hasRoom(size int) bool {
-	if m.queued >= size && m.hand != nil {
-		m.settle(m.hand)
+	if m.queued >= size && m.current != nil {
+		m.settle(m.current)
 	}
 	return m.queued < size
 }
 
-// open returns the last letter if one more message may be added to it, and otherwise nil.
-func (m *mailbox) open(size int) letter {
-	if m.tail == nil || m.tail == m.hand || m.parked != nil || !m.hasRoom(size) {
+// open returns the last entry if one more message may be added to it, and otherwise nil.
+func (m *mailbox) open(size int) payload {
+	if m.tail == nil || m.tail == m.current || m.parked != nil || !m.hasRoom(size) {
 		return nil
 	}
-	return m.tail.letter
+	return m.tail.payload
 }
 
-// extend counts a message that was added to the letter that open returned.
+// extend counts a message that was added to the entry that open returned.
 func (m *mailbox) extend() {
 	m.tail.count++
 	m.queued++
 }
 
-// admit lets parked letters in while there is room.
+// admit lets parked entries in while there is room.
 func (m *mailbox) admit(size int) {
 	for m.parked != nil && m.hasRoom(size) {
 		e := m.parked
@@ -134,15 +134,15 @@ func (m *mailbox) admit(size int) {
 }
 
 func (m *mailbox) interrupt() {
-	if m.hand != nil {
-		m.hand.halt.Store(true)
+	if m.current != nil {
+		m.current.halt.Store(true)
 	}
 }
 
-// pickUp gives the worker the oldest letter, and claims its next message.
-func (m *mailbox) pickUp(size int) (e *envelope, claimed int) {
+// startNext gives the worker the oldest entry, and claims its next message.
+func (m *mailbox) startNext(size int) (e *mailboxEntry, claimed int) {
 	m.admit(size)
-	e, m.hand = m.head, m.head
+	e, m.current = m.head, m.head
 	claimed, _ = e.claim()
 	m.admit(size)
 	if halt := m.parked != nil; halt != e.halt.Load() {
@@ -151,21 +151,21 @@ func (m *mailbox) pickUp(size int) (e *envelope, claimed int) {
 	return e, claimed
 }
 
-func (m *mailbox) putDown() {
-	if e := m.hand; e != nil {
-		m.hand = nil
+func (m *mailbox) endCurrent() {
+	if e := m.current; e != nil {
+		m.current = nil
 		if m.settle(e); e.exhausted() {
 			m.remove(e)
 		}
 	}
 }
 
-// accept puts a letter of one message in the mailbox, by the overflow policy. Under Block it may be
+// accept puts an entry of one message in the mailbox, by the overflow policy. Under Block it may be
 // left parked. The caller holds the lock, and after releasing it calls dropped, if that is not nil.
-func (c *cell) accept(e *envelope) (dropped func(), err error) {
+func (c *actorCell) accept(e *mailboxEntry) (dropped func(), err error) {
 	m := &c.box
 	if c.closed {
-		return nil, stoppedBy(c.extra().reason)
+		return nil, stoppedBy(c.ensureCold().reason)
 	}
 	e.count = 1
 	switch {
@@ -179,7 +179,7 @@ func (c *cell) accept(e *envelope) (dropped func(), err error) {
 		m.interrupt()
 		m.admit(c.size)
 		return nil, nil
-	case e.vital:
+	case e.unbounded:
 	case c.whenFull == Reject:
 		return nil, fmt.Errorf("%w: it holds %s", ErrFull, fault.Count(c.size, "message"))
 	default:
@@ -193,14 +193,14 @@ func (c *cell) accept(e *envelope) (dropped func(), err error) {
 
 var errDropped = fmt.Errorf("%w: dropped for a newer message", ErrFull)
 
-func (c *cell) dropOldest() (dropped func()) {
+func (c *actorCell) dropOldest() (dropped func()) {
 	for e := c.box.head; e != nil; e = e.next {
-		if e.vital || e.exhausted() {
+		if e.unbounded || e.exhausted() {
 			continue
 		}
 		if i, ok := e.claim(); ok {
-			dropped = e.letter.abort(c, i, errDropped)
-			if c.box.settle(e); e.exhausted() && e != c.box.hand {
+			dropped = e.payload.abort(c, i, errDropped)
+			if c.box.settle(e); e.exhausted() && e != c.box.current {
 				c.box.remove(e)
 			}
 			return dropped
@@ -209,13 +209,13 @@ func (c *cell) dropOldest() (dropped func()) {
 	return nil
 }
 
-// post is accept for a letter whose sender does not wait for room.
-func (c *cell) post(e *envelope) (dropped func(), err error) {
+// post is accept for an entry whose sender does not wait for room.
+func (c *actorCell) post(e *mailboxEntry) (dropped func(), err error) {
 	c.mu.Lock()
 	return c.postAndUnlock(e)
 }
 
-func (c *cell) postAndUnlock(e *envelope) (dropped func(), err error) {
+func (c *actorCell) postAndUnlock(e *mailboxEntry) (dropped func(), err error) {
 	if dropped, err = c.accept(e); err != nil {
 		c.mu.Unlock()
 		return nil, err
@@ -224,8 +224,8 @@ func (c *cell) postAndUnlock(e *envelope) (dropped func(), err error) {
 	return dropped, nil
 }
 
-// withdraw takes back a letter of one message, and reports whether that was before it started.
-func (c *cell) withdraw(e *envelope) bool {
+// withdraw takes back an entry of one message, and reports whether that was before it started.
+func (c *actorCell) withdraw(e *mailboxEntry) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e.place == unlisted || e.exhausted() {
@@ -237,31 +237,31 @@ func (c *cell) withdraw(e *envelope) bool {
 }
 
 // closeMailbox refuses new messages, and those of senders that wait for room. The caller holds the lock.
-func (c *cell) closeMailbox() {
+func (c *actorCell) closeMailbox() {
 	c.closed = true
 	for e := c.box.parked; e != nil; {
 		next := e.next
 		if e.sender != nil {
-			e.sender <- stoppedBy(c.extra().reason)
+			e.sender <- stoppedBy(c.ensureCold().reason)
 			c.box.remove(e)
 		}
 		e = next
 	}
-	if c.rare != nil && c.rare.nudge != nil {
-		close(c.rare.nudge)
-		c.rare.nudge = nil
+	if c.cold != nil && c.cold.endBackoff != nil {
+		close(c.cold.endBackoff)
+		c.cold.endBackoff = nil
 	}
 }
 
 // empty drops every message that has not started. The caller holds the lock, and after releasing
 // it calls the functions.
-func (c *cell) empty(err error) (dropped []func()) {
+func (c *actorCell) empty(err error) (dropped []func()) {
 	for e := c.box.head; e != nil; {
 		for i, ok := e.claim(); ok; i, ok = e.claim() {
-			dropped = append(dropped, e.letter.abort(c, i, err))
+			dropped = append(dropped, e.payload.abort(c, i, err))
 		}
 		next := e.next
-		if e != c.box.hand {
+		if e != c.box.current {
 			c.box.remove(e)
 		}
 		e = next
@@ -270,11 +270,11 @@ func (c *cell) empty(err error) (dropped []func()) {
 }
 
 // refusal says why the actor takes no messages, or is nil if it does.
-func (c *cell) refusal() error {
+func (c *actorCell) refusal() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return stoppedBy(c.extra().reason)
+		return stoppedBy(c.ensureCold().reason)
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func TestFullMailboxDropsOldest(t *testing.T) {
 
 func actorsAreIdle() bool {
 	stacks := make([]byte, 1<<20)
-	return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "actor.(*cell).run")
+	return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "actor.(*actorCell).run")
 }
 
 func TestHandledPlusDroppedIsSent(t *testing.T) {

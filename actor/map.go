@@ -43,11 +43,11 @@ type mapper[A, M, R any] struct {
 	method  *method.Typed[A, M, R]
 	idle    chan int // ranks
 	usable  atomic.Int64
-	tasks   chan *task[M, R]
-	backlog []*task[M, R] // read and not yet yielded, oldest first
+	items   chan *mapItem[M, R]
+	backlog []*mapItem[M, R] // read and not yet yielded, oldest first
 }
 
-type task[M, R any] struct {
+type mapItem[M, R any] struct {
 	input M
 	done  chan struct{}
 	reply R
@@ -57,7 +57,7 @@ type task[M, R any] struct {
 func newMapper[A, M, R any](p *pool, m *method.Typed[A, M, R]) *mapper[A, M, R] {
 	const longestLead = 1 << 16 // a large pool needs no more to stay busy
 	lead := max(min(mapLead*p.size, longestLead), 2*p.size)
-	mp := &mapper[A, M, R]{pool: p, method: m, idle: make(chan int, p.size), tasks: make(chan *task[M, R], lead)}
+	mp := &mapper[A, M, R]{pool: p, method: m, idle: make(chan int, p.size), items: make(chan *mapItem[M, R], lead)}
 	for rank := range p.size {
 		mp.idle <- rank
 	}
@@ -69,19 +69,19 @@ func (mp *mapper[A, M, R]) run(ctx context.Context, inputs iter.Seq[M], yield fu
 	ctx, cancel := context.WithCancel(ctx)
 	var callers sync.WaitGroup
 	defer callers.Wait()
-	defer close(mp.tasks)
+	defer close(mp.items)
 	defer cancel()
 
 	started := 0
 	for input := range inputs {
-		t := &task[M, R]{input: input, done: make(chan struct{})}
+		t := &mapItem[M, R]{input: input, done: make(chan struct{})}
 		mp.backlog = append(mp.backlog, t)
-		mp.tasks <- t
+		mp.items <- t
 		if started < mp.pool.size {
 			started++
 			callers.Go(func() { mp.serve(ctx) })
 		}
-		if !mp.drain(ctx, cap(mp.tasks)-1, yield) {
+		if !mp.drain(ctx, cap(mp.items)-1, yield) {
 			return
 		}
 	}
@@ -118,7 +118,7 @@ func (mp *mapper[A, M, R]) drain(ctx context.Context, keep int, yield func(R, er
 }
 
 func (mp *mapper[A, M, R]) serve(ctx context.Context) {
-	for t := range mp.tasks {
+	for t := range mp.items {
 		t.reply, t.err = mp.call(ctx, t.input)
 		close(t.done)
 	}
@@ -130,11 +130,11 @@ func (mp *mapper[A, M, R]) call(ctx context.Context, input M) (R, error) {
 		to := mp.pool.ranks[rank]
 		reply, o := ask(ctx, to, mp.method, input).wait()
 		// The last rank stays in use even if it has ended, to fail the inputs that are left.
-		if o.fate == notRun && errors.Is(o.err, ErrStopped) && mp.usable.Add(-1) > 0 {
+		if o.status == notRun && errors.Is(o.err, ErrStopped) && mp.usable.Add(-1) > 0 {
 			continue
 		}
 		mp.idle <- rank
-		if attempts++; o.fate != lost || attempts == mapAttempts {
+		if attempts++; o.status != lost || attempts == mapAttempts {
 			return reply, o.explain("ask", mp.method.Name, to)
 		}
 	}

@@ -56,7 +56,7 @@ func (h *host) orderMoves() {
 
 // A departure is a rank that has ended here in order to go to another host.
 type departure struct {
-	cell *cell
+	cell *actorCell
 	to   uint64
 }
 
@@ -77,7 +77,7 @@ func (h *host) shed(order []byte) error {
 		return err
 	}
 
-	c, going := h.chart.Load(), map[*cell]uint64{}
+	c, going := h.chart.Load(), map[*actorCell]uint64{}
 	for _, m := range moves {
 		for rank := m.Start; rank < m.End; rank++ {
 			cell := h.cell(rank)

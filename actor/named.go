@@ -66,7 +66,7 @@ func (n *node) lookUp(ctx context.Context, name string) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	news := newPrompt()
+	news := newWakeup()
 	stop, err := n.bus.Subscribe(poolTopic(token), func(_ natsbus.Node, data []byte) {
 		if b, ok := readBeacon(data); ok && b.host != 0 {
 			news.raise()

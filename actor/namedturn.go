@@ -20,9 +20,9 @@ import (
 // and gathers the replies. So no turn is ever held by a caller, which might die with it.
 
 func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed[A, M, R], msg M) ([]R, error) {
-	body, err := encode(nil, m.Homebound, msg)
+	body, err := encode(nil, m.LocalOnly, msg)
 	if err == nil {
-		err = p.mayTakeTurn(ctx)
+		err = p.checkGroupCall(ctx)
 	}
 	if err == nil {
 		err = p.view.flush(ctx)
@@ -35,7 +35,7 @@ func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed
 	if all.err == nil {
 		responses, all.err = readResponses(all.body, p.size)
 	}
-	if all.err != nil && all.fate == notRun {
+	if all.err != nil && all.status == notRun {
 		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.name, all.err)
 	} else if all.err != nil {
 		return nil, fmt.Errorf("ask %s of pool %s together: %w (%w)", m.Name, p.name, all.err, ErrOutcomeUnknown)
@@ -48,13 +48,13 @@ func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed
 		replies[rank], o = replyOf[R](ctx, to, responses[rank])
 		failed.addCall(rank, to, "ask", m.Name, o)
 	}
-	failed.blame(slices.IndexFunc(responses, func(r response) bool { return r.err != nil && !errors.Is(r.err, comm.ErrRevoked) }))
+	failed.putFirst(slices.IndexFunc(responses, func(r response) bool { return r.err != nil && !errors.Is(r.err, comm.ErrRevoked) }))
 	return replies, failed.err()
 }
 
 func appendResponses(responses []response) (b []byte) {
 	for _, r := range responses {
-		b = wire.AppendBytes(fault.Append(append(b, byte(r.fate)), r.err), r.body)
+		b = wire.AppendBytes(fault.Append(append(b, byte(r.status)), r.err), r.body)
 	}
 	return b
 }
@@ -63,14 +63,14 @@ func readResponses(data []byte, count int) ([]response, error) {
 	in, responses := wire.Read(data), make([]response, count)
 	for i := range responses {
 		r := &responses[i]
-		if r.fate, r.err, r.body = fate(in.Below(int(fates))), fault.Read(&in), in.Bytes(); r.fate != ran && r.err == nil {
+		if r.status, r.err, r.body = runStatus(in.Below(int(runStatuses))), fault.Read(&in), in.Bytes(); r.status != ran && r.err == nil {
 			in.Reject()
 		}
 	}
 	return responses, in.Err()
 }
 
-func (h *host) serveTogether(from ticket, first *cell, req request) {
+func (h *host) serveTogether(from ticket, first *actorCell, req request) {
 	ctx, cancel := context.WithCancel(h.ctx)
 	h.owe(1)
 	from.peer.track(from.number, func(bool) { cancel() })
@@ -176,7 +176,7 @@ func (h *host) conduct(ctx context.Context, c *chart, req request) []response {
 		var own []response
 		if r.err == nil {
 			if own, r.err = readResponses(r.body, len(r.ranks)); r.err != nil {
-				r.fate = unknown
+				r.status = unknown
 			}
 		}
 		if r.err != nil {
@@ -226,7 +226,7 @@ func (h *host) servePart(from ticket, req request) {
 	asks := make([]*servedAsk, len(cells))
 	for i, c := range cells {
 		asks[i] = newServedAsk(c, req)
-		asks[i].member, asks[i].sink = &t.members[i], func(r response) {
+		asks[i].participant, asks[i].sink = &t.participants[i], func(r response) {
 			responses[i] = r
 			settle()
 		}
@@ -238,7 +238,7 @@ func (h *host) servePart(from ticket, req request) {
 				deadline, ok := a.asker.Deadline()
 				a.abandon(ok && time.Until(deadline) < deadlineSlack)
 			} else {
-				callOff(&a.call, cause)
+				revokeCall(&a.call, cause)
 			}
 		}
 	}
@@ -251,7 +251,7 @@ func (h *host) servePart(from ticket, req request) {
 	})
 	for _, a := range asks {
 		a.cell.reportLater(a.submit())
-		t.enlist(&a.call)
+		t.register(&a.call)
 	}
 }
 
@@ -259,14 +259,14 @@ func (h *host) servePart(from ticket, req request) {
 const deadlineSlack = 50 * time.Millisecond
 
 // joinTurn begins this host's part in a turn, if it has the ranks that the table says.
-func (h *host) joinTurn(number uint64, table []byte, ended func()) (*turn, []*cell, error) {
+func (h *host) joinTurn(number uint64, table []byte, ended func()) (*groupCall, []*actorCell, error) {
 	t, err := placement.Decode(table)
 	if err != nil {
 		return nil, nil, err
 	}
 	h.state.Lock()
 	series := h.series
-	var cells []*cell
+	var cells []*actorCell
 	var where comm.Placement
 	index := map[uint64]int{}
 	for _, span := range t.Spans {
@@ -290,7 +290,7 @@ func (h *host) joinTurn(number uint64, table []byte, ended func()) (*turn, []*ce
 	if err != nil || len(cells) == 0 || t.Size != h.size || t.At(0).Epoch < h.chart.Load().At(0).Epoch {
 		return nil, nil, errMoved
 	}
-	joined, err := join(series, number, where, cells, ended)
+	joined, err := joinGroupCall(series, number, where, cells, ended)
 	return joined, cells, err
 }
 

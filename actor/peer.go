@@ -16,7 +16,7 @@ import (
 type peer struct {
 	node *node
 	link *natsbus.Link // nil for the loopback
-	loop chores        // the loopback's way to its own node
+	loop taskQueue     // the loopback's way to its own node
 
 	mu         sync.Mutex // taken after a cell's
 	lost       bool
@@ -76,14 +76,14 @@ func (p *peer) unlock() {
 	p.mu.Unlock()
 }
 
-// post sends a frame that needs no answer. If the link has ended, Lost deals with what is left.
+// post sends a packet that needs no answer. If the link has ended, Lost deals with what is left.
 func (p *peer) post(parts ...[]byte) {
 	if p.link != nil {
 		_ = p.link.Post(inbox, parts...)
 		return
 	}
 	data := slices.Concat(parts...)
-	p.loop.add(func() { _ = p.receive(data) }) // this node's own frames are well formed
+	p.loop.add(func() { _ = p.receive(data) }) // this node's own packets are well formed
 }
 
 // Receive implements natsbus.Handler.
@@ -95,7 +95,7 @@ func (n *node) Receive(m natsbus.Message) {
 
 func (p *peer) receive(data []byte) error {
 	in := wire.Read(data)
-	switch kind := frameKind(in.Byte()); {
+	switch kind := packetKind(in.Byte()); {
 	case kind == kindTell:
 		if actor, method := in.Uint(), in.Take(in.Int()); in.Err() == nil {
 			p.serveTell(actor, method, in.Rest())
@@ -148,7 +148,7 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	for _, a := range accounts {
 		if a.wakeSenders(); !n.closing.Load() {
 			report := fmt.Errorf("%s on the way: %w (%w)", fault.Count(a.owed, "told message"), err, ErrOutcomeUnknown)
-			n.chores.add(func() { a.to.bury(a.method, nil, report) })
+			n.tasks.add(func() { a.to.deadLetter(a.method, nil, report) })
 		}
 	}
 }

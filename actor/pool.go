@@ -29,58 +29,58 @@ type pool struct {
 	view  *view // nil unless it has a Name
 
 	// Only for a pool without one.
-	cells []*cell
-	ended []*cell      // guarded by node.tree
-	alive atomic.Int64 // cells that have not ended, and one more while they are being spawned
-	turns turns
+	cells      []*actorCell
+	ended      []*actorCell // guarded by node.tree
+	alive      atomic.Int64 // cells that have not ended, and one more while they are being spawned
+	groupCalls groupCallQueue
 }
 
 // SpawnPool starts size actors, with the ranks 0 to size-1, and returns once create has made them
 // all. They are created at the same time. If one fails, the others are ended. The options apply to
 // each rank, and ctx bounds the start only. With [Name], other processes may host some of the ranks.
 func SpawnPool[A any](ctx context.Context, parent Parent, size int, create func(context.Context) (A, error), opts ...Option) (*Pool[A], error) {
-	k, err := newKind(ctx, parent, create, opts)
+	spec, err := newSpawnSpec(ctx, parent, create, opts)
 	if err == nil && (size < 1 || size > largestPool) {
 		err = fmt.Errorf("its size is %d, and must be from 1 to %d", size, largestPool)
 	}
-	if err == nil && k.name != nil {
-		err = k.hostPool(ctx, size)
+	if err == nil && spec.name != nil {
+		err = spec.hostPool(ctx, size)
 	} else if err == nil {
-		err = k.spawnPool(ctx, size)
+		err = spec.spawnPool(ctx, size)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("spawn a pool of %v: %w", reflect.TypeFor[A](), err)
 	}
-	return &Pool[A]{k.pool}, nil
+	return &Pool[A]{spec.pool}, nil
 }
 
-func (k *kind) spawnPool(ctx context.Context, size int) error {
-	number := k.node.lastPool.Add(1)
-	k.group = fmt.Sprintf("%s#%d", k.group, number)
-	p := &pool{node: k.node, name: k.group, size: size}
-	k.pool = p
-	p.turns.open(k.node, fmt.Sprintf("pool%d", number))
+func (spec *spawnSpec) spawnPool(ctx context.Context, size int) error {
+	number := spec.node.lastPool.Add(1)
+	spec.group = fmt.Sprintf("%s#%d", spec.group, number)
+	p := &pool{node: spec.node, name: spec.group, size: size}
+	spec.pool = p
+	p.groupCalls.open(spec.node, fmt.Sprintf("pool%d", number))
 	p.alive.Store(1)
 	defer p.rankEnded()
 
 	// The first failure stops the waiting for the others, whose create may be waiting for it.
 	starting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	births := make([]*birth, 0, size)
+	creations := make([]*creation, 0, size)
 	for rank := 0; rank < size && starting.Err() == nil; rank++ {
 		p.alive.Add(1)
-		born := &birth{spawner: ctx, done: make(signal, 1), failed: giveUp}
-		c, err := k.spawn(born, rank)
+		creating := &creation{spawner: ctx, done: make(signal, 1), failed: giveUp}
+		c, err := spec.spawn(creating, rank)
 		if err != nil {
 			p.rankEnded()
 			giveUp(err)
 			break
 		}
-		p.cells, p.ranks, births = append(p.cells, c), append(p.ranks, c), append(births, born)
+		p.cells, p.ranks, creations = append(p.cells, c), append(p.ranks, c), append(creations, creating)
 	}
-	complete := len(births) == size
-	for _, born := range births {
-		complete = complete && born.wait(starting) == nil
+	complete := len(creations) == size
+	for _, creating := range creations {
+		complete = complete && creating.wait(starting) == nil
 	}
 	if complete {
 		return nil
@@ -95,7 +95,7 @@ func (k *kind) spawnPool(ctx context.Context, size int) error {
 
 func (p *pool) rankEnded() {
 	if p.alive.Add(-1) == 0 {
-		p.turns.close()
+		p.groupCalls.close()
 	}
 }
 
@@ -168,7 +168,7 @@ func (p *pool) stop(ctx context.Context) error {
 }
 
 // contains reports whether c is one of the pool's ranks or descends from one.
-func (p *pool) contains(c *cell) bool {
+func (p *pool) contains(c *actorCell) bool {
 	for c != nil && c.pool != p {
 		c = c.parent
 	}
@@ -232,8 +232,8 @@ func (e *rankErrors) addCall(rank int, at address, verb, method string, o outcom
 	e.add(rank, at, o.explainWith(func(l location) string { return l.group }, verb, method, at))
 }
 
-// blame puts the error of a rank first, as the cause of the others.
-func (e *rankErrors) blame(rank int) {
+// putFirst puts the error of a rank first, as the cause of the others.
+func (e *rankErrors) putFirst(rank int) {
 	for i, failed := range e.ranks {
 		if failed == rank {
 			e.errs[0], e.errs[i] = e.errs[i], e.errs[0]

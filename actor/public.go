@@ -46,7 +46,7 @@ type format struct {
 	append      func([]byte, reflect.Value) ([]byte, error)
 }
 
-var formats = map[frameKind]*format{
+var formats = map[packetKind]*format{
 	kindMsgpack: {"application/msgpack", codec.UnmarshalValue, codec.AppendPortable},
 	kindJSON: {
 		"application/json",
@@ -80,7 +80,7 @@ type door struct {
 	closed  bool
 	drained chan struct{}
 	calls   int
-	idle    prompt // calls has come to 0
+	idle    wakeup // calls has come to 0
 }
 
 func (d *door) open(ctx context.Context, h *host) error {
@@ -205,7 +205,7 @@ func (h *host) relay(m *nats.Msg, path string) (reply *nats.Msg, status int, err
 	kind := kindOf(m.Header)
 
 	responses := make(chan response, 1)
-	route, e, err := namedRank{h.view, rank}.ship(h.ctx, request{kind: kind, method: name, body: m.Data}, func(r response) { responses <- r })
+	route, e, err := namedRank{h.view, rank}.enqueue(h.ctx, request{kind: kind, method: name, body: m.Data}, func(r response) { responses <- r })
 	if err != nil {
 		return nil, statusBadRequest, err
 	}
@@ -232,7 +232,7 @@ func (r *route) recall(e *entry) {
 }
 
 // kindOf goes by Content-Type. All but msgpack is JSON, since tools send that under many labels.
-func kindOf(header nats.Header) frameKind {
+func kindOf(header nats.Header) packetKind {
 	for key, values := range header { // NATS keeps the case of a header's name
 		if strings.EqualFold(key, "Content-Type") && len(values) > 0 {
 			if media, _, _ := mime.ParseMediaType(values[0]); strings.HasSuffix(media, "msgpack") {
@@ -245,7 +245,7 @@ func kindOf(header nats.Header) frameKind {
 
 func statusOf(o outcome) int {
 	switch {
-	case o.fate != notRun:
+	case o.status != notRun:
 		return statusFailed
 	case errors.Is(o.err, errBadBody):
 		return statusBadRequest

@@ -13,7 +13,7 @@ import (
 // message, to an actor or to a job's rank. The zero Ref addresses nothing, and calls on it fail.
 type Ref[A any] struct{ at address }
 
-// An address is a way to an actor. A *cell is the actor itself, and callers hand it typed messages
+// An address is a way to an actor. An *actorCell is the actor itself, and callers hand it typed messages
 // unless its system is ViaNATS; all else goes through these methods, encoded. Its dynamic values
 // must be comparable.
 type address interface {
@@ -30,7 +30,7 @@ type address interface {
 
 // An identity tells an actor from all others in the namespace.
 type identity struct {
-	node uint64 // the incarnation of its process
+	node uint64 // the ID of its process
 	id   uint64
 }
 
@@ -131,7 +131,7 @@ func (r Ref[A]) String() string { return r.address().locate().String() }
 // Stop does not wait for that, so any code may call it, the actor's own included; [Ref.Wait] does.
 // Stopping an actor again is harmless.
 func (r Ref[A]) Stop(ctx context.Context) error {
-	if c, ok := r.at.(*cell); ok {
+	if c, ok := r.at.(*actorCell); ok {
 		if err := c.node.flush(ctx); err != nil {
 			return outcome{notRun, err}.explain("stop", "", c)
 		}
@@ -150,7 +150,7 @@ func (r Ref[A]) Wait(ctx context.Context) error {
 	if err := checkCycle(ctx, to); err != nil {
 		return outcome{notRun, err}.explain("wait for", "", to)
 	}
-	if c, ok := to.(*cell); ok {
+	if c, ok := to.(*actorCell); ok {
 		err := checkLineage(c)
 		if err == nil {
 			err = await(ctx, c.ended())
@@ -161,8 +161,8 @@ func (r Ref[A]) Wait(ctx context.Context) error {
 		return c.reason()
 	}
 	o := roundTrip(ctx, to, request{kind: kindWait}).outcome
-	if o.fate != ran {
-		o.fate = notRun // waiting has no effect to be unsure of
+	if o.status != ran {
+		o.status = notRun // waiting has no effect to be unsure of
 	}
 	return o.explain("wait for", "", to)
 }

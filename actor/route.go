@@ -49,7 +49,7 @@ func (a namedRank) locate() location {
 // A route is the way to one rank. The view's lock guards it.
 type route struct {
 	namedRank
-	outbox outbox.Outbox[shipment]
+	outbox outbox.Outbox[routedRequest]
 
 	tells, bytes int           // told messages in the outbox
 	room         chan struct{} // if not nil, closed when their senders should look again
@@ -58,8 +58,8 @@ type route struct {
 	endedID uint64
 }
 
-// A shipment is a request on a route.
-type shipment struct {
+// A routedRequest is a request on a route.
+type routedRequest struct {
 	request
 	deadline time.Time
 	done     func(response) // nil for a tell whose sender has gone on: its failure is a dead letter
@@ -67,7 +67,7 @@ type shipment struct {
 	session  *session       // while it is flying
 }
 
-type entry = outbox.Entry[shipment]
+type entry = outbox.Entry[routedRequest]
 
 // open returns the rank's route, or why a call is to fail at once. The caller holds the lock.
 func (a namedRank) open() (*route, error) {
@@ -79,27 +79,27 @@ func (a namedRank) open() (*route, error) {
 }
 
 func (a namedRank) begin(ctx context.Context, req request, done func(response)) (func(bool), error) {
-	r, e, err := a.ship(ctx, req, done)
+	r, e, err := a.enqueue(ctx, req, done)
 	if err != nil {
 		return nil, err
 	}
 	return func(expired bool) { r.abandon(e, expired) }, nil
 }
 
-func (a namedRank) ship(ctx context.Context, req request, done func(response)) (*route, *entry, error) {
+func (a namedRank) enqueue(ctx context.Context, req request, done func(response)) (*route, *entry, error) {
 	if err := a.view.node.bus.CheckSize(int64(len(req.body))); err != nil {
 		return nil, nil, err
 	}
-	e := &entry{Message: shipment{request: req, done: done}}
+	e := &entry{Message: routedRequest{request: req, done: done}}
 	if req.kind == kindAsk || req.kind == kindTogether {
 		e.Message.chain, e.Message.trace = chainOf(ctx), carrierOf(ctx)
 		e.Message.deadline, _ = ctx.Deadline()
 	}
 	a.view.mu.Lock()
 	defer a.view.mu.Unlock()
-	r, _ := a.open() // pump answers if there is an obstacle
+	r, _ := a.open() // sendWaiting answers if there is an obstacle
 	r.outbox.Push(e)
-	r.pump()
+	r.sendWaiting()
 	return r, e, nil
 }
 
@@ -119,13 +119,13 @@ func (r *route) abandon(e *entry, expired bool) {
 		s.done(response{outcome: outcome{notRun, fmt.Errorf("%w: %w", errBetweenHosts, cause)}})
 	}
 	r.outbox.Remove(e)
-	r.pump()
+	r.sendWaiting()
 }
 
 var errBetweenHosts = errors.New("the rank has no host that answers")
 
-// pump sends what can be sent, or fails what never will be.
-func (r *route) pump() {
+// sendWaiting sends what can be sent, or fails what never will be.
+func (r *route) sendWaiting() {
 	if r.outbox.Empty() {
 		return
 	}
@@ -160,18 +160,18 @@ func (r *route) pump() {
 func (r *route) answered(e *entry, answer response) {
 	moved := errors.Is(answer.err, errMoved)
 	switch {
-	case moved && (answer.fate == notRun || e.Message.kind == kindWait):
+	case moved && (answer.status == notRun || e.Message.kind == kindWait):
 		r.outbox.Refused(e)
-	case moved && answer.fate == unknown: // its host dropped the rank in mid-call
-		answer.fate = lost
+	case moved && answer.status == unknown: // its host dropped the rank in mid-call
+		answer.status = lost
 		r.settle(e, answer)
 	default:
-		if answer.closed && answer.fate == notRun {
+		if answer.closed && answer.status == notRun {
 			r.ended, r.endedID = answer.err, e.Message.actor
 		}
 		r.settle(e, answer)
 	}
-	r.pump()
+	r.sendWaiting()
 }
 
 func (r *route) settle(e *entry, answer response) {
@@ -180,10 +180,10 @@ func (r *route) settle(e *entry, answer response) {
 	if m.done != nil {
 		m.done(answer)
 	} else if err := answer.err; err != nil {
-		if answer.fate != notRun {
+		if answer.status != notRun {
 			err = fmt.Errorf("%w (%w)", err, ErrOutcomeUnknown)
 		}
-		r.view.node.chores.add(func() { r.locate().bury(m.method, m.body, err) })
+		r.view.node.tasks.add(func() { r.locate().deadLetter(m.method, m.body, err) })
 	}
 	if m.serial == 0 {
 		return

@@ -24,7 +24,7 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 			return outcome{notRun, err}
 		}
 	}
-	e, to := &entry{Message: shipment{request: request{kind: kindOffer, method: method, body: slices.Clone(body)}}}, a.locate()
+	e, to := &entry{Message: routedRequest{request: request{kind: kindOffer, method: method, body: slices.Clone(body)}}}, a.locate()
 	var verdict chan response
 	if to.whenFull == Reject { // only the mailbox can say whether it is full
 		verdict = make(chan response, 1)
@@ -38,7 +38,7 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 	}
 	r.tells, r.bytes, e.Message.serial = r.tells+1, r.bytes+len(body), v.tells.add()
 	r.outbox.Push(e)
-	if r.pump(); verdict != nil {
+	if r.sendWaiting(); verdict != nil {
 		return r.awaitVerdict(ctx, e, verdict)
 	}
 	return outcome{}
@@ -107,8 +107,8 @@ func (r *route) awaitVerdict(ctx context.Context, e *entry, verdict chan respons
 	return outcome{}
 }
 
-// A tally counts the told messages on a view's routes, for those who wait for the ones told so far.
-type tally struct {
+// A tellCounter counts the told messages on a view's routes, for those who wait for the ones told so far.
+type tellCounter struct {
 	last      uint64
 	unsettled int
 	barriers  []*barrier
@@ -120,13 +120,13 @@ type barrier struct {
 	passed    chan struct{}
 }
 
-func (t *tally) add() (serial uint64) {
+func (t *tellCounter) add() (serial uint64) {
 	t.last++
 	t.unsettled++
 	return t.last
 }
 
-func (t *tally) settle(serial uint64) {
+func (t *tellCounter) settle(serial uint64) {
 	t.unsettled--
 	for _, b := range t.barriers {
 		if serial <= b.last {

@@ -144,7 +144,7 @@ func (n *node) flush(ctx context.Context) error {
 	if idle {
 		return nil
 	}
-	if r := roundTrip(ctx, self, request{kind: kindPing}); r.fate == unknown {
+	if r := roundTrip(ctx, self, request{kind: kindPing}); r.status == unknown {
 		return r.err
 	}
 	return nil // with the link lost, there is nothing left to overtake

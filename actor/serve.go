@@ -16,7 +16,7 @@ import (
 // queues requests; they are decoded by the actors that they are for.
 
 func (p *peer) serve(req request) {
-	var c *cell
+	var c *actorCell
 	if req.actor&namedBit == 0 {
 		c = p.node.exports.find(req.actor)
 	} else if c = p.serveNamed(req); c == nil {
@@ -51,10 +51,10 @@ func (p *peer) serve(req request) {
 	}
 }
 
-func (p *peer) serveOffer(c *cell, req request) {
+func (p *peer) serveOffer(c *actorCell, req request) {
 	n := &notice{message: encoded{req.method, req.body}}
-	n.letter, n.vital = n, req.kind == kindNotice
-	dropped, err := c.post(&n.envelope)
+	n.payload, n.unbounded = n, req.kind == kindNotice
+	dropped, err := c.post(&n.mailboxEntry)
 	c.reportLater(dropped)
 	r := response{closed: errors.Is(err, ErrStopped)}
 	if err != nil {
@@ -112,11 +112,11 @@ type servedAsk struct {
 	format *format        // if the ask is from a plain NATS client
 }
 
-func newServedAsk(c *cell, req request) *servedAsk {
+func newServedAsk(c *actorCell, req request) *servedAsk {
 	a := &servedAsk{number: req.number, message: encoded{req.method, req.body}}
-	a.letter, a.cell, a.asker = a, c, context.Background()
+	a.payload, a.cell, a.asker = a, c, context.Background()
 	if len(req.chain) > 0 {
-		a.asker = context.WithValue(a.asker, frameKey{}, req.chain)
+		a.asker = context.WithValue(a.asker, chainKey{}, req.chain)
 	}
 	if req.trace != "" {
 		a.asker = context.WithValue(a.asker, carrierKey{}, req.trace)
@@ -127,7 +127,7 @@ func newServedAsk(c *cell, req request) *servedAsk {
 	return a
 }
 
-func (p *peer) serveAsk(c *cell, req request) {
+func (p *peer) serveAsk(c *actorCell, req request) {
 	a := newServedAsk(c, req)
 	a.from = p
 	p.track(req.number, a.abandon)
@@ -153,9 +153,9 @@ func reserveStack() {
 	runtime.KeepAlive(&room)
 }
 
-func (a *servedAsk) invoke(ctx context.Context, l *life) {
+func (a *servedAsk) invoke(ctx context.Context, inc *incarnation) {
 	reserveStack()
-	m, msg, err := a.decode(reflect.TypeOf(l.value))
+	m, msg, err := a.decode(reflect.TypeOf(inc.value))
 	if err != nil {
 		if a.returned(err) {
 			a.answer(reflect.Value{}, outcome{notRun, err})
@@ -163,7 +163,7 @@ func (a *servedAsk) invoke(ctx context.Context, l *life) {
 		return
 	}
 	a.method = m
-	if reply, err := m.Call(&ctx, l.value, msg); a.returned(err) {
+	if reply, err := m.Call(&ctx, inc.value, msg); a.returned(err) {
 		a.answer(reply, outcome{ran, err})
 	}
 }
@@ -181,7 +181,7 @@ func (a *servedAsk) encode(b []byte, reply reflect.Value) (_ []byte, err error) 
 	}
 	defer func() { // the call counts as answered by now, so the worker's recovery would tell nobody
 		if v := recover(); v != nil {
-			err = accident(v)
+			err = panicError(v)
 		}
 	}()
 	return a.format.append(b, reply)
@@ -200,7 +200,7 @@ func (a *servedAsk) respond(reply any, o outcome) {
 }
 
 func (a *servedAsk) answer(reply reflect.Value, o outcome) {
-	r := response{outcome: blame(a.asker, o), closed: o.fate == notRun && errors.Is(o.err, ErrStopped)}
+	r := response{outcome: markIfLate(a.asker, o), closed: o.status == notRun && errors.Is(o.err, ErrStopped)}
 	if a.expiry != nil {
 		defer a.expiry()
 	}

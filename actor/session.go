@@ -65,7 +65,7 @@ func (s *session) send(req request, done func(response)) (number uint64) {
 func (s *session) responded(number uint64, r response) {
 	s.view.mu.Lock()
 	defer s.view.mu.Unlock()
-	if r.fate == lost { // the link has ended: send nothing more on it
+	if r.status == lost { // the link has ended: send nothing more on it
 		s.end(r.outcome)
 		s.view.react()
 	} else if done := s.calls[number]; done != nil {

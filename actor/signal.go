@@ -45,8 +45,8 @@ func (l *latch) open() {
 	}
 }
 
-// enlist reports whether the latch is still shut, and so its signal will be sent.
-func (l *latch) enlist(spare *signals) bool {
+// register reports whether the latch is still shut, and so its signal will be sent.
+func (l *latch) register(spare *signals) bool {
 	if l.met.Load() {
 		return false
 	}

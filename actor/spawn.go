@@ -12,19 +12,19 @@ import (
 // in this process. An actor's children end when it stops or restarts.
 type Parent interface {
 	// parent returns the system, and the actor unless the parent is the system itself.
-	parent() (*node, *cell, error)
+	parent() (*node, *actorCell, error)
 }
 
-func (s *System) parent() (*node, *cell, error) {
+func (s *System) parent() (*node, *actorCell, error) {
 	if n := s.node(); n != nil {
 		return n, nil, nil
 	}
 	return nil, nil, errNoParent
 }
 
-func (r Ref[A]) parent() (*node, *cell, error) {
+func (r Ref[A]) parent() (*node, *actorCell, error) {
 	switch at := r.address().(type) {
-	case *cell:
+	case *actorCell:
 		return at.node, at, nil
 	case namedRank:
 		if c := at.view.host.Load().cell(at.rank); c != nil {
@@ -44,34 +44,34 @@ var errNoParent = errors.New("there is no parent: give a System from Start, or a
 // create runs as the actor, with a context that ends with the actor's life. It runs again for each
 // restart.
 func Spawn[A any](ctx context.Context, parent Parent, create func(context.Context) (A, error), opts ...Option) (Ref[A], error) {
-	k, err := newKind(ctx, parent, create, opts)
-	if err == nil && k.name != nil {
+	spec, err := newSpawnSpec(ctx, parent, create, opts)
+	if err == nil && spec.name != nil {
 		err = errors.New("only a pool can have a Name: use SpawnPool, with a size of 1")
 	}
 	if err != nil {
 		return Ref[A]{}, fmt.Errorf("spawn %v: %w", reflect.TypeFor[A](), err)
 	}
-	born := &birth{spawner: ctx, done: k.node.signals.get()}
-	c, err := k.spawn(born, 0)
+	creating := &creation{spawner: ctx, done: spec.node.signals.get()}
+	c, err := spec.spawn(creating, 0)
 	if err == nil {
-		if err = born.wait(ctx); err != nil {
+		if err = creating.wait(ctx); err != nil {
 			c.kill(err)
 		}
 	}
 	if err != nil {
-		return Ref[A]{}, fmt.Errorf("spawn %v: %w", k.typ, err)
+		return Ref[A]{}, fmt.Errorf("spawn %v: %w", spec.typ, err)
 	}
-	k.node.signals.put(born.done)
+	spec.node.signals.put(creating.done)
 	return Ref[A]{c}, nil
 }
 
-// A kind is what the actors of one Spawn or SpawnPool have in common.
-type kind struct {
+// A spawnSpec is what the actors of one Spawn or SpawnPool have in common.
+type spawnSpec struct {
 	*settings
 	node    *node
-	parent  *cell   // nil under the system
-	pool    *pool   // nil for a lone actor
-	tenure  *tenure // nil but for a named pool's rank, which has a kind of its own
+	parent  *actorCell // nil under the system
+	pool    *pool      // nil for a lone actor
+	tenure  *tenure    // nil but for a named pool's rank, which has a spec of its own
 	typ     reflect.Type
 	group   string
 	creator creator
@@ -85,63 +85,63 @@ type createFunc[A any] func(context.Context) (A, error)
 
 func (f createFunc[A]) create(ctx context.Context) (any, error) { return f(ctx) }
 
-func newKind[A any](ctx context.Context, parent Parent, create createFunc[A], opts []Option) (k *kind, err error) {
+func newSpawnSpec[A any](ctx context.Context, parent Parent, create createFunc[A], opts []Option) (spec *spawnSpec, err error) {
 	switch {
 	case parent == nil:
 		return nil, errNoParent
 	case create == nil:
 		return nil, errors.New("the create function is nil")
 	}
-	k = &kind{typ: reflect.TypeFor[A](), creator: create}
-	k.group = strings.TrimPrefix(k.typ.String(), "*")
-	if k.node, k.parent, err = parent.parent(); err != nil {
+	spec = &spawnSpec{typ: reflect.TypeFor[A](), creator: create}
+	spec.group = strings.TrimPrefix(spec.typ.String(), "*")
+	if spec.node, spec.parent, err = parent.parent(); err != nil {
 		return nil, err
 	}
-	if k.settings, err = configure(opts); err != nil {
+	if spec.settings, err = configure(opts); err != nil {
 		return nil, err
 	}
-	return k, ctx.Err()
+	return spec, ctx.Err()
 }
 
-// siblings returns the family that the kind's actors belong to.
-func (k *kind) siblings() *family {
-	if k.parent == nil {
-		return &k.node.roots
+// siblings returns the list that the spec's actors belong to.
+func (spec *spawnSpec) siblings() *childList {
+	if spec.parent == nil {
+		return &spec.node.roots
 	}
-	return &k.parent.children
+	return &spec.parent.children
 }
 
 // spawn starts an actor. rank counts only in a pool.
-func (k *kind) spawn(born *birth, rank int) (*cell, error) {
-	n := k.node
-	c := &cell{kind: k, id: n.lastID.Add(1), active: true}
-	if c.work = c.run; k.tenure != nil {
-		c.id = k.tenure.id
+func (spec *spawnSpec) spawn(creating *creation, rank int) (*actorCell, error) {
+	n := spec.node
+	c := &actorCell{spawnSpec: spec, id: n.lastID.Add(1), active: true}
+	if c.work = c.run; spec.tenure != nil {
+		c.id = spec.tenure.id
 	}
 
 	n.tree.Lock()
-	if k.siblings().complete {
+	if spec.siblings().closed {
 		n.tree.Unlock()
-		if k.parent == nil {
+		if spec.parent == nil {
 			return nil, errShutdown
 		}
-		return nil, fmt.Errorf("its parent, %v: %w", k.parent.locate(), ErrStopped)
+		return nil, fmt.Errorf("its parent, %v: %w", spec.parent.locate(), ErrStopped)
 	}
-	if k.pool == nil {
+	if spec.pool == nil {
 		rank = n.ranks.Take() + 1
 	}
 	c.rank = int32(rank)
-	c.life = newLife(c, born)
-	k.siblings().add(c)
+	c.incarnation = newIncarnation(c, creating)
+	spec.siblings().add(c)
 	n.tree.Unlock()
 
 	go c.work()
 	return c, nil
 }
 
-// A birth is a run of create that has yet to return.
-type birth struct {
-	// These are set for an actor's first life only.
+// A creation is a run of create that has yet to return.
+type creation struct {
+	// These are set for an actor's first incarnation only.
 	spawner context.Context
 	done    signal
 	err     error
@@ -149,27 +149,27 @@ type birth struct {
 }
 
 // wait may be called once.
-func (b *birth) wait(ctx context.Context) error {
+func (b *creation) wait(ctx context.Context) error {
 	if !b.done.await(ctx) {
 		return ctx.Err()
 	}
 	return b.err
 }
 
-// A family is the living children of one parent. It is guarded by node.tree.
-type family struct {
-	youngest *cell
-	complete bool // it takes no more, since the parent is ending
+// A childList is the living children of one parent. It is guarded by node.tree.
+type childList struct {
+	youngest *actorCell
+	closed   bool // it takes no more, since the parent is ending
 }
 
-func (f *family) add(c *cell) {
+func (f *childList) add(c *actorCell) {
 	if c.older = f.youngest; c.older != nil {
 		c.older.younger = c
 	}
 	f.youngest = c
 }
 
-func (f *family) remove(c *cell) {
+func (f *childList) remove(c *actorCell) {
 	if c.older != nil {
 		c.older.younger = c.younger
 	}
@@ -181,22 +181,22 @@ func (f *family) remove(c *cell) {
 	c.older, c.younger = nil, nil
 }
 
-// members lists a family, youngest first. With last, it takes no more after those.
-func (n *node) members(f *family, last bool) (all []*cell) {
+// childrenIn returns a list's actors, youngest first. With last, it takes no more after those.
+func (n *node) childrenIn(f *childList, last bool) (all []*actorCell) {
 	n.tree.Lock()
 	defer n.tree.Unlock()
-	f.complete = f.complete || last
+	f.closed = f.closed || last
 	for c := f.youngest; c != nil; c = c.older {
 		all = append(all, c)
 	}
 	return all
 }
 
-// stopInTurn stops each actor once those before it have ended, but a pool's ranks all at once.
-func stopInTurn(ctx context.Context, cells []*cell) error {
+// stopInOrder stops each actor once those before it have ended, but a pool's ranks all at once.
+func stopInOrder(ctx context.Context, cells []*actorCell) error {
 	for len(cells) > 0 {
 		n := 1
-		for n < len(cells) && cells[n].kind == cells[0].kind {
+		for n < len(cells) && cells[n].spawnSpec == cells[0].spawnSpec {
 			n++
 		}
 		if err := cells[0].node.flush(ctx); err != nil {
@@ -213,7 +213,7 @@ func stopInTurn(ctx context.Context, cells []*cell) error {
 	return nil
 }
 
-func awaitAll(ctx context.Context, cells []*cell) error {
+func awaitAll(ctx context.Context, cells []*actorCell) error {
 	for _, c := range cells {
 		if err := await(ctx, c.ended()); err != nil {
 			return fmt.Errorf("%v has not ended: %w", c.locate(), err)

@@ -34,7 +34,7 @@ type node struct {
 	server    string // for errors: the one that it started on
 
 	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
-	roots family
+	roots childList
 	ranks rankctx.Dense
 
 	lastID      atomic.Uint64
@@ -44,8 +44,8 @@ type node struct {
 	loopback    *peer // to this node's share of named pools, without NATS
 	named       namedPools
 	deadLetters deadLetters
-	chores      chores
-	exits       chores // of other nodes' actors, apart so that no dead letter handler delays a watcher
+	tasks       taskQueue
+	exits       taskQueue // of other nodes' actors, apart so that no dead letter handler delays a watcher
 	signals     signals
 
 	closing atomic.Bool
@@ -140,14 +140,14 @@ func (s *System) Shutdown(ctx context.Context) error {
 }
 
 func (n *node) stopActors(ctx context.Context) error {
-	roots := n.members(&n.roots, true)
-	err := stopInTurn(ctx, roots)
+	roots := n.childrenIn(&n.roots, true)
+	err := stopInOrder(ctx, roots)
 	if err != nil {
 		for _, c := range roots {
 			c.kill(errShutdown)
 		}
 	}
-	return errors.Join(err, await(ctx, n.chores.done()))
+	return errors.Join(err, await(ctx, n.tasks.done()))
 }
 
 // running lists the systems of this process, for a Ref that is decoded and must find one.

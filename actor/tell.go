@@ -44,7 +44,7 @@ func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none]
 	if err := ctx.Err(); err != nil {
 		return outcome{notRun, err}
 	}
-	if c, local := to.(*cell); local && !c.node.viaNATS {
+	if c, local := to.(*actorCell); local && !c.node.viaNATS {
 		return outcome{notRun, tellCell(ctx, c, m, msg)}
 	}
 	return tellEncoded(ctx, to, m, msg)
@@ -54,10 +54,10 @@ func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
 	var err error
-	if *buffer, err = encode(*buffer, m.Homebound, msg); err == nil {
+	if *buffer, err = encode(*buffer, m.LocalOnly, msg); err == nil {
 		return to.tell(ctx, m.Name, *buffer)
 	}
-	if c, local := to.(*cell); local {
+	if c, local := to.(*actorCell); local {
 		if err = c.node.flush(ctx); err == nil {
 			err = tellCell(ctx, c, m, msg)
 		}
@@ -67,9 +67,9 @@ func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M
 
 // encode fails for a call that cannot cross processes. To an actor of this process, such a call is
 // handed over even under ViaNATS, once earlier ones have come back from NATS.
-func encode[M any](b []byte, homebound error, msg M) ([]byte, error) {
-	if homebound != nil {
-		return b, homebound
+func encode[M any](b []byte, localOnly error, msg M) ([]byte, error) {
+	if localOnly != nil {
+		return b, localOnly
 	}
 	return codec.Append(b, msg)
 }
@@ -84,42 +84,42 @@ func recycle(buffer *[]byte) {
 	}
 }
 
-// longestRun bounds a run, and so the memory that a spare one holds.
-const longestRun = 512
+// maxBatch bounds a batch, and so the memory that a spare one holds.
+const maxBatch = 512
 
-// A run is a letter of told messages for one method.
-type run[A, M any] struct {
-	envelope
+// A tellBatch is a payload of told messages for one method.
+type tellBatch[A, M any] struct {
+	mailboxEntry
 	method   *method.Typed[A, M, none]
 	messages []M
 }
 
-func tellCell[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none], msg M) error {
+func tellCell[A, M any](ctx context.Context, c *actorCell, m *method.Typed[A, M, none], msg M) error {
 	c.mu.Lock()
-	if r, ok := c.box.open(c.size).(*run[A, M]); ok && r.method == m && len(r.messages) < longestRun && !c.closed {
+	if r, ok := c.box.open(c.size).(*tellBatch[A, M]); ok && r.method == m && len(r.messages) < maxBatch && !c.closed {
 		r.messages = append(r.messages, msg)
 		c.box.extend()
 		c.mu.Unlock() // a mailbox that is not empty has a worker
 		return nil
 	}
-	return startRun(ctx, c, m, msg)
+	return startBatch(ctx, c, m, msg)
 }
 
-// startRun is called with the lock held, and releases it.
-func startRun[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none], msg M) error {
-	r, ok := m.Spare.Get().(*run[A, M])
+// startBatch is called with the lock held, and releases it.
+func startBatch[A, M any](ctx context.Context, c *actorCell, m *method.Typed[A, M, none], msg M) error {
+	r, ok := m.Spare.Get().(*tellBatch[A, M])
 	if !ok {
-		r = &run[A, M]{method: m}
+		r = &tellBatch[A, M]{method: m}
 	}
-	r.letter, r.messages = r, append(r.messages, msg)
-	dropped, err := c.accept(&r.envelope)
+	r.payload, r.messages = r, append(r.messages, msg)
+	dropped, err := c.accept(&r.mailboxEntry)
 	if err != nil {
 		r.release()
 		c.mu.Unlock()
 		return err
 	}
 	if r.place == parked && !holdsUp(ctx, c.identity()) {
-		return c.awaitRoom(ctx, &r.envelope)
+		return c.awaitRoom(ctx, &r.mailboxEntry)
 	}
 	c.unlockAndWake()
 	if dropped != nil {
@@ -128,8 +128,8 @@ func startRun[A, M any](ctx context.Context, c *cell, m *method.Typed[A, M, none
 	return nil
 }
 
-// awaitRoom waits for a parked letter to be admitted. It releases the lock.
-func (c *cell) awaitRoom(ctx context.Context, e *envelope) error {
+// awaitRoom waits for a parked entry to be admitted. It releases the lock.
+func (c *actorCell) awaitRoom(ctx context.Context, e *mailboxEntry) error {
 	verdict := make(chan error, 1)
 	e.sender = verdict
 	c.unlockAndWake()
@@ -147,27 +147,27 @@ func (c *cell) awaitRoom(ctx context.Context, e *envelope) error {
 	return fullUntil(ctx)
 }
 
-func (r *run[A, M]) deliver(l *life, i int) { deliverTold(l, r.method, r.messages[i]) }
+func (r *tellBatch[A, M]) deliver(inc *incarnation, i int) { deliverTold(inc, r.method, r.messages[i]) }
 
-func deliverTold[A, M any](l *life, m *method.Typed[A, M, none], msg M) {
-	actor, err := valueOf[A](l)
+func deliverTold[A, M any](inc *incarnation, m *method.Typed[A, M, none], msg M) {
+	actor, err := valueOf[A](inc)
 	if err == nil {
-		f := l.enter()
-		defer l.leave()
-		err = m.Do(actor, f, msg)
+		told := inc.enter()
+		defer inc.leave()
+		err = m.Do(actor, told, msg)
 	}
 	if err != nil {
-		l.cell.locate().bury(m.Name, msg, err)
+		inc.cell.locate().deadLetter(m.Name, msg, err)
 	}
 }
 
-func (r *run[A, M]) abort(c *cell, i int, err error) func() {
+func (r *tellBatch[A, M]) abort(c *actorCell, i int, err error) func() {
 	name, msg := r.method.Name, r.messages[i]
-	return func() { c.locate().bury(name, msg, err) }
+	return func() { c.locate().deadLetter(name, msg, err) }
 }
 
-func (r *run[A, M]) release() {
+func (r *tellBatch[A, M]) release() {
 	clear(r.messages)
-	*r = run[A, M]{method: r.method, messages: r.messages[:0]}
+	*r = tellBatch[A, M]{method: r.method, messages: r.messages[:0]}
 	r.method.Spare.Put(r)
 }

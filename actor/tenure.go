@@ -39,12 +39,12 @@ func (t *tenure) create(ctx context.Context) (any, error) {
 }
 
 // pack saves the state of a rank that has emptied its mailbox in order to move.
-func (t *tenure) pack(c *cell) {
-	saver, ok := c.life.value.(encoding.BinaryMarshaler)
+func (t *tenure) pack(c *actorCell) {
+	saver, ok := c.incarnation.value.(encoding.BinaryMarshaler)
 	if !ok || !errors.Is(c.reason(), errMoved) {
 		return
 	}
-	c.life.seat.Take()
+	c.incarnation.seat.Take()
 	var state []byte
 	err := contain(func() (err error) {
 		state, err = saver.MarshalBinary()
@@ -61,10 +61,10 @@ func (t *tenure) pack(c *cell) {
 }
 
 // vacate makes the cell refuse new messages as moved, empty its mailbox, and end.
-func (c *cell) vacate() {
+func (c *actorCell) vacate() {
 	c.mu.Lock()
 	if !c.closed {
-		c.extra().reason = errMoved
+		c.ensureCold().reason = errMoved
 		c.closeMailbox()
 		close(c.tenure.vacating)
 	}
@@ -90,7 +90,7 @@ func tenureOf(ctx context.Context) *tenure {
 }
 
 // address returns the way to the actor. That of a named pool's rank follows it when it moves.
-func (c *cell) address() address {
+func (c *actorCell) address() address {
 	if c.tenure != nil {
 		return namedRank{c.pool.view, int(c.rank)}
 	}

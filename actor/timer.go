@@ -27,19 +27,19 @@ func Every[A, M any](d time.Duration, to Ref[A], method func(A, context.Context,
 func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, context.Context, M) error, msg M) (stop func()) {
 	m, err := method.OfDo(f)
 	if err != nil {
-		to.locate().bury("", msg, err)
+		to.locate().deadLetter("", msg, err)
 		return func() {}
 	}
-	bury := func(err error) { to.locate().bury(m.Name, msg, err) }
+	deadLetter := func(err error) { to.locate().deadLetter(m.Name, msg, err) }
 	if repeat && d <= 0 {
-		bury(fmt.Errorf("the period is %v: give Every a positive one", d))
+		deadLetter(fmt.Errorf("the period is %v: give Every a positive one", d))
 		return func() {}
 	}
 	// A named pool's rank sets its own timers here, or one could outlive a move and double create's.
 	if own := cellOf(rankctx.Home()); own != nil && own.address() == to {
 		to = own
 	}
-	if c, ok := to.(*cell); ok {
+	if c, ok := to.(*actorCell); ok {
 		t := &timer{cell: c, message: typed[A, M]{m, msg}}
 		t.start(d, repeat)
 		return t.stop
@@ -50,24 +50,24 @@ func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, cont
 		req.kind = kindEvery
 	}
 	var abandon func(bool)
-	if req.body, err = encode(nil, m.Homebound, msg); err == nil {
+	if req.body, err = encode(nil, m.LocalOnly, msg); err == nil {
 		abandon, err = to.begin(context.Background(), req, func(r response) {
 			if r.err != nil {
-				to.locate().via.chores.add(func() { bury(r.err) })
+				to.locate().via.tasks.add(func() { deadLetter(r.err) })
 			}
 		})
 	}
 	if err != nil {
-		bury(err)
+		deadLetter(err)
 		return func() {}
 	}
 	return func() { abandon(false) }
 }
 
-// A message is one told message that is kept outside a run.
+// A message is one told message that is kept outside a batch.
 type message interface {
-	deliver(l *life)
-	bury(c *cell, err error)
+	deliver(inc *incarnation)
+	deadLetter(c *actorCell, err error)
 }
 
 type typed[A, M any] struct {
@@ -75,12 +75,14 @@ type typed[A, M any] struct {
 	value  M
 }
 
-func (t typed[A, M]) deliver(l *life)         { deliverTold(l, t.method, t.value) }
-func (t typed[A, M]) bury(c *cell, err error) { c.locate().bury(t.method.Name, t.value, err) }
+func (t typed[A, M]) deliver(inc *incarnation) { deliverTold(inc, t.method, t.value) }
+func (t typed[A, M]) deadLetter(c *actorCell, err error) {
+	c.locate().deadLetter(t.method.Name, t.value, err)
+}
 
-// A notice is a letter of one message, which its source may take back.
+// A notice is a payload of one message, which its source may take back.
 type notice struct {
-	envelope
+	mailboxEntry
 	message message
 	source  interface {
 		// leaves is told that the notice leaves the mailbox, and reports whether it still counts.
@@ -89,9 +91,9 @@ type notice struct {
 }
 
 // send posts the notice, and reports a failure as a dead letter.
-func (n *notice) send(c *cell) {
-	n.letter = n
-	dropped, err := c.post(&n.envelope)
+func (n *notice) send(c *actorCell) {
+	n.payload = n
+	dropped, err := c.post(&n.mailboxEntry)
 	if err != nil {
 		dropped = n.abort(c, 0, err)
 	}
@@ -100,17 +102,17 @@ func (n *notice) send(c *cell) {
 	}
 }
 
-func (n *notice) deliver(l *life, _ int) {
+func (n *notice) deliver(inc *incarnation, _ int) {
 	if n.source == nil || n.source.leaves() {
 		n.source = nil // if the method panics, that is a dead letter whatever the source says by then
-		n.message.deliver(l)
+		n.message.deliver(inc)
 	}
 }
 
-func (n *notice) abort(c *cell, _ int, err error) func() {
+func (n *notice) abort(c *actorCell, _ int, err error) func() {
 	return func() {
 		if n.source == nil || n.source.leaves() {
-			n.message.bury(c, err)
+			n.message.deadLetter(c, err)
 		}
 	}
 }
@@ -118,7 +120,7 @@ func (n *notice) abort(c *cell, _ int, err error) func() {
 func (n *notice) release() {}
 
 type timer struct {
-	cell    *cell
+	cell    *actorCell
 	message message
 	hook    hook
 	ended   func() // if not nil, is called once the timer has nothing more to do
@@ -131,7 +133,7 @@ type timer struct {
 }
 
 func (t *timer) start(d time.Duration, repeat bool) {
-	t.hook = hook{cell: t.cell, when: lifeEnding, call: func(error) { t.stop() }}
+	t.hook = hook{cell: t.cell, when: incarnationEnding, call: func(error) { t.stop() }}
 	t.hook.attach()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -15,7 +15,7 @@ func (n *node) tracer() tap.Tracer {
 }
 
 func tracerFor(to address) tap.Tracer {
-	if c, local := to.(*cell); local {
+	if c, local := to.(*actorCell); local {
 		return c.node.tracer()
 	}
 	return to.locate().via.tracer()
@@ -47,7 +47,7 @@ func (a tracedAsk[R]) wait() (R, outcome) {
 
 // trace begins the span of the method, which lasts until the call is answered.
 func (k *call) trace(ctx context.Context, tracer tap.Tracer) context.Context {
-	ctx, end := tracer.Handle(ctx, tap.Call{Group: k.cell.group, Method: methodOf(k.letter), Rank: int(k.cell.rank)}, carrierOf(k.asker))
+	ctx, end := tracer.Handle(ctx, tap.Call{Group: k.cell.group, Method: methodOf(k.payload), Rank: int(k.cell.rank)}, carrierOf(k.asker))
 	if k.span.Store(&end); k.answered.Load() {
 		k.endSpan(context.Canceled)
 	}

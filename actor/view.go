@@ -22,7 +22,7 @@ type view struct {
 	pool   func() *pool
 	ctx    context.Context // ends with the view
 	cancel context.CancelFunc
-	stale  prompt // the arbiter has a later table
+	stale  wakeup // the arbiter has a later table
 
 	chart atomic.Pointer[chart] // written under mu
 	host  atomic.Pointer[host]  // the latest, which may have ended; written under mu
@@ -32,7 +32,7 @@ type view struct {
 	sightings map[uint64]*sighting
 	sessions  map[uint64]*session
 	routes    map[int]*route
-	tells     tally
+	tells     tellCounter
 	silence   time.Duration // for which no host has been heard
 	barred    error         // this process was evicted, or has shut down
 
@@ -58,7 +58,7 @@ func newView(n *node, name string, size int) (*view, error) {
 		return nil, err
 	}
 	v := &view{
-		node: n, name: name, token: token, size: size, stale: newPrompt(), changed: make(chan struct{}),
+		node: n, name: name, token: token, size: size, stale: newWakeup(), changed: make(chan struct{}),
 		sightings: map[uint64]*sighting{}, sessions: map[uint64]*session{}, routes: map[int]*route{},
 	}
 	v.chart.Store(&chart{Table: new(placement.Table)})
@@ -90,7 +90,7 @@ func (v *view) react() {
 	close(v.changed)
 	v.changed = make(chan struct{})
 	for _, r := range v.routes {
-		r.pump()
+		r.sendWaiting()
 	}
 }
 

@@ -115,5 +115,5 @@ func (n *node) closePools(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return await(ctx, n.chores.done())
+	return await(ctx, n.tasks.done())
 }

@@ -22,11 +22,11 @@ type Exit[A any] struct {
 func Watch[W, A any](target Ref[A], watcher Ref[W], method func(W, context.Context, Exit[A]) error) (stop func()) {
 	m, err := told(method)
 	if err != nil {
-		watcher.address().locate().bury("", Exit[A]{Actor: target}, err)
+		watcher.address().locate().deadLetter("", Exit[A]{Actor: target}, err)
 		return func() {}
 	}
 	if to, ok := watcher.address().(nowhere); ok {
-		to.locate().bury(m.Name, Exit[A]{Actor: target}, to.err())
+		to.locate().deadLetter(m.Name, Exit[A]{Actor: target}, to.err())
 		return func() {}
 	}
 	w := &watch{}
@@ -41,20 +41,20 @@ func Watch[W, A any](target Ref[A], watcher Ref[W], method func(W, context.Conte
 }
 
 func notify[W, A any](w *watch, watcher address, m *method.Typed[W, Exit[A], none], exit Exit[A]) {
-	if c, ok := watcher.(*cell); ok {
+	if c, ok := watcher.(*actorCell); ok {
 		n := &notice{message: typed[W, Exit[A]]{m, exit}, source: w}
-		n.vital = true
+		n.unbounded = true
 		if c.refusal() == nil {
 			n.send(c)
 		}
 		return
 	}
-	body, err := encode(nil, m.Homebound, exit)
+	body, err := encode(nil, m.LocalOnly, exit)
 	if err == nil {
 		_, err = watcher.begin(context.Background(), request{kind: kindNotice, method: m.Name, body: body}, func(response) {})
 	}
 	if err != nil {
-		watcher.locate().bury(m.Name, exit, err)
+		watcher.locate().deadLetter(m.Name, exit, err)
 	}
 }
 
@@ -69,7 +69,7 @@ type watch struct {
 
 // follow arranges for ended to be called when the actor ends, on a goroutine that may run users' code.
 func (w *watch) follow(actor address, ended func(reason error)) {
-	if c, ok := actor.(*cell); ok {
+	if c, ok := actor.(*actorCell); ok {
 		h := &hook{cell: c, when: actorEnded, call: ended}
 		h.attach()
 		w.onRelease(h.detach)

@@ -71,10 +71,10 @@ func TestOnlyMethodExpressionsAreAccepted(t *testing.T) {
 			t.Errorf("%s: got %s", what, got)
 		}
 	}
-	if m, err := OfAsk((*plain).Get); err != nil || m.Name != "Get" || m.Homebound != nil {
+	if m, err := OfAsk((*plain).Get); err != nil || m.Name != "Get" || m.LocalOnly != nil {
 		t.Errorf("a value's method through a pointer: %v, %v", m, err)
 	}
-	if m, _ := OfDo((*plain).Pipe); m.Homebound == nil {
+	if m, _ := OfDo((*plain).Pipe); m.LocalOnly == nil {
 		t.Error("a channel may travel")
 	}
 }

@@ -30,8 +30,8 @@ type Typed[A, M, R any] struct {
 	Ask func(A, context.Context, M) (R, error)
 	Do  func(A, context.Context, M) error
 
-	// Homebound says why the message or the reply cannot cross processes, if one cannot.
-	Homebound error
+	// LocalOnly says why the message or the reply cannot cross processes, if one cannot.
+	LocalOnly error
 
 	// Spare holds buffers that suit this method's types, for whoever calls it.
 	Spare sync.Pool
@@ -107,8 +107,8 @@ func find[A, M, R any](code uintptr, fill func(*Typed[A, M, R])) (*Typed[A, M, R
 			return nil, err
 		}
 		m := &Typed[A, M, R]{Name: name, code: code}
-		if m.Homebound = codec.Check(reflect.TypeFor[M]()); m.Homebound == nil {
-			m.Homebound = codec.Check(reflect.TypeFor[R]())
+		if m.LocalOnly = codec.Check(reflect.TypeFor[M]()); m.LocalOnly == nil {
+			m.LocalOnly = codec.Check(reflect.TypeFor[R]())
 		}
 		fill(m)
 		entry, _ = known.LoadOrStore(id, new(any(m)))

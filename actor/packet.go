@@ -12,14 +12,14 @@ import (
 // share NATS frames.
 const inbox = "@actor"
 
-// A frameKind is the first byte of a message between nodes.
-type frameKind uint8
+// A packetKind is the first byte of a packet, the unit that actors' nodes send each other.
+type packetKind uint8
 
 const (
 	// Requests. Each but a tell has a number, and gets one response unless it is cancelled.
-	kindTell   frameKind = iota + 1 // sent on credit
-	kindOffer                       // a tell that is answered once the mailbox has taken or refused it
-	kindNotice                      // an offer that a full mailbox takes too
+	kindTell   packetKind = iota + 1 // sent on credit
+	kindOffer                        // a tell that is answered once the mailbox has taken or refused it
+	kindNotice                       // an offer that a full mailbox takes too
 	kindAsk
 	kindAfter // answered when the timer is done
 	kindEvery
@@ -46,7 +46,7 @@ const (
 
 // A request is what one node asks of an actor on another.
 type request struct {
-	kind   frameKind
+	kind   packetKind
 	number uint64
 	actor  uint64
 	method string
@@ -72,7 +72,7 @@ func (r *request) appendHeader(b []byte) []byte {
 }
 
 // readRequest reads any request but a tell.
-func readRequest(kind frameKind, in *wire.Reader) request {
+func readRequest(kind packetKind, in *wire.Reader) request {
 	r := request{kind: kind, actor: in.Uint(), method: in.Text(), number: in.Uint()}
 	r.period = time.Duration(min(in.Uint(), math.MaxInt64))
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
@@ -82,7 +82,7 @@ func readRequest(kind frameKind, in *wire.Reader) request {
 	return r
 }
 
-// A response ends a request. One whose fate is notRun may be sent again, there or elsewhere.
+// A response ends a request. One whose status is notRun may be sent again, there or elsewhere.
 type response struct {
 	outcome
 	closed bool   // the actor takes no more messages
@@ -90,13 +90,13 @@ type response struct {
 }
 
 func (r *response) appendHeader(b []byte, number uint64) []byte {
-	b = append(wire.AppendUint(append(b, byte(kindResponse)), number), byte(r.fate))
+	b = append(wire.AppendUint(append(b, byte(kindResponse)), number), byte(r.status))
 	return fault.Append(wire.AppendBool(b, r.closed), r.err)
 }
 
 func readResponse(in *wire.Reader) response {
-	r := response{outcome: outcome{fate: fate(in.Below(int(fates)))}, closed: in.Bool()}
-	if r.err, r.body = fault.Read(in), in.Rest(); r.fate != ran && r.err == nil {
+	r := response{outcome: outcome{status: runStatus(in.Below(int(runStatuses)))}, closed: in.Bool()}
+	if r.err, r.body = fault.Read(in), in.Rest(); r.status != ran && r.err == nil {
 		in.Reject()
 	}
 	return r

@@ -30,39 +30,39 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 	if p.shared.view != nil {
 		return askNamedTogether(ctx, p.shared, m, msg)
 	}
-	t, err := p.shared.beginTurn(ctx)
+	t, err := p.shared.beginGroupCall(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.shared.name, err)
 	}
 	calls := make([]pending[R], p.Size())
 	for i, c := range p.shared.cells {
-		call := askCell(ctx, c, m, msg, &t.members[i])
+		call := askCell(ctx, c, m, msg, &t.participants[i])
 		calls[c.rank] = call
-		t.enlist(&call.call)
+		t.register(&call.call)
 	}
 	replies, failed := collect(p.shared, m.Name, calls)
 	if err := ctx.Err(); err != nil && len(failed.errs) > 0 {
 		t.job.Revoke(err)
 	}
-	failed.blame(t.culprit())
+	failed.putFirst(t.failedRank())
 	return replies, failed.err()
 }
 
-// turns numbers a pool's AskTogether calls, and lets one run at a time.
-type turns struct {
+// A groupCallQueue numbers a pool's AskTogether calls, and lets one run at a time.
+type groupCallQueue struct {
 	series *comm.Series
-	busy   chan struct{} // holds an element during a turn
+	busy   chan struct{} // holds an element during a group call
 	last   uint64        // guarded by busy
 }
 
-func (t *turns) open(n *node, name string) {
+func (t *groupCallQueue) open(n *node, name string) {
 	t.series, t.busy = n.host.OpenSeries(rand.Uint64(), name), make(chan struct{}, 1)
 }
 
-func (t *turns) close() { t.series.Close() }
+func (t *groupCallQueue) close() { t.series.Close() }
 
-// take waits for the next turn, which lasts until release.
-func (t *turns) take(ctx context.Context) (number uint64, err error) {
+// take waits for the next group call, which lasts until release.
+func (t *groupCallQueue) take(ctx context.Context) (number uint64, err error) {
 	select {
 	case t.busy <- struct{}{}:
 		t.last++
@@ -72,9 +72,9 @@ func (t *turns) take(ctx context.Context) (number uint64, err error) {
 	}
 }
 
-func (t *turns) release() { <-t.busy }
+func (t *groupCallQueue) release() { <-t.busy }
 
-func (p *pool) mayTakeTurn(ctx context.Context) error {
+func (p *pool) checkGroupCall(ctx context.Context) error {
 	for _, to := range p.ranks {
 		if err := checkCycle(ctx, to); err != nil {
 			return err
@@ -83,20 +83,20 @@ func (p *pool) mayTakeTurn(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (p *pool) beginTurn(ctx context.Context) (*turn, error) {
-	if err := p.mayTakeTurn(ctx); err != nil {
+func (p *pool) beginGroupCall(ctx context.Context) (*groupCall, error) {
+	if err := p.checkGroupCall(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.node.flush(ctx); err != nil {
 		return nil, err
 	}
-	number, err := p.turns.take(ctx)
+	number, err := p.groupCalls.take(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t, err := join(p.turns.series, number, p.placement(), p.cells, p.turns.release)
+	t, err := joinGroupCall(p.groupCalls.series, number, p.placement(), p.cells, p.groupCalls.release)
 	if err != nil {
-		p.turns.release()
+		p.groupCalls.release()
 	}
 	return t, err
 }
@@ -106,11 +106,11 @@ func (p *pool) placement() comm.Placement {
 	return comm.Placement{Nodes: []comm.Place{here}, NodeOf: make([]int, p.size)}
 }
 
-// A turn is one process's part in an AskTogether.
-type turn struct {
-	job     *comm.Job
-	members []member // one for each of the pool's cells
-	ended   func()   // called when all have left, which may be after the asker has
+// A groupCall is one process's part in an AskTogether.
+type groupCall struct {
+	job          *comm.Job
+	participants []participant // one for each of the pool's cells
+	ended        func()        // called when all have left, which may be after the asker has
 
 	mu      sync.Mutex
 	present int
@@ -119,21 +119,21 @@ type turn struct {
 	failed  int   // its rank
 }
 
-// join starts this process's part in a turn. Each member must then be given to a call.
-func join(series *comm.Series, number uint64, placement comm.Placement, cells []*cell, ended func()) (*turn, error) {
+// joinGroupCall starts this process's part in a group call. Each participant must then be given to a call.
+func joinGroupCall(series *comm.Series, number uint64, placement comm.Placement, cells []*actorCell, ended func()) (*groupCall, error) {
 	job, err := series.Begin(number, placement)
 	if err != nil {
 		return nil, err
 	}
-	t := &turn{job: job, members: make([]member, len(cells)), ended: ended, present: len(cells), failed: -1}
+	t := &groupCall{job: job, participants: make([]participant, len(cells)), ended: ended, present: len(cells), failed: -1}
 	for i, c := range cells {
-		t.members[i].turn, t.members[i].rank = t, int(c.rank)
+		t.participants[i].groupCall, t.participants[i].rank = t, int(c.rank)
 	}
 	return t, nil
 }
 
-// enlist records a call, to be taken out of its mailbox if the turn fails before it starts.
-func (t *turn) enlist(k *call) {
+// register records a call, to be taken out of its mailbox if the group call fails before it starts.
+func (t *groupCall) register(k *call) {
 	t.mu.Lock()
 	failure := t.failure
 	if failure == nil {
@@ -141,43 +141,43 @@ func (t *turn) enlist(k *call) {
 	}
 	t.mu.Unlock()
 	if failure != nil {
-		callOff(k, failure)
+		revokeCall(k, failure)
 	}
 }
 
-func callOff(k *call, cause error) {
-	if k.cell.withdraw(&k.envelope) {
+func revokeCall(k *call, cause error) {
+	if k.cell.withdraw(&k.mailboxEntry) {
 		// Only as text: whether the failed rank's call may have run says nothing about this one.
 		k.fail(fmt.Errorf("%w: %s", comm.ErrRevoked, cause.Error()))
 	}
 }
 
-func (t *turn) culprit() int {
+func (t *groupCall) failedRank() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.failed
 }
 
-// A member is a rank's part in a turn. A call that is not part of one has a nil member.
-type member struct {
-	turn *turn
-	rank int
-	left atomic.Bool
+// A participant is a rank's part in a group call. A call that is not part of one has a nil participant.
+type participant struct {
+	groupCall *groupCall
+	rank      int
+	left      atomic.Bool
 }
 
-func (m *member) context(ctx context.Context) context.Context {
+func (m *participant) context(ctx context.Context) context.Context {
 	if m == nil {
 		return ctx
 	}
-	return m.turn.job.Context(ctx, m.rank)
+	return m.groupCall.job.Context(ctx, m.rank)
 }
 
 // leave is called when the rank's method has returned or will not run. Only the first call counts.
-func (m *member) leave(err error) {
+func (m *participant) leave(err error) {
 	if m == nil || m.left.Swap(true) {
 		return
 	}
-	t := m.turn
+	t := m.groupCall
 	var others []*call
 	if err != nil {
 		t.mu.Lock()
@@ -189,7 +189,7 @@ func (m *member) leave(err error) {
 	}
 	t.job.Finish(m.rank, err)
 	for _, k := range others {
-		callOff(k, err)
+		revokeCall(k, err)
 	}
 
 	t.mu.Lock()
