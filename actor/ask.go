@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"time"
 
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
@@ -95,7 +94,7 @@ type localAsk[A, M, R any] struct {
 	method  *method.Typed[A, M, R]
 	message M
 
-	yields  bool  // see pace
+	yields  bool  // see park.Pace
 	done    latch // opens when the two below are set
 	reply   R
 	outcome outcome
@@ -105,7 +104,7 @@ func askCell[A, M, R any](ctx context.Context, c *actorCell, m *method.Typed[A, 
 	a := &localAsk[A, M, R]{method: m, message: msg}
 	a.payload, a.cell, a.asker, a.participant = a, c, ctx, part
 	c.mu.Lock()
-	a.yields = c.box.head == nil && c.pace.ask(time.Since(paceEpoch))
+	a.yields = c.box.head == nil && c.pace.Request()
 	if dropped := a.submitAndUnlock(); dropped != nil {
 		dropped()
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // An actorCell is an actor through all its incarnations: its place in the tree, and its mailbox.
@@ -25,7 +26,7 @@ type actorCell struct {
 	closed      bool         // to new messages
 	incarnation *incarnation // the latest, which may have ended
 	cold        *coldState
-	pace        pace
+	pace        park.Pace
 
 	*spawnSpec
 	work       func() // run, bound once so that starting a worker does not allocate
@@ -145,8 +146,7 @@ func (w *worker) step() bool {
 		c.mu.Unlock()
 		c.finishStop()
 		return false
-	case c.pace.linger:
-		c.pace.linger = false
+	case c.pace.Linger():
 		c.mu.Unlock()
 		runtime.Gosched()
 		return true

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A message between processes starts with a requestKind or an answerKind.
@@ -50,7 +51,7 @@ type request struct {
 
 // A call is a request that awaits its answer.
 type call struct {
-	answered comm.Signal
+	answered park.Signal
 	kind     answerKind
 	data     []byte
 	holders  atomic.Pointer[[]int] // of the lock that it waits for

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/internal/rt/callsite"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A localGroup is where the ranks of one process meet for each collective. The last to arrive leads the
@@ -35,7 +36,7 @@ type localGroup struct {
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by process
-	arrival Signal         // of a packet in any inbox
+	arrival park.Signal    // of a packet in any inbox
 }
 
 // The fields of localGroup.state. While the arrivals are complete there is a leader, and no rank may
@@ -50,7 +51,7 @@ const (
 // A collState is what a rank brings to a round.
 type collState struct {
 	calls  atomic.Uint64 // twice the collectives that it has left, and one more while it is in one
-	signal Signal
+	signal park.Signal
 	awake  atomic.Bool // it spins while it waits
 	data   []byte
 	value  any
@@ -106,7 +107,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 		}
 	case int(state&arrivalsMask) == len(lg.comms):
 		err = lg.lead(ctx, c, state, call.Planned, lead)
-		c.self.letSend()
+		c.self.waiter.LetSend()
 	default:
 		err = c.awaitLeader(ctx, state>>generationShift, int(state&arrivalsMask)-1)
 	}
@@ -193,17 +194,17 @@ func (c *Comm) awaitLeader(ctx context.Context, generation uint64, earlier int) 
 		},
 		Describe: func() Wait { return c.awaiting(lg.proc) },
 	}
-	awake := waiting.Near && c.group.job.node.hasSpareCores(idle)
+	awake := waiting.Near && c.self.waiter.CanSpin(idle)
 	if s.awake.Load() != awake {
 		s.awake.Store(awake)
 	}
 	if waiting.Near && !awake {
-		c.giveWay()
+		c.self.waiter.GiveWay()
 	}
 	var failure error
 	for lg.state.Load()>>generationShift == generation {
 		if failure != nil {
-			c.awaitSurely(&s.signal, idle)
+			c.self.waiter.Await(&s.signal, idle)
 		} else if err := c.Await(ctx, &s.signal, waiting); err != nil {
 			failure = c.giveUp(s.call.Kind, err)
 			for state := lg.state.Load(); !led(state); state = lg.state.Load() {

@@ -118,7 +118,7 @@ func (c *Comm) Free() {
 	c.group.mu.Lock()
 	c.values = nil
 	c.group.mu.Unlock()
-	c.self.wake()
+	c.self.waiter.Wake()
 }
 
 // SetValue attaches a value to the handle.

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/internal/report/waitfor"
 	"github.com/troupe/troupe/internal/rt/callsite"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A Wait says what one goroutine of a rank is blocked in.
@@ -55,11 +56,11 @@ func (j *Job) survey(listener tap.Listener) *survey {
 	defer j.surveying.Unlock()
 	s := &survey{listener: listener, owed: map[*rank]debt{}, alike: map[waitKey]int{}, groups: map[*group]bool{}}
 	for i := range j.ranks {
-		if goroutines, moves := j.ranks[i].parked(); goroutines > 0 {
+		if goroutines, moves := j.ranks[i].waiter.Parked(); goroutines > 0 {
 			s.owed[&j.ranks[i]] = debt{goroutines, moves}
 		}
 	}
-	// The deadline is for those in awaitSurely, who do not answer.
+	// The deadline is for those in Waiter.Await, who do not answer.
 	deadline := time.Now().Add(grace/2 + time.Duration(len(s.owed))*100*time.Microsecond)
 	s.share.InFlight = j.inFlight() // first, or a packet could end a wait that has been described and not be counted
 	j.asking.Store(s)
@@ -76,7 +77,7 @@ func (s *survey) settled(overdue bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for r, d := range s.owed {
-		if _, moves := r.parked(); d.goroutines > 0 && moves == d.moves && !overdue {
+		if _, moves := r.waiter.Parked(); d.goroutines > 0 && moves == d.moves && !overdue {
 			return false
 		}
 		delete(s.owed, r)
@@ -96,8 +97,8 @@ func (j *Job) inFlight() (packets int64) {
 }
 
 // answer runs on the goroutine that waits in p.
-func (s *survey) answer(c *Comm, p *parker, began tap.Time, w Wait) {
-	g, waited := c.group, c.self.waited(p)
+func (s *survey) answer(c *Comm, p *park.Parker, began tap.Time, w Wait) {
+	g, waited := c.group, c.self.waiter.Waited(p)
 	w = c.withStray(w)
 	line, body := callsite.Here(bodyFunc)
 	// In a turn the actor's worker stands for the rank, and has no function of this package to show it.

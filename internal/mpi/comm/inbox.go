@@ -83,7 +83,7 @@ func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted fu
 	if request {
 		replyTo = g.mailbox(r.Ranks()[0])
 	}
-	r.leader.self.posted()
+	r.leader.self.waiter.Queued()
 	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
 }
 

@@ -127,7 +127,7 @@ func (t *inlineCall) amongFew(ctx context.Context, length int, op Folder) (*inli
 		if lg.inlineWaiters.Load() > 0 {
 			lg.fireOthers(c)
 		}
-	} else if !c.self.spin(0, t.allPublished) {
+	} else if !c.self.waiter.Spin(0, t.allPublished) {
 		lg.inlineWaiters.Add(1)
 		done, err := t.await(ctx, false, t.allPublished)
 		if lg.inlineWaiters.Add(-1); !done {
@@ -140,7 +140,7 @@ func (t *inlineCall) amongFew(ctx context.Context, length int, op Folder) (*inli
 func (t *inlineCall) amongMany(ctx context.Context, length int, op Folder) (*inlineSlot, error) {
 	lg, result := t.c.local, t.inline.result
 	if int(lg.inlineWaiters.Add(1)) < len(lg.comms) {
-		t.c.giveWay()
+		t.c.self.waiter.GiveWay()
 		if done, err := t.await(ctx, true, func() bool { return result.stamp.Load() == t.stamp }); !done {
 			return nil, err
 		}

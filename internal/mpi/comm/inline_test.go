@@ -34,11 +34,14 @@ func mustRun(t *testing.T, n *Node, size int, body Body) {
 	}
 }
 
+// spinTime is about as long as a rank spins before it parks.
+const spinTime = 200 * time.Microsecond
+
 // dawdle now and then lets others get ahead, or far enough ahead to park.
 func dawdle(random *rand.Rand) {
 	switch n := random.IntN(100); {
 	case n == 0:
-		time.Sleep(spinFor)
+		time.Sleep(spinTime)
 	case n < 10:
 		runtime.Gosched()
 	}

@@ -114,7 +114,8 @@ func newJob(n *Node, run runID, token string, spec Spec, p Placement) (*Job, err
 	j.world = newGroup(j, root, members)
 	for i := range j.ranks {
 		r := &j.ranks[i]
-		r.job, r.world, r.parker.wake = j, j.world.comms[i].rank, make(chan struct{}, 1)
+		r.job, r.world = j, j.world.comms[i].rank
+		r.waiter.Init(&j.node.cores)
 	}
 	j.groups.enter(j.world)
 	n.startClock()
@@ -134,7 +135,7 @@ func (j *Job) Finish(world int, err error) {
 			j.abort(err)
 		}
 	}
-	j.node.ranks.Add(-1)
+	j.node.cores.AddRanks(-1)
 
 	j.mu.Lock()
 	r := j.local(world)

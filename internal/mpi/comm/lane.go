@@ -159,7 +159,7 @@ func (c *Comm) bypassed(length int, near bool) {
 	if l := c.lane.Load(); l != nil {
 		l.bypasses.Add(1)
 	} else if near && length <= laneLetter {
-		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.group.job.node.hasSpareCores(0) {
+		if c.box.smalls++; c.box.smalls >= laneAfter && c.group.share > 2*laneCost && c.self.waiter.CanSpin(0) {
 			l = new(lane)
 			l.shut.Store(true)
 			c.lane.Store(l)
@@ -182,7 +182,7 @@ func (c *Comm) takeFromLane(l *lane, from, tag int, kind *codec.Type, poll bool,
 	if next == nil && poll {
 		bypasses := l.bypasses.Load()
 		box.mu.Unlock()
-		c.self.spin(0, func() bool { return l.published(at) != nil || l.bypasses.Load() != bypasses })
+		c.self.waiter.Spin(0, func() bool { return l.published(at) != nil || l.bypasses.Load() != bypasses })
 		box.mu.Lock()
 		return c.takeFromLane(l, from, tag, kind, false, take)
 	}

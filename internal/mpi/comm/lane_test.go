@@ -121,7 +121,7 @@ func TestLaneGivesEachLetterToOneOfManyImpatientReceivers(t *testing.T) {
 				wg.Go(func() {
 					for err := error(nil); !errors.Is(err, ErrFinished); {
 						var letter []int
-						brief, cancel := context.WithTimeout(ctx, spinFor<<(4*patience)/4)
+						brief, cancel := context.WithTimeout(ctx, spinTime<<(4*patience)/4)
 						if _, err = Recv(brief, c, 1, AnyTag, &letter); err == nil {
 							seen[letter[0]].Add(1)
 							total.Add(1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/mpi/credit"
+	"github.com/troupe/troupe/internal/rt/park"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -38,7 +39,7 @@ type flow struct {
 	// Of a rank of the same process, what it has in this mailbox. Of any other, what this rank has in
 	// that one's mailbox, or has had and not been repaid for.
 	used    int64
-	blocked []*Signal // senders that wait for used to fall
+	blocked []*park.Signal // senders that wait for used to fall
 
 	ledger credit.Ledger // what a rank of another process has in this mailbox
 	share  int64         // and may have, by its own account
@@ -130,7 +131,7 @@ func (q *queue) remove(l *letter, by int) {
 // A receiver is a receive or probe that waits. Whoever removes it from the mailbox fills in got and
 // fires signal.
 type receiver struct {
-	signal    Signal
+	signal    park.Signal
 	got       envelope
 	from, tag int
 	kind      *codec.Type // nil for a probe

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/rendezvous"
+	"github.com/troupe/troupe/internal/rt/park"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -27,7 +28,7 @@ type mergeDriver struct {
 	beacon  time.Duration
 	timer   *time.Timer
 	watches map[natsbus.Node]func()
-	ended   Signal
+	ended   park.Signal
 }
 
 func newMergeDriver(c *Comm, m *mergeCall, ticket uint64) *mergeDriver {
@@ -71,7 +72,7 @@ func (d *mergeDriver) run(ctx context.Context, withdrawals []Item) ([]rendezvous
 	err = d.comm.Await(ctx, &d.ended, Waiting{Doomed: d.comm.blocked, Describe: d.describe})
 	if err != nil {
 		d.do(func() { d.leave(err) })
-		d.comm.awaitSurely(&d.ended, 0) // an acceptor that this joiner is bound to answers, or is lost
+		d.comm.self.waiter.Await(&d.ended, 0) // an acceptor that this joiner is bound to answers, or is lost
 	}
 
 	d.node.inbound.Lock()

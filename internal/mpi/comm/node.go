@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/park"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -20,9 +20,8 @@ type Node struct {
 	bus      *natsbus.Bus
 	log      *slog.Logger
 	unlisten func()
-	ranks    atomic.Int64 // running in all jobs
 	admitted atomic.Int64 // jobs that have not left
-	cores    atomic.Int64
+	cores    park.Cores
 	arbiter  arbiterCheck
 	clock    waitClock
 	tap      tap.Tap
@@ -53,7 +52,7 @@ func NewNode(bus *natsbus.Bus) (*Node, error) {
 		mergeDrivers: map[uint64]*mergeDriver{},
 		names:        map[string]bool{},
 	}
-	n.cores.Store(int64(runtime.GOMAXPROCS(0)))
+	n.cores.Refresh()
 	n.closing, n.shutdown = context.WithCancelCause(context.Background())
 	var err error
 	if n.unlisten, err = bus.Listen("", n); err != nil {
@@ -100,7 +99,7 @@ func (n *Node) admit(name string) (leave func(), err error) {
 	}
 	n.running.Add(1)
 	n.admitted.Add(1)
-	n.cores.Store(int64(runtime.GOMAXPROCS(0)))
+	n.cores.Refresh()
 	return func() {
 		n.inbound.Lock()
 		delete(n.names, name)

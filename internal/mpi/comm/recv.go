@@ -28,7 +28,7 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	status, err := fromNobody, c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
 		status, err = recv(ctx, c, c.member(from), tag, dst)
-		c.self.letSend()
+		c.self.waiter.LetSend()
 	}
 	if err != nil {
 		return status, c.Fail("recv", c.unmatched(err, from, tag))
@@ -177,7 +177,7 @@ func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room 
 			box.release(r)
 			return nil, err
 		}
-		c.awaitSurely(&r.signal, 0) // a sender has claimed it, and is copying
+		c.self.waiter.Await(&r.signal, 0) // a sender has claimed it, and is copying
 	}
 	return r, nil
 }

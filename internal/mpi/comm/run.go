@@ -94,7 +94,7 @@ func (j *Job) execute(parent context.Context, body Body) error {
 		j.prepareArbiter(ctx)
 	}
 
-	j.node.ranks.Add(int64(len(j.ranks)))
+	j.node.cores.AddRanks(len(j.ranks))
 	for i := range j.world.comms {
 		go j.runRank(ctx, &j.world.comms[i], body)
 	}

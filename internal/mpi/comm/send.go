@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // MaxTag is the largest tag.
@@ -117,7 +118,7 @@ func (c *Comm) sendNear(ctx context.Context, to *Comm, e *envelope, data []byte)
 // awaitShare waits until a flow has room. The caller holds box.mu, and still does unless it fails.
 func (c *Comm) awaitShare(ctx context.Context, box *mailbox, f *flow, to, tag int) error {
 	for f.used >= c.group.share && tag >= 0 {
-		room := new(Signal)
+		room := new(park.Signal)
 		f.blocked = append(f.blocked, room)
 		box.mu.Unlock()
 
@@ -156,7 +157,7 @@ func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) er
 	head = wire.AppendSigned(head, e.tag)
 	head = wire.AppendUint(head, uint64(g.share))
 	head = wire.AppendString(wire.AppendID(head, e.kind.ID), e.kind.Name)
-	c.self.posted()
+	c.self.waiter.Queued()
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 

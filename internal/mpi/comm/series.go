@@ -54,7 +54,7 @@ func (s *Series) Begin(turn uint64, p Placement) (*Job, error) {
 	}
 	s.turn = turn
 	n.jobs[j.run] = j
-	n.ranks.Add(int64(len(j.ranks)))
+	n.cores.AddRanks(len(j.ranks))
 	s.replay()
 	return j, nil
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/agree"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // The calls that go through the arbiter. The first is also a kind of lineage.
@@ -59,8 +60,8 @@ type voter struct {
 	in      *agreement // the next, once it has voted there
 	kind    string
 	ok      bool
-	waiting *Signal // while it is in the call
-	trouble error   // why its latest attempt ended without the outcome
+	waiting *park.Signal // while it is in the call
+	trouble error        // why its latest attempt ended without the outcome
 }
 
 // An outcome is what a call returns to the local ranks.
@@ -86,7 +87,7 @@ func (c *Comm) decide(ctx context.Context, kind string, ok bool) (*outcome, erro
 	if c.heard(tap.Collective) {
 		defer c.recordCollective(kind, tap.Now(), 0)
 	}
-	signal := new(Signal)
+	signal := new(park.Signal)
 	v, err := c.vote(kind, ok, signal)
 	if err != nil {
 		return nil, err
@@ -124,7 +125,7 @@ func (c *Comm) undecidable() error {
 	return c.Whole()
 }
 
-func (c *Comm) vote(kind string, ok bool, signal *Signal) (*voter, error) {
+func (c *Comm) vote(kind string, ok bool, signal *park.Signal) (*voter, error) {
 	g := c.group
 	g.mu.Lock()
 	defer g.mu.Unlock()

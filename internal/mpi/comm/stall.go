@@ -73,7 +73,7 @@ func (w *stallWatch) sample() bool {
 	var moves uint64
 	for i := range w.job.ranks {
 		r := &w.job.ranks[i]
-		goroutines, n := r.parked()
+		goroutines, n := r.waiter.Parked()
 		if goroutines == 0 && !r.returned.Load() {
 			w.since = time.Time{}
 			return false

@@ -4,12 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
-	"github.com/troupe/troupe/internal/rt/spin"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A rank is a local rank of a job.
@@ -21,52 +20,9 @@ type rank struct {
 	failure  error             // under Survive; guarded by job.mu
 	backlogs map[*Comm]Backlog // guarded by job.mu
 
-	parks   atomic.Uint64 // odd while a goroutine has parker
-	parker  parker
-	backoff spin.Backoff
-	unspun  atomic.Uint32 // waits, while spinning is rationed
-	unsent  atomic.Bool   // on one core: it has queued packets, and the bus may not have run since
-
-	mu         sync.Mutex
-	extra      []*parker // of further goroutines
-	extraParks uint64
+	waiter park.Waiter
 
 	_ [64]byte // keeps neighbours off this cache line
-}
-
-// A parker is where one goroutine sleeps. It may be woken for no reason.
-type parker struct {
-	wake  chan struct{}
-	stamp stamp
-}
-
-func (p *parker) poke() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
-
-// A Signal tells one waiter to look again. Signals that are not yet taken count as one.
-type Signal struct {
-	state atomic.Pointer[parker] // nil, fired, or the waiter's
-}
-
-var fired = new(parker)
-
-// Fire wakes the waiter, now or when it comes.
-func (s *Signal) Fire() {
-	if p := s.state.Swap(fired); p != nil && p != fired {
-		p.poke()
-	}
-}
-
-func (s *Signal) take() bool {
-	if s.state.Load() != fired {
-		return false
-	}
-	s.state.Store(nil)
-	return true
 }
 
 // A Waiting describes a wait. Its functions are called by the waiter only, so they do not escape.
@@ -78,60 +34,32 @@ type Waiting struct {
 }
 
 // Await returns nil when s fires, or else the error of ctx or of w.Doomed.
-func (c *Comm) Await(ctx context.Context, s *Signal, w Waiting) error {
+func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	r := c.self
-	if s.take() || w.Near && r.spin(w.Idle, s.take) {
+	if s.Take() || w.Near && r.waiter.Spin(w.Idle, s.Take) {
 		return nil
 	}
-	c.willPark(w.Near)
-	p := r.park()
-	defer r.unpark(p)
 	began := c.waitBegins()
 	defer c.waitEnds(began, w.Describe)
-	s.state.CompareAndSwap(nil, p)
 
 	done := ctx.Done()
-	if done == r.job.done {
+	if done == r.job.done { // the job wakes its ranks when it ends, which spares them a select
 		done = nil
 	}
 	var answered *survey
-	for !s.take() {
-		err := r.job.interrupted(ctx)
-		if err == nil {
-			err = w.Doomed()
+	return r.waiter.Park(s, !w.Near && len(c.group.procs) > 1, done, func(p *park.Parker) error {
+		if err := r.job.interrupted(ctx); err != nil {
+			return err
 		}
-		if err != nil {
-			if s.state.CompareAndSwap(p, nil) {
-				return err
-			}
-			continue
+		if err := w.Doomed(); err != nil {
+			return err
 		}
 		if asking := r.job.asking.Load(); asking != nil && asking != answered {
 			asking.answer(c, p, began, w.Describe())
 			answered = asking
 		}
-		if done == nil {
-			<-p.wake
-			continue
-		}
-		select {
-		case <-p.wake:
-		case <-done:
-		}
-	}
-	return nil
-}
-
-// awaitSurely waits for a signal that another goroutine of this process is about to fire.
-func (c *Comm) awaitSurely(s *Signal, idle int) {
-	if s.take() || c.self.spin(idle, s.take) {
-		return
-	}
-	p := c.self.park()
-	defer c.self.unpark(p)
-	for s.state.CompareAndSwap(nil, p); !s.take(); {
-		<-p.wake
-	}
+		return nil
+	})
 }
 
 // interrupted returns the error of ctx, or the job's failure if that is what cancelled it.
@@ -145,52 +73,9 @@ func (j *Job) interrupted(ctx context.Context) error {
 	return err
 }
 
-func (r *rank) park() *parker {
-	if n := r.parks.Load(); n%2 == 0 && r.parks.CompareAndSwap(n, n+1) {
-		return &r.parker
-	}
-	p := &parker{wake: make(chan struct{}, 1)}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.extra = append(r.extra, p)
-	r.extraParks++
-	return p
-}
-
-func (r *rank) unpark(p *parker) {
-	if p == &r.parker {
-		r.parks.Add(1)
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.extra = deleteFirst(r.extra, p)
-	r.extraParks++
-}
-
-// parked returns how many of the rank's goroutines wait, and a count that changes when any moves.
-func (r *rank) parked() (goroutines int, moves uint64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	parks := r.parks.Load()
-	return int(parks%2) + len(r.extra), parks + r.extraParks
-}
-
-// wake has the rank's waiters look again at whether they are doomed.
-func (r *rank) wake() {
-	if r.parks.Load()%2 == 1 {
-		r.parker.poke()
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, p := range r.extra {
-		p.poke()
-	}
-}
-
 func (j *Job) wakeAll() {
 	for i := range j.ranks {
-		j.ranks[i].wake()
+		j.ranks[i].waiter.Wake()
 	}
 	j.wakeAgreements()
 }

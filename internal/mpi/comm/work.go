@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/schedule"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A Task is work in independent parts.
@@ -20,7 +21,7 @@ type work struct {
 	left       atomic.Int64 // parts that nobody has begun; below zero there are none
 	unfinished atomic.Int64
 	failure    atomic.Pointer[error]
-	finished   Signal
+	finished   park.Signal
 
 	byRank bool         // the parts are the positions
 	number uint64       // of the task
@@ -37,15 +38,12 @@ type partRange struct {
 	_    [48]byte
 }
 
-// ownersPolls takes a few microseconds, in which a rank that spins has heard of a task.
-const ownersPolls = 5000
-
 // shareBytes is the least work that repays waking another thread.
 const shareBytes = 128 << 10
 
 // Cores returns how many cores the process's ranks can use at once.
 func (r *Round) Cores() int {
-	return min(len(r.leader.local.comms), int(r.leader.group.job.node.cores.Load()))
+	return min(len(r.leader.local.comms), r.leader.group.job.node.cores.Count())
 }
 
 // Share does all parts of a task, which touches about so many bytes, on as many cores as is useful.
@@ -73,11 +71,11 @@ func (r *Round) Share(task Task, parts, bytes int) error {
 	w.unfinished.Store(int64(parts))
 	w.left.Store(int64(parts))
 	lg.wakeHelpers(c, helpers)
-	if w.byRank && c.group.job.node.hasSpareCores(0) {
+	if w.byRank && c.self.waiter.CanSpin(0) {
 		w.leadOwn(c)
 	}
 	w.help(c)
-	c.awaitSurely(&w.finished, len(lg.comms)-1-helpers)
+	c.self.waiter.Await(&w.finished, len(lg.comms)-1-helpers)
 	w.task = nil
 	if err := w.failure.Load(); err != nil {
 		return *err
@@ -111,9 +109,7 @@ func (w *work) leadOwn(c *Comm) {
 	if w.left.Add(-1) >= 0 {
 		w.do(w.claim(c))
 	}
-	for i := 0; i < ownersPolls && w.left.Load() > 0; {
-		i++
-	}
+	park.Pause(func() bool { return w.left.Load() <= 0 })
 }
 
 func (w *work) help(c *Comm) {

@@ -1,5 +1,5 @@
 //go:build !linux
 
-package vigil
+package park
 
 func poll() bool { return false }

@@ -1,13 +1,13 @@
-package actor
+package park
 
 import (
 	"testing"
 	"time"
 )
 
-func TestAsksYieldOnlyWhileThatSavesMoreThanDelaysCost(t *testing.T) {
+func TestCallersYieldOnlyWhileThatSavesMoreThanDelaysCost(t *testing.T) {
 	const gap = 2 * time.Microsecond
-	var p pace
+	var p Pace
 	var now time.Duration
 	for i, c := range []struct{ delay, stream, parked time.Duration }{
 		{time.Hour, 40 * time.Millisecond, 20 * time.Millisecond},
@@ -20,7 +20,7 @@ func TestAsksYieldOnlyWhileThatSavesMoreThanDelaysCost(t *testing.T) {
 		var parked time.Duration
 		now += c.delay
 		for end := now + c.stream; now < end; now += gap {
-			if !p.ask(now) {
+			if !p.request(now) {
 				parked += gap
 			}
 		}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package park
+
+// yieldThread does nothing on this system.
+func yieldThread() {}
+
+// yieldThreadUnseen does nothing on this system.
+func yieldThreadUnseen() {}
