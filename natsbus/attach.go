@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 const (
@@ -42,7 +43,7 @@ func (b *Bus) attach(ctx context.Context) error {
 
 // greet is the writer's part of attach.
 func (b *Bus) greet() error {
-	_, b.writer.refusal = refusal(b.nc, nil)
+	_, b.writer.refusal = natspath.Refusal(b.nc, nil)
 	sub, err := b.subscribe(b.inbox+">", b.receive)
 	if err != nil {
 		return err
@@ -75,7 +76,7 @@ func (b *Bus) greet() error {
 			return b.connClosed()
 		case <-time.After(wait):
 		}
-		if subject, err := refusal(b.nc, b.writer.refusal); strings.HasPrefix(subject, b.namespace+".") {
+		if subject, err := natspath.Refusal(b.nc, b.writer.refusal); strings.HasPrefix(subject, b.namespace+".") {
 			return b.needsPermission(err)
 		}
 		if n := b.nc.MaxPayload(); n > 0 && n < minPayload {

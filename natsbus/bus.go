@@ -13,7 +13,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 // A Bus is one process's attachment to NATS: a node. It is safe for concurrent use.
@@ -53,7 +55,7 @@ type Bus struct {
 	stopped  event         // the Bus's goroutines have returned
 
 	writer  writer
-	arbiter arbiter
+	arbiter *kv.Store
 }
 
 // Open attaches to nc, and returns once a message to itself has come back. It fails if the connection's
@@ -85,7 +87,7 @@ func newBus(nc *nats.Conn, cfg Config) *Bus {
 		cfg:       cfg,
 		log:       cfg.Logger.With("node", cfg.Node),
 		self:      Node{cfg.Node, rand.Uint64() | 1},
-		namespace: string(appendEscaped(nil, cfg.Namespace, '%')),
+		namespace: string(natspath.AppendEscaped(nil, cfg.Namespace, '%')),
 		opened:    time.Now(),
 		timer:     time.NewTimer(0),
 		losses:    make(chan struct{}, 1),
@@ -100,6 +102,7 @@ func newBus(nc *nats.Conn, cfg Config) *Bus {
 	b.work.L = &b.mu
 	b.maxPayload.Store(minPayload)
 	b.listeners.Store(new([]*listener))
+	b.arbiter = b.newArbiter()
 	return b
 }
 

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 // Errors are returned wrapped; test for them with [errors.Is].
@@ -16,13 +18,13 @@ var (
 	ErrEvicted = errors.New("the job or pool went on without this node")
 
 	// ErrTooLarge means that a message was refused before any of it was sent.
-	ErrTooLarge = errors.New("message too large")
+	ErrTooLarge = natspath.ErrTooLarge
 
 	// ErrNoJetStream means that a call needs the arbiter, and the server or account cannot provide it.
-	ErrNoJetStream = errors.New("the NATS server has no JetStream")
+	ErrNoJetStream = kv.ErrNoJetStream
 
 	// ErrConflict means that [Bus.CompareAndSwap] found another revision than it was given.
-	ErrConflict = errors.New("the key has changed")
+	ErrConflict = kv.ErrConflict
 
 	// ErrClosed means that the Bus, or its connection, was closed.
 	ErrClosed = errors.New("bus closed")

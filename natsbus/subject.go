@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 const (
@@ -38,20 +39,7 @@ func Token(name string) (string, error) {
 	if len(name) > frame.MaxName {
 		return "", fmt.Errorf("the name %.20q... has %d bytes, and the limit is %d", name, len(name), frame.MaxName)
 	}
-	return string(appendEscaped(nil, name, '%')), nil
-}
-
-func appendEscaped(b []byte, s string, escape byte) []byte {
-	const hex = "0123456789ABCDEF"
-	for i := range len(s) {
-		switch c := s[i]; {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '-', c == '_':
-			b = append(b, c)
-		default:
-			b = append(b, escape, hex[c>>4], hex[c&15])
-		}
-	}
-	return b
+	return string(natspath.AppendEscaped(nil, name, '%')), nil
 }
 
 // Subject returns the subject that matches a mailbox on every node, for tools such as "nats sub".
@@ -59,7 +47,7 @@ func (b *Bus) Subject(mailbox string) string { return b.namespace + ".node.*." +
 
 // prefix returns what precedes the mailbox in the subjects of a node.
 func (b *Bus) prefix(n Node) string {
-	name := appendEscaped(nil, n.Name, '%')
+	name := natspath.AppendEscaped(nil, n.Name, '%')
 	return fmt.Sprintf("%s.node.%s~%016x.", b.namespace, name[:min(len(name), maxShownName)], n.ID)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 // Any method of a nats.Conn may block: its one lock is held while a socket is full and while a server
@@ -142,25 +143,10 @@ func (b *Bus) detach() {
 	}
 }
 
-// refusal returns the connection's last error if that is a permission violation other than old, and
-// the subject that it names. The server reports these only asynchronously, and the connection's
-// error handler is not ours to replace.
-func refusal(nc *nats.Conn, old error) (subject string, err error) {
-	err = nc.LastError()
-	if !errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, old) {
-		return "", nil
-	}
-	if i := strings.IndexByte(err.Error(), '"'); i >= 0 {
-		quoted, _ := strconv.QuotedPrefix(err.Error()[i:])
-		subject, _ = strconv.Unquote(quoted)
-	}
-	return subject, err
-}
-
 // checkPermissions reports a refusal of one of the namespace's subjects, and ends the link that
 // needs the subject, which could never get past it.
 func (b *Bus) checkPermissions() {
-	subject, err := refusal(b.nc, b.writer.refusal)
+	subject, err := natspath.Refusal(b.nc, b.writer.refusal)
 	if err == nil || !strings.HasPrefix(subject, b.namespace+".") {
 		return
 	}

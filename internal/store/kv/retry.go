@@ -1,0 +1,115 @@
+package kv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/pprof"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/transport/natspath"
+)
+
+const (
+	// A request that reaches a cluster in mid-election is never answered, so attempts start short.
+	firstAttempt = 500 * time.Millisecond
+	lastAttempt  = 4 * time.Second
+)
+
+// A permanent error is one that another attempt would not cure.
+type permanent struct{ error }
+
+// An operation is an attempt on one key. It must be safe to repeat, whatever became of the last.
+type operation func(context.Context, keyRef) (record, error)
+
+// withRetry repeats op until it succeeds or fails for good, ctx ends, or the node is cut off.
+func (s *Store) withRetry(ctx context.Context, verb, key string, op operation) (r record, err error) {
+	defer func() {
+		if err != nil {
+			r, err = record{}, fmt.Errorf("%s %.80q: %w", verb, key, err)
+		}
+	}()
+	if err := ctx.Err(); err != nil {
+		return r, err
+	}
+	self := s.cfg.SelfLink()
+	defer self.Watch()()
+
+	// The connection may block whatever its context says, so the attempts run apart from the caller.
+	type outcome struct {
+		record
+		err error
+	}
+	var last atomic.Pointer[error]
+	result := make(chan outcome, 1)
+	limited, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
+	defer cancel()
+	go func() {
+		// A label tells which rank is running, and would pass to the goroutine of the inbox's subscription.
+		pprof.SetGoroutineLabels(context.Background())
+		if r, err := s.retry(limited, self, s.keySubject(key), op, &last); err == nil || limited.Err() == nil {
+			result <- outcome{r, err}
+		}
+	}()
+	select {
+	case o := <-result:
+		return o.record, o.err
+	case <-s.cfg.Closed:
+		return r, self.Err()
+	case <-limited.Done():
+	}
+	if err = ctx.Err(); err == nil {
+		err = fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up", s.cfg.Timeout)
+	}
+	if cause := last.Load(); cause != nil {
+		err = fmt.Errorf("%w (last attempt: %s)", err, (*cause).Error())
+	}
+	return r, err
+}
+
+// retry makes the attempts of withRetry, and leaves the error of the latest in last.
+func (s *Store) retry(ctx context.Context, self Link, subject string, op operation, last *atomic.Pointer[error]) (record, error) {
+	_, old := natspath.Refusal(s.nc, nil)
+	opener := opener{Store: s, replicas: maxReplicas}
+	timeout, pause := firstAttempt, time.Millisecond
+	for self.Err() == nil {
+		r, err := opener.attempt(ctx, timeout, subject, op)
+		if f, ok := errors.AsType[permanent](err); ok {
+			return r, f.error
+		}
+		if err == nil || ctx.Err() != nil {
+			return r, err
+		}
+		last.Store(&err)
+		if errors.Is(err, context.DeadlineExceeded) {
+			timeout = min(2*timeout, lastAttempt)
+			if err := s.permissionError(old); err != nil {
+				return r, err
+			}
+		}
+		select {
+		case <-time.After(pause/2 + rand.N(pause)):
+			pause = min(2*pause, 200*time.Millisecond)
+		case <-ctx.Done():
+			return r, ctx.Err()
+		}
+	}
+	return record{}, self.Err()
+}
+
+// permissionError returns an error if permissions are why JetStream does not answer.
+func (s *Store) permissionError(old error) error {
+	// The inbox is subscribed to once, so its refusal stands however old it is.
+	subject, err := natspath.Refusal(s.nc, nil)
+	inbox := strings.HasPrefix(subject, nats.InboxPrefix) || s.nc.Opts.InboxPrefix != "" && strings.HasPrefix(subject, s.nc.Opts.InboxPrefix+".")
+	ours := subject == "$JS.API.INFO" || strings.HasPrefix(subject, "$") && strings.Contains(subject, s.name)
+	if inbox || ours && !errors.Is(err, old) {
+		return fmt.Errorf("%w: allow this user the arbiter's subjects, which the documentation of package natsbus lists", err)
+	}
+	return nil
+}
