@@ -162,11 +162,11 @@ func replyOf[R any](ctx context.Context, from address, response response) (reply
 	if _, discarded := any(&reply).(*none); len(response.body) > 0 && !discarded {
 		n := from.locate().via
 		var err error
-		decode := func() { err = codec.Unmarshal(response.body, &reply) }
+		decode := func(context.Context) { err = codec.Unmarshal(response.body, &reply) }
 		if len(running.load()) > 1 { // see nodeForRef
-			n.seat.Run(n.seat.Attach(n.ctx), decode)
+			n.seat.Run(n.ctx, decode)
 		} else {
-			decode()
+			decode(ctx)
 		}
 		if err != nil {
 			return reply, outcome{unknown, fmt.Errorf("the reply does not fit %s: %w", typeName[R](), err)}

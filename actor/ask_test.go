@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/ranks"
 )
@@ -123,7 +124,9 @@ func TestStreamOfAsksKeepsEveryGuarantee(t *testing.T) {
 		}
 		seen, err := actor.Ask(s.ctx, ref, (*probe).Ranks, 0)
 		s.ok(err)
-		equal(s, append(seen, ranks.Current()), 1, 1, 1, 1, 0)
+		if rankctx.Inherited {
+			equal(s, append(seen, ranks.Current()), 1, 1, 1, 1, 0)
+		}
 		s.fails(actor.Do(s.ctx, ref, (*probe).Relay, []actor.Ref[*probe]{ref}), actor.ErrAskCycle)
 		s.crash(ref)
 		s.count(ref)
@@ -267,6 +270,9 @@ func TestGoroutineThatOutlivesItsMethodMayAskTheActor(t *testing.T) {
 }
 
 func TestRanksHoldThroughRestartsAndCalls(t *testing.T) {
+	if !rankctx.Inherited {
+		t.Skip("without the linkname a goroutine has no rank")
+	}
 	inLayouts(t, func(s *stage) {
 		first, _ := s.spawn()
 		ref, _ := s.spawn()
@@ -333,6 +339,9 @@ func TestAbandonedAsksLeaveNothingBehind(t *testing.T) {
 }
 
 func TestHotPathAllocations(t *testing.T) {
+	if !rankctx.Inherited {
+		t.Skip("without the linkname, finding a goroutine's seat allocates")
+	}
 	if raceDetector {
 		t.Skip("the race detector empties sync.Pools at random")
 	}

@@ -3,13 +3,9 @@ package actor
 import (
 	"context"
 	"fmt"
-	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // A hop is an actor in a chain of calls.
@@ -78,7 +74,7 @@ const cyclePatience = 100 * time.Millisecond
 // checkCycle fails if the actor could not handle a call that is made with ctx.
 func checkCycle(ctx context.Context, to address) error {
 	if c, local := to.(*actorCell); local && c.closing.Load() && c.refusal() == nil { // it is restarting
-		if err := checkLineage(c); err != nil {
+		if err := checkLineage(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -110,9 +106,9 @@ func checkCycle(ctx context.Context, to address) error {
 }
 
 // checkLineage fails if the caller runs the code of c or of a descendant, before whose return c's
-// life cannot end. Close has no context, so it goes by the goroutine.
-func checkLineage(c *actorCell) error {
-	own := cellOf(rankctx.Home())
+// life cannot end.
+func checkLineage(ctx context.Context, c *actorCell) error {
+	own := caller(ctx)
 	for ancestor := own; ancestor != nil; ancestor = ancestor.parent {
 		if ancestor == c && onWorker() {
 			return fmt.Errorf("%w: %v -> %v, whose life cannot end before the caller's", ErrAskCycle, own.locate(), c.locate())
@@ -122,38 +118,15 @@ func checkLineage(c *actorCell) error {
 }
 
 // holdsUp reports whether the actor can take nothing from its mailbox while the caller waits.
-// Close has no context, so it goes by the goroutine as well.
 func holdsUp(ctx context.Context, actor identity) bool {
 	if isWaiting(ctx, actor) {
 		return true
 	}
-	own := cellOf(rankctx.Home())
+	own := caller(ctx)
 	for c := own; c != nil; c = c.parent {
 		if c.identity() == actor {
 			return (c == own || c.closing.Load()) && onWorker()
 		}
 	}
 	return false
-}
-
-// onWorker reports whether the calling goroutine is one that troupe runs an actor's code on, and
-// not one which that code has started. It is slow.
-func onWorker() bool {
-	callers := make([]uintptr, 64)
-	n := runtime.Callers(0, callers)
-	for n == len(callers) {
-		callers = make([]uintptr, 4*n)
-		n = runtime.Callers(0, callers)
-	}
-	// A goroutine's first function is the one before runtime.goexit, or before a go statement's wrapper.
-	pkg := reflect.TypeFor[actorCell]().PkgPath()
-	for frames := runtime.CallersFrames(callers[max(0, n-4):n]); ; {
-		f, more := frames.Next()
-		if f.Function == pkg+".(*actorCell).run" || f.Function == pkg+".runContained" {
-			return true
-		}
-		if !more {
-			return false
-		}
-	}
 }

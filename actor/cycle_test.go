@@ -2,6 +2,7 @@ package actor_test
 
 import (
 	"context"
+	"runtime/pprof"
 	"testing"
 	"time"
 
@@ -83,6 +84,10 @@ func TestShutdownFromAnActorIsACycle(t *testing.T) {
 	inBubble(t, func(s *stage) {
 		ref, _ := s.spawnUnder(s.host)
 		s.fails(actor.Do(s.ctx, ref, (*probe).Run, func(ctx context.Context) error {
+			return withDeadline(ctx, s.host.Shutdown)
+		}), actor.ErrAskCycle, "goroutine")
+		s.fails(actor.Do(s.ctx, ref, (*probe).Run, func(ctx context.Context) error {
+			pprof.Do(context.Background(), pprof.Labels(), func(context.Context) {}) // erases the labels
 			return withDeadline(ctx, s.host.Shutdown)
 		}), actor.ErrAskCycle, "goroutine")
 

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 // stop lets the actor empty its mailbox and end.
@@ -121,6 +122,12 @@ func closeValue(value any) error {
 // contain runs the actor's code on a goroutine of its own, to turn a Goexit into an error as well as a panic.
 func contain(f func() error) (err error) {
 	done := make(chan struct{})
+	if !rankctx.Inherited {
+		if seat, plain := rankctx.Taken(), f; seat != nil {
+			defer seat.Take()
+			f = func() error { seat.Take(); return plain() }
+		}
+	}
 	go runContained(f, &err, done)
 	<-done
 	return err

@@ -291,8 +291,9 @@ func ExampleAskTogether() {
 	ctx, sys, stop := start()
 	defer stop()
 
-	pool := must(actor.SpawnPool(ctx, sys, 4, func(context.Context) (*Counter, error) {
-		return &Counter{n: ranks.Current() + 1}, nil
+	pool := must(actor.SpawnPool(ctx, sys, 4, func(ctx context.Context) (*Counter, error) {
+		seat, _ := ranks.Of(ctx)
+		return &Counter{n: seat.Rank + 1}, nil
 	}))
 	fmt.Println(actor.AskTogether(ctx, pool, (*Counter).Percent, struct{}{}))
 	// Output: [10 20 30 40] <nil>

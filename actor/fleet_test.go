@@ -14,7 +14,6 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/natsbus"
-	"github.com/troupe/troupe/ranks"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -133,7 +132,7 @@ func (s *tenant) MarshalBinary() ([]byte, error)    { return json.Marshal(s.log)
 func (s *tenant) UnmarshalBinary(data []byte) error { return json.Unmarshal(data, &s.log) }
 
 func (s *tenant) Where(ctx context.Context, _ struct{}) (whereabouts, error) {
-	return whereabouts{s.node, ranks.Current(), actor.Epoch(ctx), s.log}, nil
+	return whereabouts{s.node, rankOf(ctx), actor.Epoch(ctx), s.log}, nil
 }
 
 func (s *tenant) Note(_ context.Context, n int) error {
@@ -186,7 +185,7 @@ func (s *tenant) Pass(ctx context.Context, n int) error {
 	if err != nil {
 		return err
 	}
-	return actor.Tell(ctx, pool.Rank((ranks.Current()+1)%pool.Size()), (*tenant).Pass, n-1)
+	return actor.Tell(ctx, pool.Rank((rankOf(ctx)+1)%pool.Size()), (*tenant).Pass, n-1)
 }
 
 func (s *tenant) AskSelf(ctx context.Context, n int) (int, error) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -135,7 +134,7 @@ func (p *Pool[A]) Wait(ctx context.Context) error {
 }
 
 func (p *pool) wait(ctx context.Context) error {
-	if own := cellOf(rankctx.Home()); p.contains(own) && onWorker() {
+	if own := caller(ctx); p.contains(own) && onWorker() {
 		return fmt.Errorf("%w: %v would wait for its own end", ErrAskCycle, own.locate())
 	}
 	if p.view != nil {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
 const largestPool = placement.MaxSize
@@ -156,7 +155,7 @@ func (p *pool) stop(ctx context.Context) error {
 	if err := p.node.flush(ctx); err != nil {
 		return err
 	}
-	inside := p.contains(cellOf(ctx)) || p.contains(cellOf(rankctx.Home()))
+	inside := p.contains(cellOf(ctx)) || p.contains(caller(ctx))
 	for _, c := range p.cells {
 		c.stop()
 		inside = inside || isWaiting(ctx, c.identity())

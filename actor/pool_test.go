@@ -29,8 +29,8 @@ func (s *stage) spawnPool(size int) *actor.Pool[shard] {
 }
 
 // Seat fails on the given ranks.
-func (shard) Seat(_ context.Context, failing []int) (ranks.Seat, error) {
-	seat, _ := ranks.Here()
+func (shard) Seat(ctx context.Context, failing []int) (ranks.Seat, error) {
+	seat, _ := ranks.Of(ctx)
 	if slices.Contains(failing, seat.Rank) {
 		return ranks.Seat{}, errRefused
 	}
@@ -58,7 +58,7 @@ func (shard) Sum(ctx context.Context, q sum) (int, error) {
 			return 0, ctx.Err()
 		}
 	}
-	return collectives.AllReduce(ctx, world, q.Value*(ranks.Current()+1), collectives.Sum)
+	return collectives.AllReduce(ctx, world, q.Value*(rankOf(ctx)+1), collectives.Sum)
 }
 
 func (shard) Sleep(ctx context.Context, seconds int) (int, error) {
@@ -121,11 +121,11 @@ func TestPoolThatCannotStartLeavesNothing(t *testing.T) {
 	inBubble(t, func(s *stage) {
 		j := newJournal()
 		create := func(ctx context.Context) (*probe, error) {
-			if ranks.Current() == 2 {
+			if rankOf(ctx) == 2 {
 				time.Sleep(time.Second)
 				return nil, errRefused
 			}
-			if ranks.Current() == 0 {
+			if rankOf(ctx) == 0 {
 				<-ctx.Done()
 			}
 			return j.create(ctx)

@@ -130,6 +130,11 @@ func (p *probe) Relay(ctx context.Context, route []actor.Ref[*probe]) error {
 	return actor.Do(ctx, route[0], (*probe).Relay, route[1:])
 }
 
+func rankOf(ctx context.Context) int {
+	seat, _ := ranks.Of(ctx)
+	return seat.Rank
+}
+
 var visits ranks.Local[int]
 
 // Ranks returns the rank by the goroutine, a child goroutine and the context, and counts the visit.

@@ -151,7 +151,7 @@ func (r Ref[A]) Wait(ctx context.Context) error {
 		return outcome{notRun, err}.explain("wait for", "", to)
 	}
 	if c, ok := to.(*actorCell); ok {
-		err := checkLineage(c)
+		err := checkLineage(ctx, c)
 		if err == nil {
 			err = await(ctx, c.ended())
 		}

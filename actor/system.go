@@ -116,7 +116,7 @@ func (s *System) node() *node {
 // starts may call it.
 func (s *System) Shutdown(ctx context.Context) error {
 	n := s.node()
-	if own := cellOf(rankctx.Home()); own != nil && own.node == n && onWorker() {
+	if own := caller(ctx); own != nil && own.node == n && onWorker() {
 		return fmt.Errorf("shut down: %w: %v would wait for its own end: call Shutdown from a goroutine", ErrAskCycle, own.locate())
 	}
 	if n.closing.Swap(true) {

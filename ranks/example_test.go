@@ -1,3 +1,5 @@
+//go:build !nolinkname
+
 package ranks_test
 
 import (

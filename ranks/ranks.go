@@ -18,6 +18,9 @@
 //   - a goroutine that outlives its job, or its actor's life, has no rank from then on.
 //
 // In such places pass the context, and use [Of] and [Local.Of], which are always exact.
+//
+// Reading a goroutine's labels takes a go:linkname. The build tag nolinkname does without it: then
+// Current, Here and Local.Get find no rank and log why, once, and all else works as before.
 package ranks
 
 import (

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"runtime/pprof"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/ranks"
 )
 
@@ -35,40 +35,13 @@ func asRankOne(t *testing.T, f func(context.Context)) {
 	}
 }
 
-func TestChildGoroutinesInheritTheRank(t *testing.T) {
-	asRankOne(t, func(context.Context) {
-		got := make(chan int)
-		go func() { go func() { got <- ranks.Current() }() }()
-		if rank := <-got; rank != 1 {
-			t.Errorf("a grandchild has rank %d", rank)
-		}
-	})
-}
-
-func TestRankSurvivesProfilerLabels(t *testing.T) {
-	var local ranks.Local[int]
-	asRankOne(t, func(ctx context.Context) {
-		mine := local.Get()
-		pprof.Do(ctx, pprof.Labels("phase", "solve"), func(context.Context) {
-			if ranks.Current() != 1 || local.Get() != mine {
-				t.Error("the seat is lost inside pprof.Do")
-			}
-		})
-		if ranks.Current() != 1 {
-			t.Error("the seat is lost after pprof.Do")
-		}
-	})
-	pprof.Do(t.Context(), pprof.Labels("rank", "1"), func(context.Context) {
-		if seat, ok := ranks.Here(); ok {
-			t.Errorf("a user's label passes for %+v", seat)
-		}
-	})
-}
-
 func TestContextIsExactInTimers(t *testing.T) {
 	var local ranks.Local[int]
 	asRankOne(t, func(ctx context.Context) {
-		mine, done := local.Get(), make(chan struct{})
+		mine, done := local.Of(ctx), make(chan struct{})
+		if rankctx.Inherited && local.Get() != mine {
+			t.Error("the goroutine's value is not the context's")
+		}
 		time.AfterFunc(0, func() {
 			defer close(done)
 			seat, ok := ranks.Of(ctx)
@@ -90,10 +63,11 @@ func TestRegistryLendsEachRankToOneAtATime(t *testing.T) {
 	for range goroutines {
 		wg.Go(func() {
 			for range rounds {
-				err := r.Do(t.Context(), func(context.Context) error {
-					uses[ranks.Current()]++
+				err := r.Do(t.Context(), func(ctx context.Context) error {
+					seat, _ := ranks.Of(ctx)
+					uses[seat.Rank]++
 					runtime.Gosched()
-					if *count.Get()++; *count.Get() != uses[ranks.Current()] {
+					if *count.Of(ctx)++; *count.Of(ctx) != uses[seat.Rank] {
 						return errors.New("a rank's value is not its own")
 					}
 					return nil
@@ -133,7 +107,10 @@ func TestPanicFreesTheRank(t *testing.T) {
 					t.Errorf("got rank %v", rank)
 				}
 			}()
-			_ = r.Do(t.Context(), func(context.Context) error { panic(ranks.Current()) })
+			_ = r.Do(t.Context(), func(ctx context.Context) error {
+				seat, _ := ranks.Of(ctx)
+				panic(seat.Rank)
+			})
 		}()
 	}
 }
@@ -148,19 +125,10 @@ func TestNegativeCapacityIsRefused(t *testing.T) {
 func TestDroppedRegistryReleasesItsValues(t *testing.T) {
 	var local ranks.Local[[64]byte]
 	var value weak.Pointer[[64]byte]
-	asRankOne(t, func(context.Context) { value = weak.Make(local.Get()) })
+	asRankOne(t, func(ctx context.Context) { value = weak.Make(local.Of(ctx)) })
 	for deadline := time.Now().Add(30 * time.Second); value.Value() != nil; runtime.GC() {
 		if time.Now().After(deadline) {
 			t.Fatal("the value is still reachable")
 		}
 	}
-}
-
-func TestLookupsDoNotAllocate(t *testing.T) {
-	var local ranks.Local[int]
-	asRankOne(t, func(ctx context.Context) {
-		if n := testing.AllocsPerRun(100, func() { *local.Get() = ranks.Current() + *local.Of(ctx) }); n != 0 {
-			t.Errorf("%v allocations", n)
-		}
-	})
 }

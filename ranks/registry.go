@@ -41,8 +41,7 @@ func (r *Registry) Do(ctx context.Context, f func(context.Context) error) (err e
 		return fmt.Errorf("take a rank of %q: %w", r.group, err)
 	}
 	defer r.free(s)
-	ctx = s.Attach(ctx)
-	s.Run(ctx, func() { err = f(ctx) })
+	s.Run(ctx, func(ctx context.Context) { err = f(ctx) })
 	return err
 }
 

@@ -33,8 +33,7 @@ func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context
 		}
 		s := rankctx.New(job.Name, world.Rank(), size)
 		defer s.Close()
-		ctx = s.Attach(ctx)
-		s.Run(ctx, func() { err = body(ctx, (*Comm)(world)) })
+		s.Run(ctx, func(ctx context.Context) { err = body(ctx, (*Comm)(world)) })
 		return err
 	})
 }

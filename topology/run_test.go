@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
@@ -28,7 +29,7 @@ func TestRanksKnowWhoTheyAre(t *testing.T) {
 		go func() { inChild <- ranks.Current() }()
 		seat, _ := ranks.Of(ctx)
 		found, err := topology.World(ctx)
-		if rank := world.Rank(); <-inChild != rank || seat.Rank != rank || seat.Size != 5 || found != world {
+		if rank := world.Rank(); <-inChild != rank && rankctx.Inherited || seat.Rank != rank || seat.Size != 5 || found != world {
 			return fmt.Errorf("rank %d has seat %v and world %p (%w)", rank, seat, found, err)
 		}
 		if got, want := world.Node(world.Rank()), actor.SystemOf(ctx).Bus().Self().Name; got != want {

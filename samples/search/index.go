@@ -38,7 +38,8 @@ func newIndex(ctx context.Context, sys *actor.System, folder fs.FS, size int, op
 	}
 	shards, err := actor.SpawnPool(ctx, sys, size, func(ctx context.Context) (*Shard, error) {
 		s := &Shard{postings: map[string][]posting{}}
-		for i := ranks.Current(); i < len(paths) && ctx.Err() == nil; i += size {
+		seat, _ := ranks.Of(ctx)
+		for i := seat.Rank; i < len(paths) && ctx.Err() == nil; i += size {
 			if err := s.add(folder, paths[i]); err != nil {
 				return nil, err
 			}

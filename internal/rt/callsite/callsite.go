@@ -71,7 +71,11 @@ func search(callers []uintptr, function string) (line string, found bool) {
 	return line, found
 }
 
-var module = strings.TrimSuffix(reflect.TypeFor[Stack]().PkgPath(), "internal/rt/callsite")
+// module is the prefix of troupe's import paths, wherever under internal/ this package lies.
+var module = func() string {
+	self := reflect.TypeFor[Stack]().PkgPath()
+	return self[:strings.LastIndex(self, "/internal/")+1]
+}()
 
 func isUsers(frame runtime.Frame) bool {
 	if !strings.HasSuffix(frame.File, ".go") {

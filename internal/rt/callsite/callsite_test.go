@@ -3,6 +3,7 @@ package callsite
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"testing"
 )
 
@@ -29,5 +30,20 @@ func TestHereSeesOnlyItsOwnGoroutine(t *testing.T) {
 	}()
 	if <-found {
 		t.Error("a new goroutine has its parent's callers")
+	}
+}
+
+func TestTroupesOwnFramesAreNotTheUsers(t *testing.T) {
+	info, _ := debug.ReadBuildInfo()
+	for function, want := range map[string]bool{
+		info.Main.Path + "/topology.Run":           false,
+		info.Main.Path + "/internal/mpi/comm.Send": false,
+		info.Main.Path + "/samples/mis.solve":      true,
+		info.Main.Path + "-contrib/solver.Step":    true,
+		"main.main":                                true,
+	} {
+		if got := isUsers(runtime.Frame{Function: function, File: "x.go"}); got != want {
+			t.Errorf("%s is the user's: %v, want %v", function, got, want)
+		}
 	}
 }

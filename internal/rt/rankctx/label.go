@@ -8,13 +8,7 @@ import (
 	"unsafe"
 )
 
-// This file holds all that troupe assumes about the runtime beyond the Go 1 promise: that the
-// function below exists, and returns the pointer that runtime/pprof last took from a context.
-// The runtime's source says that it stays (go.dev/issue/67401). Nothing here depends on what the
-// pointer points to: only runtime/pprof looks inside. TestRuntimeCanary checks each assumption.
-
-//go:linkname goroutineLabels runtime/pprof.runtime_getProfLabel
-func goroutineLabels() unsafe.Pointer
+// This file makes a seat's profiler labels once, so that putting them on a goroutine does not allocate.
 
 // The names under which a seat shows in profiles.
 const (
@@ -49,13 +43,6 @@ func newLabels(group, rank string) unsafe.Pointer {
 func typedLabels(labels unsafe.Pointer) any { return reflect.NewAt(labelType, labels).Interface() }
 
 func setLabels(labels unsafe.Pointer) { pprof.SetGoroutineLabels(carrier{labels}) }
-
-// rankText returns the address of the rank label's text, which runtime/pprof does not copy when it
-// derives one set of labels from another.
-func rankText(labels unsafe.Pointer) *byte {
-	text, _ := pprof.Label(carrier{labels}, rankLabel)
-	return unsafe.StringData(text)
-}
 
 // A carrier hands labels to runtime/pprof, which takes them only from a context.
 // It is a single pointer, so that making a context of it does not allocate.

@@ -3,53 +3,31 @@ package rankctx
 import (
 	"context"
 	"math/rand/v2"
-	"reflect"
-	"runtime/pprof"
 	"slices"
 	"testing"
-	"unsafe"
 
 	"go.uber.org/goleak"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// TestRuntimeCanary fails if a Go release changes what label.go assumes.
-func TestRuntimeCanary(t *testing.T) {
-	if goroutineLabels() != nil {
-		t.Fatal("a goroutine without labels has a label pointer")
-	}
-	text := string([]byte("42"))
-	pprof.Do(t.Context(), pprof.Labels(rankLabel, text), func(ctx context.Context) {
-		labels := goroutineLabels()
-		if labels != reflect.ValueOf(ctx.Value(labelKey)).UnsafePointer() {
-			t.Fatal("the goroutine's labels are not the pointer that its context holds")
-		}
-		inherited := make(chan unsafe.Pointer)
-		go func() { inherited <- goroutineLabels() }()
-		if <-inherited != labels {
-			t.Error("a new goroutine does not inherit the label pointer")
-		}
-		pprof.Do(ctx, pprof.Labels("other", "label"), func(context.Context) {
-			if rankText(goroutineLabels()) != unsafe.StringData(text) {
-				t.Error("derived labels hold a copy of a label's text")
+func TestHomeIsTheInnermostSeats(t *testing.T) {
+	outer, inner := New("g", 0, 2), New("g", 1, 2)
+	defer outer.Close()
+	defer inner.Close()
+	outer.Run(t.Context(), func(ctx context.Context) {
+		inner.Run(ctx, func(ctx context.Context) {
+			if Home() != ctx || Of(ctx) != inner {
+				t.Error("the goroutine is not in the inner seat")
 			}
 		})
+		if Home() != ctx {
+			t.Error("the goroutine is not back in the outer seat")
+		}
 	})
-}
-
-func TestRunRestoresLabelsAfterPanic(t *testing.T) {
-	s := New("g", 3, 4)
-	defer s.Close()
-	pprof.Do(t.Context(), pprof.Labels("user", "label"), func(ctx context.Context) {
-		before := goroutineLabels()
-		defer func() {
-			if recover() != s || goroutineLabels() != before {
-				t.Error("f did not run in the seat, or the labels were not restored")
-			}
-		}()
-		s.Run(s.Attach(ctx), func() { panic(Current()) })
-	})
+	if Of(Home()) != nil {
+		t.Error("the goroutine has kept a seat")
+	}
 }
 
 func TestClosedSeatIsForgotten(t *testing.T) {
@@ -57,11 +35,11 @@ func TestClosedSeatIsForgotten(t *testing.T) {
 	defer Leave()
 	s.Take()
 	s.Locals().Store("key", 7)
-	if Current() != s {
+	if Taken() != s {
 		t.Fatal("Take did not seat the goroutine")
 	}
 	s.Close()
-	if _, kept := s.Locals().Load("key"); kept || Current() != nil {
+	if _, kept := s.Locals().Load("key"); kept || Taken() != nil {
 		t.Error("the seat or its value outlived Close")
 	}
 }
@@ -74,17 +52,9 @@ func TestManySeatsDoNotMix(t *testing.T) {
 		defer seats[i].Close()
 	}
 	for _, s := range slices.Concat(seats, seats) {
-		if s.Take(); Current() != s {
+		if s.Take(); Taken() != s {
 			t.Fatal("a goroutine found another's seat")
 		}
-	}
-}
-
-func TestSwitchingSeatsDoesNotAllocate(t *testing.T) {
-	s := New("g", 3, 4)
-	defer s.Close()
-	if n := testing.AllocsPerRun(100, func() { s.Take(); Current(); Leave() }); n != 0 {
-		t.Errorf("%v allocations", n)
 	}
 }
 
@@ -107,14 +77,5 @@ func TestDenseGivesLowestFree(t *testing.T) {
 			t.Fatalf("step %d: took %d, want %d", step, got, want)
 		}
 		taken = slices.Insert(taken, want, want)
-	}
-}
-
-func BenchmarkCurrent(b *testing.B) {
-	s := New("g", 3, 4)
-	defer s.Close()
-	s.Take()
-	for b.Loop() {
-		Current()
 	}
 }

@@ -1,12 +1,14 @@
 // Package rankctx records who is running: which rank of which group.
 //
 // A context carries its seat exactly. A goroutine carries one in its profiler labels, which its
-// children inherit; that is a convenience for users, and troupe itself never relies on it.
+// children inherit and its code may overwrite. That serves package ranks, and the few calls that take
+// no context: see [Home].
+//
+// Reading labels takes a go:linkname. The build tag nolinkname does without: see nolinkname.go.
 package rankctx
 
 import (
 	"context"
-	"runtime/pprof"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -37,7 +39,7 @@ func (s *Seat) Open(group string, rank, size int) {
 	s.group, s.rank, s.size = group, int32(rank), int32(size)
 	n := len(strconv.AppendInt(s.digits[:0], int64(rank), 10))
 	s.labels = newLabels(group, unsafe.String(&s.digits[0], n))
-	enroll(s)
+	register(s)
 }
 
 // Group returns the name of the seat's group.
@@ -52,7 +54,7 @@ func (s *Seat) Size() int { return int(s.size) }
 // Close drops the seat's local values. Goroutines that still carry its labels then have no seat.
 func (s *Seat) Close() {
 	s.closed.Store(true)
-	withdraw(s)
+	unregister(s)
 	s.locals.Store(nil)
 }
 
@@ -65,7 +67,7 @@ func Of(ctx context.Context) *Seat {
 }
 
 // Value answers the context keys that make a context belong to s, and returns nil for all others.
-// It lets a type that implements context.Context belong to a seat without Attach.
+// It lets a type that implements context.Context belong to a seat without Run.
 func (s *Seat) Value(key any) any {
 	switch key {
 	case seatKey{}:
@@ -75,9 +77,6 @@ func (s *Seat) Value(key any) any {
 	}
 	return nil
 }
-
-// Attach returns a copy of ctx that belongs to s.
-func (s *Seat) Attach(ctx context.Context) context.Context { return &attached{ctx, s} }
 
 type attached struct {
 	context.Context
@@ -91,41 +90,29 @@ func (c *attached) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// Run calls f in the seat, and then gives the goroutine its earlier labels back.
-// ctx must come from Attach.
-func (s *Seat) Run(ctx context.Context, f func()) {
-	defer setLabels(goroutineLabels())
-	pprof.SetGoroutineLabels(ctx)
-	if s.home.CompareAndSwap(nil, &ctx) {
+// Run calls f in the seat, with a copy of ctx that belongs to it. Afterwards the goroutine is where
+// it was before.
+func (s *Seat) Run(ctx context.Context, f func(context.Context)) {
+	var inner context.Context = &attached{ctx, s}
+	if s.home.CompareAndSwap(nil, &inner) {
 		defer s.home.Store(nil)
 	}
-	f()
+	s.runIn(ctx, func() { f(inner) })
 }
 
 // SetHome records the context of whoever holds the seat for good. Run does so for its duration.
 func (s *Seat) SetHome(ctx *context.Context) { s.home.Store(ctx) }
 
 // Home returns the context of the calling goroutine's seat, or an empty one. It is a hint for code
-// that is given no context.
+// that is given no context, and works in every build.
 func Home() context.Context {
-	if s := Current(); s != nil {
+	if s := Taken(); s != nil {
 		if ctx := s.home.Load(); ctx != nil {
 			return *ctx
 		}
 	}
 	return context.Background()
 }
-
-// Take puts the calling goroutine in the seat until it takes another or leaves.
-func (s *Seat) Take() {
-	if goroutineLabels() != s.labels {
-		setLabels(s.labels)
-	}
-}
-
-// Leave takes the calling goroutine out of its seat. A goroutine that serves many ranks calls it
-// first, so as not to keep the rank of the one that happened to start it.
-func Leave() { setLabels(nil) }
 
 // Locals returns the table of the values that are local to the seat.
 func (s *Seat) Locals() *sync.Map {

@@ -1,10 +1,46 @@
+//go:build !nolinkname
+
 package rankctx
 
 import (
+	"context"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 )
+
+// This file finds a goroutine's seat by its profiler labels, which the runtime lets nobody read. It
+// assumes that the function below exists, and returns the pointer that runtime/pprof last took from
+// a context. The runtime's source says that it stays (go.dev/issue/67401). Only runtime/pprof looks
+// at what the pointer points to. TestRuntimeCanary checks each assumption.
+
+//go:linkname goroutineLabels runtime/pprof.runtime_getProfLabel
+func goroutineLabels() unsafe.Pointer
+
+// Inherited says whether Current works, and goroutines inherit the seat of the one that starts them.
+const Inherited = true
+
+// Take puts the calling goroutine in the seat until it takes another or leaves.
+func (s *Seat) Take() {
+	if goroutineLabels() != s.labels {
+		setLabels(s.labels)
+	}
+}
+
+// Leave takes the calling goroutine out of its seat. A goroutine that serves many ranks calls it
+// first, so as not to keep the rank of the one that happened to start it.
+func Leave() { setLabels(nil) }
+
+// runIn calls f in the seat, and then gives the goroutine its earlier labels back.
+func (s *Seat) runIn(_ context.Context, f func()) {
+	defer setLabels(goroutineLabels())
+	setLabels(s.labels)
+	f()
+}
+
+// Taken returns the seat that the calling goroutine is in, or nil.
+func Taken() *Seat { return Current() }
 
 const tableBits = 8
 
@@ -32,6 +68,13 @@ func locate(text *byte) (sh *shard, number, index uintptr) {
 	const perPage = uintptr(len(page{}))
 	place := uintptr(unsafe.Pointer(text)) / unsafe.Sizeof(Seat{})
 	return &open[spread(place/perPage)], place / perPage, place % perPage
+}
+
+// rankText returns the address of the rank label's text, which runtime/pprof does not copy when it
+// derives one set of labels from another.
+func rankText(labels unsafe.Pointer) *byte {
+	text, _ := pprof.Label(carrier{labels}, rankLabel)
+	return unsafe.StringData(text)
 }
 
 // spread maps numbers to the slots of a table by Fibonacci hashing.
@@ -62,7 +105,7 @@ func Current() *Seat {
 	return s
 }
 
-func enroll(s *Seat) {
+func register(s *Seat) {
 	sh, number, i := locate(&s.digits[0])
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
@@ -77,7 +120,7 @@ func enroll(s *Seat) {
 	p[i] = s
 }
 
-func withdraw(s *Seat) {
+func unregister(s *Seat) {
 	sh, number, i := locate(&s.digits[0])
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
