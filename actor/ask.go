@@ -19,7 +19,8 @@ import (
 // a failed call is safe to repeat.
 //
 // An error from another process keeps its text, and [errors.Is] matches it by the text of each error
-// in its chain. There [errors.As] finds only troupe's own types.
+// in its chain, and troupe's own errors however a release words them. There [errors.As] finds only
+// troupe's own types.
 func Ask[A, M, R any](ctx context.Context, to Ref[A], method func(A, context.Context, M) (R, error), msg M) (reply R, err error) {
 	m, err := askable(method)
 	if err != nil {

@@ -13,20 +13,20 @@ import (
 var (
 	// ErrOutcomeUnknown is in the chain of a failed call that may have run, in whole or in part, or
 	// may yet. A call that troupe fails without it did not run, and is safe to repeat.
-	ErrOutcomeUnknown = errors.New("the call may have run")
+	ErrOutcomeUnknown = fault.OutcomeUnknown.New("the call may have run")
 
 	// ErrAskCycle means that a call would wait for an actor that waits for the call. Troupe sees a
 	// cycle within one chain of contexts; any other ends by its deadlines.
-	ErrAskCycle = errors.New("actors ask each other in a cycle")
+	ErrAskCycle = fault.AskCycle.New("actors ask each other in a cycle")
 
 	// ErrStopped means that the actor takes no more messages. If it failed, the cause is in the chain.
-	ErrStopped = errors.New("actor stopped")
+	ErrStopped = fault.Stopped.New("actor stopped")
 
 	// ErrFull means that a full mailbox turned a message away, or dropped it for a newer one.
-	ErrFull = errors.New("mailbox full")
+	ErrFull = fault.Full.New("mailbox full")
 
 	// ErrNoPool means that there is no such pool.
-	ErrNoPool = errors.New("no such pool")
+	ErrNoPool = fault.NoPool.New("no such pool")
 
 	// ErrNotMethod means that a func is not the method expression of an exported method of the actor.
 	ErrNotMethod = method.ErrNotMethod

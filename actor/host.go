@@ -273,7 +273,7 @@ func (h *host) cell(rank int) *actorCell {
 	return h.cells[rank]
 }
 
-var errEvicted = fmt.Errorf("%w: its lease ran out: spawn the pool again to be a host, or look it up to call it", natsbus.ErrEvicted)
+var errEvicted = fault.LeaseExpired.Wrap(natsbus.ErrEvicted, "its lease ran out: spawn the pool again to be a host, or look it up to call it")
 
 // end ends the membership, at once and without waiting. Unless cause is nil, ranks are dropped with
 // their state, and the senders of what they had not started are told to try the next host.

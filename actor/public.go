@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -58,7 +59,7 @@ var formats = map[packetKind]*format{
 	},
 }
 
-var errBadBody = errors.New("malformed body")
+var errBadBody = fault.BadBody.New("malformed body")
 
 // read is encoded.decode for a public call.
 func (f *format) read(actor reflect.Type, e encoded) (m *method.Named, msg reflect.Value, err error) {

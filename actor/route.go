@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/outbox"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/natsbus"
 )
 
 // errMoved is how a host refuses a message for an epoch that is ending. Its sender tries the next.
-// Errors cross processes by their text, so this one's is part of the protocol.
-var errMoved = fmt.Errorf("%w: its rank is moving to another host", ErrStopped)
+var errMoved = fault.Moved.Wrap(ErrStopped, "its rank is moving to another host")
 
 // namedBit marks the IDs of named pools' hosts and ranks. Other actors' are counted from 1.
 const namedBit = 1 << 63

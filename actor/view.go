@@ -154,7 +154,7 @@ func (v *view) reopen() bool {
 	return true
 }
 
-var errNoHosts = fmt.Errorf("%w: its last host has left", ErrNoPool)
+var errNoHosts = fault.NoHosts.Wrap(ErrNoPool, "its last host has left")
 
 // obstacle says why a call should fail rather than wait, if it should.
 func (v *view) obstacle(c *chart) error {

@@ -1,9 +1,9 @@
 package natsbus
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/natspath"
@@ -12,10 +12,10 @@ import (
 // Errors are returned wrapped; test for them with [errors.Is].
 var (
 	// ErrNodeLost means that the link to a node has ended. A [LostError] says which, and why.
-	ErrNodeLost = errors.New("node lost")
+	ErrNodeLost = fault.NodeLost.New("node lost")
 
 	// ErrEvicted means that the other members took this node for lost and decided to do without it.
-	ErrEvicted = errors.New("the job or pool went on without this node")
+	ErrEvicted = fault.Evicted.New("the job or pool went on without this node")
 
 	// ErrTooLarge means that a message was refused before any of it was sent.
 	ErrTooLarge = natspath.ErrTooLarge
@@ -27,7 +27,7 @@ var (
 	ErrConflict = kv.ErrConflict
 
 	// ErrClosed means that the Bus, or its connection, was closed.
-	ErrClosed = errors.New("bus closed")
+	ErrClosed = fault.BusClosed.New("bus closed")
 )
 
 // A Reason says why a link was lost.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
@@ -17,9 +18,9 @@ import (
 // Errors are returned wrapped; test for them with [errors.Is].
 var (
 	// ErrRange means that an access named a rank or an element that does not exist.
-	ErrRange = errors.New("out of range")
+	ErrRange = fault.OutOfRange.New("out of range")
 	// ErrClosed means that the window was used after [Window.Close].
-	ErrClosed = errors.New("window closed")
+	ErrClosed = fault.WindowClosed.New("window closed")
 )
 
 // A Window is one rank's handle on the memory that the ranks of a communicator expose.

@@ -4,7 +4,6 @@ package method
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -14,10 +13,11 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // ErrNotMethod reports a func or a name that is not an exported method of the actor's type.
-var ErrNotMethod = errors.New("not a method of the actor")
+var ErrNotMethod = fault.NotMethod.New("not a method of the actor")
 
 // None is the reply of a method that returns only an error.
 type None struct{}

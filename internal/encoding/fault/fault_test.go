@@ -69,6 +69,31 @@ func TestMatchesByIsMethodSurvive(t *testing.T) {
 	}
 }
 
+func TestNumberedErrorsMatchInAnyWording(t *testing.T) {
+	stopped := Stopped.New("actor stopped")
+	err := fmt.Errorf("ask: %w", Moved.Wrap(stopped, "it is moving"))
+	for hop := range 3 {
+		err = travel(t, err)
+		if got := err.Error(); got != "ask: actor stopped: it is moving" {
+			t.Errorf("hop %d: text is %q", hop, got)
+		}
+		for target, want := range map[error]bool{
+			Stopped.New("reworded"): true, Moved.New("reworded"): true, errors.New("actor stopped"): true,
+			Full.New("mailbox full"): false, errors.New("reworded"): false,
+		} {
+			if errors.Is(err, target) != want {
+				t.Errorf("hop %d: errors.Is is wrong about %d, %q", hop, NumberOf(target), target)
+			}
+		}
+	}
+	if errors.Is(travel(t, stopped), Moved.Wrap(stopped, "it is moving")) {
+		t.Error("an error matches a special case of itself")
+	}
+	if !errors.Is(Text("actor stopped"), stopped) {
+		t.Error("an error that came as text does not match")
+	}
+}
+
 type loop struct{}
 
 func (loop) Error() string     { return "loop" }

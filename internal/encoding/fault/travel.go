@@ -40,11 +40,18 @@ type remote struct {
 	typed []error  // the first error of each of this package's types in that tree
 }
 
-func (e *remote) Error() string        { return e.text }
-func (e *remote) Unwrap() []error      { return e.typed }
-func (e *remote) Is(target error) bool { return slices.Contains(e.marks, mark(target)) }
+func (e *remote) Error() string   { return e.text }
+func (e *remote) Unwrap() []error { return e.typed }
 
-// mark identifies an error by its text, since addresses mean nothing in another process.
+func (e *remote) Is(target error) bool {
+	if n := NumberOf(target); n != 0 && slices.Contains(e.marks, uint64(n)) {
+		return true
+	}
+	return slices.Contains(e.marks, mark(target))
+}
+
+// mark identifies an error by its text, since addresses mean nothing in another process. An error
+// with a [Number] has that as a second mark.
 func mark(err error) uint64 {
 	h := fnv.New64a()
 	h.Write([]byte(err.Error()))
@@ -52,8 +59,8 @@ func mark(err error) uint64 {
 }
 
 // Append appends err, which may be nil. The error that [Read] makes of it has the same text.
-// With errors.Is it matches whatever has the text of an error in err's tree, and errors.As finds
-// this package's three types in it.
+// With errors.Is it matches whatever has the [Number] or the text of an error in err's tree, and
+// errors.As finds this package's three types in it.
 func Append(b []byte, err error) (out []byte) {
 	defer func() {
 		// The methods of a nil pointer in an error may panic. Package fmt has words for that.
@@ -120,6 +127,8 @@ func survey(root error) (marks []uint64, typed []error) {
 			keepFirst(&failed, e)
 		case *RankError:
 			keepFirst(&ranked, e)
+		case *sentinel:
+			marks = append(marks, uint64(e.number))
 		case *remote:
 			marks = append(marks, e.marks...)
 		case interface{ Is(error) bool }:

@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/rt/callsite"
 )
 
 // Package topology exports and documents these.
 var (
-	ErrFinished = errors.New("rank has finished")
-	ErrRevoked  = errors.New("communicator revoked")
-	ErrFreed    = errors.New("communicator freed")
-	ErrStalled  = errors.New("ranks wait for each other")
-	ErrType     = errors.New("message has another type")
-	ErrMismatch = errors.New("ranks disagree")
+	ErrFinished = fault.Finished.New("rank has finished")
+	ErrRevoked  = fault.Revoked.New("communicator revoked")
+	ErrFreed    = fault.Freed.New("communicator freed")
+	ErrStalled  = fault.Stalled.New("ranks wait for each other")
+	ErrType     = fault.WrongType.New("message has another type")
+	ErrMismatch = fault.Mismatch.New("ranks disagree")
 )
 
 var (

@@ -174,7 +174,7 @@ func inherited(ancestor *lineage, r *revocation) error {
 	return fault.Also(fmt.Errorf("%s: %s", ancestor.name(), r.err.Error()), ErrRevoked, errInherited)
 }
 
-var errInherited = errors.New("revoked with an ancestor")
+var errInherited = fault.Inherited.New("revoked with an ancestor")
 
 // tidyMerges forgets the merged communicators that were dropped. One that only links an older to a
 // newer is bypassed, so that a program that admits in a loop keeps no chain. A process that still

@@ -6,21 +6,22 @@ package kv
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 var (
 	// ErrNoJetStream means that the server or the account has no JetStream.
-	ErrNoJetStream = errors.New("the NATS server has no JetStream")
+	ErrNoJetStream = fault.NoJetStream.New("the NATS server has no JetStream")
 
 	// ErrConflict means that [Store.CompareAndSwap] found another revision than it was given.
-	ErrConflict = errors.New("the key has changed")
+	ErrConflict = fault.Conflict.New("the key has changed")
 )
 
 // Config is what a Store needs from its node. Every field must be set.

@@ -14,7 +14,7 @@ import (
 const (
 	// Version is the first byte of every frame. So that any two versions can tell each other that
 	// they differ, none may move the kind, the node or the name, nor renumber Data and Refuse.
-	Version = 1
+	Version = 2
 
 	// HeaderSize is a multiple of 8, so that a body is as well aligned as its frame.
 	HeaderSize = 56

@@ -2,11 +2,11 @@
 package natspath
 
 import (
-	"errors"
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 // ErrTooLarge means that a message was refused before any of it was sent.
-var ErrTooLarge = errors.New("message too large")
+var ErrTooLarge = fault.TooLarge.New("message too large")
 
 // AppendEscaped appends s as one token of a subject. Each byte other than an ASCII letter, a digit, '-'
 // or '_' becomes escape and two hexadecimal digits.
