@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+
+	"github.com/troupe/troupe/internal/actors/method"
 )
 
 // A Parent supervises the actors that are spawned under it: a *[System], or the [Ref] of an actor
@@ -92,6 +94,7 @@ func newSpawnSpec[A any](ctx context.Context, parent Parent, create createFunc[A
 	case create == nil:
 		return nil, errors.New("the create function is nil")
 	}
+	method.Prepare[A]()
 	spec = &spawnSpec{typ: reflect.TypeFor[A](), creator: create}
 	spec.group = strings.TrimPrefix(spec.typ.String(), "*")
 	if spec.node, spec.parent, err = parent.parent(); err != nil {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-	"unsafe"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
 )
@@ -16,30 +16,40 @@ type Named struct {
 	Message reflect.Type
 	Reply   reflect.Type // nil if the method returns only an error
 
-	fn     reflect.Value // not valid for an interface's method
-	direct *direct       // if not nil, a faster way to call fn
+	fn     reflect.Value          // not valid for an interface's method
+	caller atomic.Pointer[caller] // if not nil, a faster way to call fn
 }
 
-var tables sync.Map // reflect.Type → map[string]*Named
+// A table holds the message handlers of one type.
+type table struct {
+	methods  map[string]*Named
+	prepared sync.Once
+}
+
+var tables sync.Map // reflect.Type → *table
 
 // Lookup returns the method of typ that has the name and the shape of a message handler.
 func Lookup(typ reflect.Type, name string) (*Named, error) {
-	table, ok := tables.Load(typ)
-	if !ok {
-		table, _ = tables.LoadOrStore(typ, tableOf(typ))
-	}
-	if m := table.(map[string]*Named)[name]; m != nil {
+	if m := tableOf(typ).methods[name]; m != nil {
 		return m, nil
 	}
 	return nil, fmt.Errorf("%w: %v has no method %.80q that takes a context and a message", ErrNotMethod, typ, name)
 }
 
-func tableOf(typ reflect.Type) map[string]*Named {
+func tableOf(typ reflect.Type) *table {
+	t, ok := tables.Load(typ)
+	if !ok {
+		t, _ = tables.LoadOrStore(typ, &table{methods: handlersOf(typ)})
+	}
+	return t.(*table)
+}
+
+func handlersOf(typ reflect.Type) map[string]*Named {
 	first := 1 // after the receiver
 	if typ.Kind() == reflect.Interface {
 		first = 0
 	}
-	table := make(map[string]*Named)
+	handlers := make(map[string]*Named)
 	for m := range typ.Methods() {
 		sig, results := m.Type, m.Type.NumOut()
 		if !m.IsExported() || sig.IsVariadic() || sig.NumIn() != first+2 || results < 1 || results > 2 ||
@@ -50,12 +60,9 @@ func tableOf(typ reflect.Type) map[string]*Named {
 		if results == 2 {
 			named.Reply = sig.Out(0)
 		}
-		if m.Func.IsValid() {
-			named.direct = newDirect(m.Func)
-		}
-		table[m.Name] = named
+		handlers[m.Name] = named
 	}
-	return table
+	return handlers
 }
 
 // NewMessage returns a zero message that can be set.
@@ -73,8 +80,8 @@ func (m *Named) Decode(body []byte, msg reflect.Value) error {
 // context by address, as reflection would otherwise search that one's methods on every call.
 // msg came from NewMessage. The reply is not valid if the method has none.
 func (m *Named) Call(ctx *context.Context, actor any, msg reflect.Value) (reply reflect.Value, err error) {
-	if m.direct != nil {
-		return reply, m.direct.call(*ctx, reflect.ValueOf(actor).UnsafePointer(), unsafe.Pointer(msg.UnsafeAddr()))
+	if call := m.caller.Load(); call != nil {
+		return (*call)(*ctx, actor, msg)
 	}
 	results := m.fn.Call([]reflect.Value{reflect.ValueOf(actor), reflect.ValueOf(ctx).Elem(), msg})
 	if last := results[len(results)-1]; !last.IsNil() {

@@ -111,6 +111,7 @@ func find[A, M, R any](code uintptr, fill func(*Typed[A, M, R])) (*Typed[A, M, R
 			m.LocalOnly = codec.Check(reflect.TypeFor[R]())
 		}
 		fill(m)
+		m.offerCaller()
 		entry, _ = known.LoadOrStore(id, new(any(m)))
 	}
 	held := entry.(*any)

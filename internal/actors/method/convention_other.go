@@ -1,5 +1,0 @@
-//go:build !gc || !amd64 || go1.27
-
-package method
-
-const knownConvention = false
