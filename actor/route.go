@@ -50,9 +50,7 @@ func (a namedRank) locate() location {
 type route struct {
 	namedRank
 	outbox outbox.Outbox[routedRequest]
-
-	tells, bytes int           // told messages in the outbox
-	room         chan struct{} // if not nil, closed when their senders should look again
+	credit credit // for the told messages in the outbox
 
 	ended   error // the actor has stopped or failed
 	endedID uint64
@@ -188,10 +186,6 @@ func (r *route) settle(e *entry, answer response) {
 	if m.serial == 0 {
 		return
 	}
-	r.tells, r.bytes = r.tells-1, r.bytes-len(m.body)
+	r.credit.settle(1, len(m.body))
 	r.view.tells.settle(m.serial)
-	if r.room != nil {
-		close(r.room)
-		r.room = nil
-	}
 }

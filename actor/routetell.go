@@ -8,9 +8,6 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
-// toldBytes bounds the told messages that a route holds, but for one of any size.
-const toldBytes = 8 << 20
-
 // tell holds a message for a rank that is between hosts, and does not wait for it. A rank that is
 // moving waits for nothing at all: two that told each other as they emptied their mailboxes would
 // wait for ever.
@@ -32,11 +29,11 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	r, err := a.awaitRoom(ctx, to)
+	r, err := a.borrow(ctx, to, len(body))
 	if err != nil {
 		return outcome{notRun, err}
 	}
-	r.tells, r.bytes, e.Message.serial = r.tells+1, r.bytes+len(body), v.tells.add()
+	e.Message.serial = v.tells.add()
 	r.outbox.Push(e)
 	if r.sendWaiting(); verdict != nil {
 		return r.awaitVerdict(ctx, e, verdict)
@@ -52,39 +49,18 @@ func (v *view) doubtful() bool {
 	return v.outdated && v.barred == nil
 }
 
-// awaitRoom is called with the lock held, and lets go of it while it waits.
-func (a namedRank) awaitRoom(ctx context.Context, to location) (*route, error) {
-	share := to.size
-	if to.whenFull != Block {
-		share = droppingShare
-	}
-	for moving := false; ; {
-		r, err := a.open()
-		switch {
-		case err != nil:
-			return nil, err
-		case r.ended != nil && r.endedID == to.id:
-			return nil, r.ended
-		case r.tells < share && r.bytes < toldBytes || moving || holdsUp(ctx, to.identity()):
-			return r, nil
-		case ctx.Err() != nil:
-			return nil, fullUntil(ctx)
-		case r.room == nil:
-			r.room = make(chan struct{})
+// borrow takes the credit for one tell. It is called with the lock held, and lets go of it while it waits.
+func (a namedRank) borrow(ctx context.Context, to location, bytes int) (r *route, err error) {
+	err = borrow(ctx, &a.view.mu, &to, bytes, vacating(ctx), func() (_ *credit, err error) {
+		if r, err = a.open(); err == nil && r.endedID == to.id {
+			err = r.ended
 		}
-		room := r.room
-		a.view.mu.Unlock()
-		select {
-		case <-room:
-		case <-vacating(ctx):
-			moving = true
-		case <-ctx.Done():
-		}
-		a.view.mu.Lock()
-	}
+		return &r.credit, err
+	})
+	return r, err
 }
 
-// awaitVerdict waits for a mailbox to take or refuse a message. It uses the lock as awaitRoom does.
+// awaitVerdict waits for a mailbox to take or refuse a message. It uses the lock as borrow does.
 func (r *route) awaitVerdict(ctx context.Context, e *entry, verdict chan response) outcome {
 	r.view.mu.Unlock()
 	select {

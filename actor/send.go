@@ -150,24 +150,12 @@ func (n *node) flush(ctx context.Context) error {
 	return nil // with the link lost, there is nothing left to overtake
 }
 
-// An account counts this node's tells to one actor that its host has not settled. They are settled
-// in the order sent: when the actor gets to them, or when they are dropped or refused.
+// An account is the credit for one of a peer's actors, with what a dead letter needs if the link ends.
 type account struct {
+	credit
 	to     location
 	method string // the latest
-	owed   int
-	room   chan struct{} // if not nil, closed when senders should look again
 }
-
-func (a *account) wakeSenders() {
-	if a.room != nil {
-		close(a.room)
-		a.room = nil
-	}
-}
-
-// droppingShare is the credit for a mailbox that drops, which settles tells as they arrive.
-const droppingShare = 4096
 
 func (l location) tell(ctx context.Context, method string, body []byte) outcome {
 	req := request{kind: kindTell, actor: l.id, method: method, body: body}
@@ -185,45 +173,28 @@ func (l location) tell(ctx context.Context, method string, body []byte) outcome 
 	return outcome{notRun, err}
 }
 
-// borrow takes the credit for one tell. A node's share of a mailbox is as large as the mailbox, so
-// that a single sender finds it as roomy as a local one would.
+// borrow takes the credit for one tell. The link keeps the message, and bounds its bytes.
 func (p *peer) borrow(ctx context.Context, to location, method string) error {
-	share := to.size
-	if to.whenFull == DropOldest {
-		share = droppingShare
-	}
 	p.mu.Lock()
 	defer p.unlock()
-	for {
+	var a *account
+	err := borrow(ctx, &p.mu, &to, 0, nil, func() (*credit, error) {
 		if p.lost {
-			return p.link.Err()
+			return nil, p.link.Err()
 		}
 		if err := p.closed[to.id]; err != nil {
-			return err
+			return nil, err
 		}
-		a := p.accounts[to.id]
-		if a == nil {
+		if a = p.accounts[to.id]; a == nil {
 			a = &account{to: to}
 			p.accounts[to.id] = a
 		}
-		if a.owed < share || holdsUp(ctx, to.identity()) {
-			a.owed, a.method = a.owed+1, method
-			return nil
-		}
-		if ctx.Err() != nil {
-			return fullUntil(ctx)
-		}
-		if a.room == nil {
-			a.room = make(chan struct{})
-		}
-		room := a.room
-		p.mu.Unlock()
-		select {
-		case <-room:
-		case <-ctx.Done():
-		}
-		p.mu.Lock()
+		return &a.credit, nil
+	})
+	if err == nil {
+		a.method = method
 	}
+	return err
 }
 
 // credited settles tells. With a refusal they did not run, and nor will any that were sent later.
@@ -234,8 +205,7 @@ func (p *peer) credited(actor uint64, count int, refusal error) {
 		p.noteClosed(actor, refusal)
 	}
 	if a := p.accounts[actor]; a != nil {
-		a.wakeSenders()
-		if a.owed -= count; a.owed <= 0 {
+		if a.settle(count, 0); a.owed <= 0 {
 			delete(p.accounts, actor)
 		}
 	}
