@@ -1,25 +1,6 @@
 package natsbus
 
-import (
-	"context"
-	"time"
-
-	"github.com/troupe/troupe/internal/store/kv"
-	"github.com/troupe/troupe/internal/transport/link"
-)
-
-// minStoreTimeout outlasts several elections, however short DeadAfter is.
-const minStoreTimeout = 30 * time.Second
-
-func (b *Bus) newArbiter() *kv.Store {
-	return kv.New(b.nc, kv.Config{
-		Namespace: b.namespace,
-		Timeout:   max(link.Patience*b.cfg.DeadAfter, minStoreTimeout),
-		SelfLink:  func() kv.Link { return b.Link(b.self) },
-		Closed:    b.done.c,
-		Warn:      b.complain,
-	})
-}
+import "context"
 
 // Decide proposes a value for a key, and returns the first proposal that any node of the namespace
 // stored there. A key is any text. If Decide fails, the proposal may yet have been stored, and it is

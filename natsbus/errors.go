@@ -1,18 +1,20 @@
 package natsbus
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/mux"
 	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 // Errors are returned wrapped; test for them with [errors.Is].
 var (
 	// ErrNodeLost means that the link to a node has ended. A [LostError] says which, and why.
-	ErrNodeLost = fault.NodeLost.New("node lost")
+	ErrNodeLost = mux.ErrNodeLost
 
 	// ErrEvicted means that the other members took this node for lost and decided to do without it.
 	ErrEvicted = fault.Evicted.New("the job or pool went on without this node")
@@ -27,7 +29,7 @@ var (
 	ErrConflict = kv.ErrConflict
 
 	// ErrClosed means that the Bus, or its connection, was closed.
-	ErrClosed = fault.BusClosed.New("bus closed")
+	ErrClosed = mux.ErrClosed
 )
 
 // A Reason says why a link was lost.
@@ -84,6 +86,25 @@ func (e *LostError) Unwrap() []error {
 		return []error{ErrNodeLost}
 	}
 	return []error{ErrNodeLost, e.Err}
+}
+
+// lossError returns what a lost link fails with. Without a cause, it says what the reason implies.
+func (b *Bus) lossError(peer link.Peer, why link.Reason, cause error) error {
+	patience := link.Patience * b.cfg.DeadAfter
+	switch {
+	case why == link.Closed:
+		return ErrClosed
+	case cause != nil:
+	case why == link.Silent:
+		cause = fmt.Errorf("nothing heard for %v", b.cfg.DeadAfter)
+	case why == link.CutOff:
+		cause = fmt.Errorf("no heartbeat came back for %v", patience)
+	case why == link.Blocked:
+		cause = fmt.Errorf("it acknowledged nothing for %v: check its permission to subscribe to %q", patience, b.namespace+".>")
+	case why == link.Incompatible:
+		cause = errors.New("build every node with the same release")
+	}
+	return &LostError{Node: Node(peer), Reason: Reason(why), Err: cause}
 }
 
 // CheckSize returns [ErrTooLarge] if a message of that many bytes exceeds [Config.MaxMessage].

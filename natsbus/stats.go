@@ -11,19 +11,12 @@ type Stats struct {
 // Traffic counts messages and their bytes.
 type Traffic struct{ Messages, Bytes uint64 }
 
-func (t *Traffic) count(size int) {
-	t.Messages++
-	t.Bytes += uint64(size)
-}
-
 // Stats returns the counters as they are now.
 func (b *Bus) Stats() Stats {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := Stats{Traffic: b.sent, Resends: b.endpoint.Resends(), Links: map[Node]Traffic{}}
-	for state := range b.endpoint.Links() {
-		l := b.linkOf(state)
-		s.Links[l.peer] = l.sent
+	s := b.mux.Stats()
+	links := make(map[Node]Traffic, len(s.Links))
+	for peer, sent := range s.Links {
+		links[Node(peer)] = Traffic(sent)
 	}
-	return s
+	return Stats{Traffic: Traffic(s.Traffic), Resends: s.Resends, Links: links}
 }

@@ -3,6 +3,8 @@
 // A frame is one NATS message: a [Header], the sender's name unless the frame is [Data], and a body.
 // The bodies of a link's Data frames form one stream of messages, each after its length, which may
 // be cut anywhere. An [Assembler] takes that stream apart again.
+//
+// It does no I/O, and may import only the layers below the transport.
 package frame
 
 import (

@@ -22,8 +22,8 @@ const (
 )
 
 type budget struct {
-	lent   int64 // of the pool
-	hungry int64 // links with a backlog
+	lent       int64 // of the pool
+	backlogged int64 // links with a backlog
 }
 
 // loan returns how much of the pool the peer holds.
@@ -33,12 +33,12 @@ func (l *Link) loan() int64 { return max(int64(l.granted-l.received)-minWindow, 
 func (b *budget) account(l *Link, received, granted, backlog uint64) {
 	b.lent -= l.loan()
 	if l.backlog > 0 {
-		b.hungry--
+		b.backlogged--
 	}
 	l.received, l.granted, l.backlog = received, granted, backlog
 	b.lent += l.loan()
 	if l.backlog > 0 {
-		b.hungry++
+		b.backlogged++
 	}
 }
 
@@ -47,7 +47,7 @@ func (e *Endpoint) grant(l *Link) {
 	others := e.lent - l.loan()
 	loan := max(0, min(standingWindow, pool/4/int64(len(e.links)), pool/2-others))
 	if l.backlog > 0 {
-		loan = max(loan, min(int64(l.backlog), maxWindow, pool/2/e.hungry, pool-others))
+		loan = max(loan, min(int64(l.backlog), maxWindow, pool/2/e.backlogged, pool-others))
 	}
 	e.account(l, l.received, max(l.granted, l.received+minWindow+uint64(loan)), l.backlog)
 }

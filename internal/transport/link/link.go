@@ -8,9 +8,11 @@
 // sends data only once the peer has repeated that number. So no frame of an earlier link passes for
 // one of this link, and nothing need be remembered of a link that is lost.
 //
-// Nothing is resent on a timeout, which would bury a receiver that is merely slow. A sender that waits
+// Nothing is resent on a timeout, which would flood a receiver that is merely slow. A sender that waits
 // too long sends a probe that says how far it has got. A receiver that has less reports the gap, and
 // only then does the sender go back.
+//
+// It may import frame and the layers below the transport.
 package link
 
 import (
@@ -54,7 +56,7 @@ type Link struct {
 	out     queue
 	limit   uint64      // the peer allows the stream up to here
 	round   uint16      // rewinds so far; a report of a gap in an earlier round is stale
-	unasked uint64      // sent since the last Ask, tolls included
+	unasked uint64      // sent since the last Ask, overhead included
 	flags   frame.Flags // for the next frame
 	due     bool        // a frame must go out, with data or without
 	ready   bool        // in Endpoint.ready
@@ -85,9 +87,9 @@ type Endpoint struct {
 	lost     []*Link
 	resends  uint64
 
-	notices []notice // frames that belong to no live link
-	ready   lineup   // links that may have a frame to send
-	waiting int      // links with unacknowledged data
+	notices []notice  // frames that belong to no live link
+	ready   linkQueue // links that may have a frame to send
+	waiting int       // links with unacknowledged data
 
 	budget
 	clock
@@ -119,7 +121,7 @@ func (e *Endpoint) Link(p Peer) *Link {
 		l.remote, l.confirmed = l.local, true
 	}
 	e.links[p.ID] = l
-	e.hurry()
+	e.startPulses()
 	return l
 }
 

@@ -216,7 +216,7 @@ func TestAFloodSharesTheBudget(t *testing.T) {
 func TestVersionsThatDifferBothLoseTheLink(t *testing.T) {
 	_, a, b, ab, _ := pair(t)
 	a.Receive(&frame.Frame{Version: frame.Version + 1, Name: b.self.Name, Header: frame.Header{Kind: frame.Status, Node: b.self.ID}})
-	var p Packet
+	var p Outgoing
 	var f frame.Frame
 	if !a.Next(&p, MaxFrame) || f.Decode(p.Frame) != nil || ab.lost != Incompatible {
 		t.Fatalf("no answer, or reason %d", ab.lost)

@@ -56,7 +56,7 @@ type node struct {
 	maxFrame int
 	inbox    []flight
 	tickAt   time.Duration // or 0
-	packet   Packet
+	outgoing Outgoing
 	losses   []*Link
 
 	pausedUntil time.Duration // it does not run, and frames wait for it
@@ -99,7 +99,7 @@ func (n *node) post(to *node, mailbox string, size int) *Link {
 	if size += len(label); size <= Small {
 		n.Post(l, r, size, parts)
 	} else {
-		n.PostParcel(l, Pack(r, size, parts))
+		n.PostPacked(l, Pack(r, size, parts))
 	}
 	return l
 }
@@ -146,8 +146,8 @@ func (n *node) turn() {
 		}
 		return true
 	})
-	for n.Next(&n.packet, n.maxFrame) {
-		n.transmit(&n.packet)
+	for n.Next(&n.outgoing, n.maxFrame) {
+		n.transmit(&n.outgoing)
 	}
 	if wait, ok := n.Alarm(); ok {
 		n.tickAt = w.now + wait
@@ -156,7 +156,7 @@ func (n *node) turn() {
 	n.audit()
 }
 
-func (n *node) transmit(p *Packet) {
+func (n *node) transmit(p *Outgoing) {
 	w := n.net
 	if w.frames[p.Kind]++; p.Kind == frame.Data {
 		w.dataBytes += len(p.Frame) - frame.HeaderSize
@@ -211,7 +211,7 @@ func (n *node) audit() {
 	var windows uint64
 	for _, l := range n.links {
 		sum.lent += l.loan()
-		sum.hungry += int64(min(l.backlog, 1))
+		sum.backlogged += int64(min(l.backlog, 1))
 		windows += l.granted - l.received
 		if l.out.head != nil {
 			waiting++

@@ -19,9 +19,9 @@ const (
 	maxBlock = MaxFrame - frame.HeaderSize
 	minBlock = 128
 
-	// frameToll is about what a frame costs the server and the client beside its body and mailbox.
+	// frameOverhead is about what a frame costs the server and the client beside its body and mailbox.
 	// Without it, a window of one-byte messages would take a hundred times its size.
-	frameToll = 256
+	frameOverhead = 256
 )
 
 // A Route says where a message goes.
@@ -30,17 +30,17 @@ type Route struct {
 	ReplyTo string // the sender's, or empty
 }
 
-// cost returns the toll of a frame on the route.
-func (r Route) cost() int { return frameToll + len(r.Mailbox) + len(r.ReplyTo) }
+// cost returns the overhead of a frame on the route.
+func (r Route) cost() int { return frameOverhead + len(r.Mailbox) + len(r.ReplyTo) }
 
 // A block is a stretch of a stream with one route. No frame spans two blocks.
 type block struct {
 	Route
-	buf   []byte // room for a header, so that the block can leave as it lies, and then the data
-	start uint64 // the position of the data in the stream
-	toll  uint64 // the sum of the tolls of all earlier blocks
-	next  *block
-	lent  bool // a Packet refers to buf
+	buf      []byte // room for a header, so that the block can leave as it lies, and then the data
+	start    uint64 // the position of the data in the stream
+	overhead uint64 // the sum of the overheads of all earlier blocks
+	next     *block
+	sending  bool // an Outgoing refers to buf
 }
 
 func (b *block) end() uint64 { return b.start + uint64(len(b.buf)-frame.HeaderSize) }
@@ -62,7 +62,7 @@ func newBlock(r Route, size int) *block {
 }
 
 func (b *block) free() {
-	if !b.lent {
+	if !b.sending {
 		*b = block{buf: b.buf[:frame.HeaderSize]}
 		spare[class(cap(b.buf))].Put(b)
 	}
@@ -77,12 +77,12 @@ func (b *block) grow(n int) {
 	}
 }
 
-// A Parcel is a copy of one message, ready to be queued. It is made apart from any Endpoint so that
+// A Packed is a copy of one message, ready to be queued. It is made apart from any Endpoint so that
 // a long copy holds no lock.
-type Parcel struct{ first *block }
+type Packed struct{ first *block }
 
 // Pack copies parts, which are size bytes together, as one message.
-func Pack(r Route, size int, parts [][]byte) Parcel {
+func Pack(r Route, size int, parts [][]byte) Packed {
 	first := newBlock(r, min(frame.MaxLength+size, maxBlock))
 	first.buf = frame.AppendLength(first.buf, size)
 	b := first
@@ -97,7 +97,7 @@ func Pack(r Route, size int, parts [][]byte) Parcel {
 			part, size = part[n:], size-n
 		}
 	}
-	return Parcel{first}
+	return Packed{first}
 }
 
 // A queue holds a stream from its first unacknowledged block on.
@@ -106,17 +106,17 @@ type queue struct {
 	head, tail *block
 	cursor     *block // holds the byte at sent; nil if sent == end
 
-	acked uint64
-	sent  uint64 // where the next frame starts
-	high  uint64 // the furthest that sent has been
-	end   uint64
-	toll  uint64 // of all blocks so far
+	acked    uint64
+	sent     uint64 // where the next frame starts
+	high     uint64 // the furthest that sent has been
+	end      uint64
+	overhead uint64 // of all blocks so far
 }
 
 func (q *queue) push(b *block) {
-	b.start, b.toll = q.end, q.toll
+	b.start, b.overhead = q.end, q.overhead
 	q.end = b.end()
-	q.toll += uint64(b.cost())
+	q.overhead += uint64(b.cost())
 	if q.tail == nil {
 		q.head = b
 	} else {
@@ -176,10 +176,10 @@ func (q *queue) release(ack uint64) {
 // rewind makes all that is unacknowledged unsent.
 func (q *queue) rewind() { q.sent, q.cursor = q.acked, q.head }
 
-// size returns what the queue holds, tolls included.
+// size returns what the queue holds, overhead included.
 func (q *queue) size() uint64 {
 	if q.head == nil {
 		return 0
 	}
-	return q.end - q.acked + q.toll - q.head.toll
+	return q.end - q.acked + q.overhead - q.head.overhead
 }

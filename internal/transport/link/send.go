@@ -14,8 +14,8 @@ type notice struct {
 	header frame.Header
 }
 
-// A Packet is a frame and its address.
-type Packet struct {
+// An Outgoing is a frame to send, and its address.
+type Outgoing struct {
 	To    Peer
 	Route // zero unless Kind is Data
 	Kind  frame.Kind
@@ -26,9 +26,9 @@ type Packet struct {
 }
 
 // Release says that p has been sent, so that its memory can be reused. It counts as a call on the Endpoint.
-func (p *Packet) Release() {
+func (p *Outgoing) Release() {
 	if p.block != nil {
-		p.block.lent, p.block = false, nil
+		p.block.sending, p.block = false, nil
 	}
 }
 
@@ -38,8 +38,8 @@ func (e *Endpoint) Post(l *Link, r Route, size int, parts [][]byte) {
 	l.out.write(r, size, parts)
 }
 
-// PostParcel queues a message of any size on a live link.
-func (e *Endpoint) PostParcel(l *Link, p Parcel) {
+// PostPacked queues a message of any size on a live link.
+func (e *Endpoint) PostPacked(l *Link, p Packed) {
 	e.expect(l)
 	for b := p.first; b != nil; b = b.next {
 		l.out.push(b)
@@ -99,7 +99,7 @@ func (e *Endpoint) Ready() bool { return e.ready.len > 0 || len(e.notices) > 0 |
 // Next fills p with the next frame to send, and reports whether there was one.
 // A Data frame has at most maxFrame bytes, which may change from call to call. Heartbeats go first
 // and links take turns, so a long message delays nothing else by more than a frame.
-func (e *Endpoint) Next(p *Packet, maxFrame int) bool {
+func (e *Endpoint) Next(p *Outgoing, maxFrame int) bool {
 	p.Release()
 	if e.echoDue {
 		e.echoDue = false
@@ -135,7 +135,7 @@ func (l *Link) sendable() int {
 		return 0
 	}
 	rest := int64(q.cursor.end() - q.sent)
-	room := int64(l.limit-q.sent) - int64(q.cursor.toll-q.head.toll)
+	room := int64(l.limit-q.sent) - int64(q.cursor.overhead-q.head.overhead)
 	if room < min(rest, minWindow/2) {
 		// Rather than send a sliver, wait. With nothing in flight there is always room for minWindow.
 		return 0
@@ -144,7 +144,7 @@ func (l *Link) sendable() int {
 }
 
 // emit fills p with a frame of l that carries n bytes.
-func (e *Endpoint) emit(p *Packet, l *Link, n int) {
+func (e *Endpoint) emit(p *Outgoing, l *Link, n int) {
 	e.grant(l)
 	h := frame.Header{
 		Kind: frame.Status, Flags: l.flags, Round: l.round, Missed: l.missed,
@@ -170,26 +170,26 @@ func (e *Endpoint) emit(p *Packet, l *Link, n int) {
 	p.Route = b.Route
 	if h.Seq == b.start {
 		copy(b.buf, p.Frame)
-		p.Frame, p.block, b.lent = b.buf[:frame.HeaderSize+n], b, true
+		p.Frame, p.block, b.sending = b.buf[:frame.HeaderSize+n], b, true
 	} else {
 		p.scratch = append(p.scratch, body...)
 		p.Frame = p.scratch
 	}
 }
 
-func (e *Endpoint) fill(p *Packet, to Peer, h *frame.Header) {
+func (e *Endpoint) fill(p *Outgoing, to Peer, h *frame.Header) {
 	h.Node = e.self.ID
 	p.scratch = frame.Append(p.scratch[:0], h, e.self.Name)
 	p.To, p.Route, p.Kind, p.Frame = to, Route{}, h.Kind, p.scratch
 }
 
-// A lineup is a queue of links, threaded through them.
-type lineup struct {
+// A linkQueue is a queue of links, threaded through them.
+type linkQueue struct {
 	head, tail *Link
 	len        int
 }
 
-func (r *lineup) push(l *Link) {
+func (r *linkQueue) push(l *Link) {
 	if r.len++; r.len == 1 {
 		r.head = l
 	} else {
@@ -198,7 +198,7 @@ func (r *lineup) push(l *Link) {
 	r.tail = l
 }
 
-func (r *lineup) pop() *Link {
+func (r *linkQueue) pop() *Link {
 	l := r.head
 	r.head, l.next = l.next, nil
 	if r.len--; r.len == 0 {

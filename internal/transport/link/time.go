@@ -8,7 +8,7 @@ import (
 )
 
 // Time passes at three rates. Pulses, while data is unacknowledged, pace acknowledgements and probes.
-// Beats, while any link is in use, measure silence. Sweeps look for idle links whose peer is gone.
+// Beats, while any link is in use, measure silence. Idle checks look for links whose peer is gone.
 const (
 	maxPulse = 10 * time.Millisecond
 	maxBeat  = 250 * time.Millisecond
@@ -17,7 +17,7 @@ const (
 	probePulses = 4 // a sender waits this long for one, then twice as long each time
 
 	// Patience is how many times DeadAfter a node goes without an echo, or a link without progress,
-	// before it gives up. It is also the time between sweeps.
+	// before it gives up. It is also the time between idle checks.
 	Patience = 6
 )
 
@@ -28,21 +28,21 @@ type clock struct {
 	pulsing bool    // the next tick is at most a pulse away
 	alarm   bool    // the owner does not know that yet
 
-	beating   bool
-	echoDue   bool
-	echoed    bool          // an echo came since the last beat
-	deaf      time.Duration // time without one
-	lastBeat  time.Duration
-	lastEcho  time.Duration // the last beat that found one
-	lastSweep time.Duration
+	beating       bool
+	echoDue       bool
+	echoed        bool          // an echo came since the last beat
+	noEcho        time.Duration // time without one
+	lastBeat      time.Duration
+	lastEcho      time.Duration // the last beat that found one
+	lastIdleCheck time.Duration
 }
 
 // timers is a link's share of the clock.
 type timers struct {
 	isActive bool // in clock.active
 	watchers int
-	checking bool // a sweep found the link idle, and the peer has not answered yet
-	recent   bool // made or heard since the last sweep
+	checking bool // an idle check found the link idle, and the peer has not answered yet
+	recent   bool // made or heard since the last idle check
 
 	heard   bool // since the last beat
 	silence time.Duration
@@ -82,10 +82,10 @@ func (c *clock) activate(l *Link) {
 		l.isActive, l.heard = true, true
 		c.active = append(c.active, l)
 	}
-	c.hurry()
+	c.startPulses()
 }
 
-func (c *clock) hurry() {
+func (c *clock) startPulses() {
 	if !c.pulsing {
 		c.pulsing, c.alarm = true, true
 	}
@@ -100,20 +100,20 @@ func (e *Endpoint) Alarm() (wait time.Duration, ok bool) {
 // Tick tells the time, from any fixed origin. It returns how long to wait before the next call; zero
 // means until an [Endpoint.Alarm].
 func (e *Endpoint) Tick(now time.Duration) (wait time.Duration) {
-	if now-e.lastSweep >= Patience*e.deadAfter {
-		e.lastSweep = now
-		e.sweep()
+	if now-e.lastIdleCheck >= Patience*e.deadAfter {
+		e.lastIdleCheck = now
+		e.checkIdle()
 	}
 	e.prune()
 	if !e.beating {
-		e.lastBeat, e.lastEcho, e.deaf, e.echoed = now, now, 0, false
+		e.lastBeat, e.lastEcho, e.noEcho, e.echoed = now, now, 0, false
 	} else if now-e.lastBeat >= e.beat && len(e.active) > 0 {
 		e.heartbeat(now)
 		e.prune()
 	}
 	e.beating, e.pulsing, e.alarm = len(e.active) > 0, false, false
 	for _, l := range e.active {
-		e.pace(l)
+		e.pulseLink(l)
 	}
 
 	switch {
@@ -122,7 +122,7 @@ func (e *Endpoint) Tick(now time.Duration) (wait time.Duration) {
 	case e.beating:
 		return e.lastBeat + e.beat - now
 	case len(e.links) > 1 || len(e.links) == 1 && e.links[e.self.ID] == nil:
-		return e.lastSweep + Patience*e.deadAfter - now
+		return e.lastIdleCheck + Patience*e.deadAfter - now
 	}
 	return 0
 }
@@ -134,8 +134,8 @@ func (e *Endpoint) prune() {
 	})
 }
 
-// pace is a pulse for one link.
-func (e *Endpoint) pace(l *Link) {
+// pulseLink is a pulse for one link.
+func (e *Endpoint) pulseLink(l *Link) {
 	if l.reported != l.received {
 		if l.ackAge++; l.ackAge >= ackPulses {
 			e.answer(l)
@@ -156,17 +156,17 @@ func (e *Endpoint) pace(l *Link) {
 
 // heartbeat charges the links in use for the time since the last beat, but only if an echo shows that
 // this node could have heard them. Even then a long gap counts for little: the node may have been
-// paused or cut off for most of it, and its peers deserve a few probes before they are condemned.
+// paused or cut off for most of it, and its peers deserve a few probes before they count as lost.
 func (e *Endpoint) heartbeat(now time.Duration) {
 	var charge time.Duration
 	if e.echoed {
 		charge = min(now-e.lastEcho, e.deadAfter/4)
-		e.lastEcho, e.deaf = now, 0
+		e.lastEcho, e.noEcho = now, 0
 	} else {
-		e.deaf += min(now-e.lastBeat, e.deadAfter)
+		e.noEcho += min(now-e.lastBeat, e.deadAfter)
 	}
 	e.lastBeat, e.echoed, e.echoDue = now, false, true
-	if e.deaf >= Patience*e.deadAfter {
+	if e.noEcho >= Patience*e.deadAfter {
 		e.LoseAll(CutOff)
 		return
 	}
@@ -188,15 +188,15 @@ func (e *Endpoint) heartbeat(now time.Duration) {
 	}
 }
 
-func extend(spell, by time.Duration, goesOn bool) time.Duration {
+func extend(total, by time.Duration, goesOn bool) time.Duration {
 	if goesOn {
-		return spell + by
+		return total + by
 	}
 	return 0
 }
 
-// sweep puts idle links in use until their peers answer.
-func (e *Endpoint) sweep() {
+// checkIdle puts idle links in use until their peers answer.
+func (e *Endpoint) checkIdle() {
 	for _, l := range e.sorted() {
 		if !l.recent && l.Peer.ID != e.self.ID {
 			l.checking = true

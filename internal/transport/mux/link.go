@@ -1,0 +1,175 @@
+package mux
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/link"
+)
+
+// sendQueue is how much a link holds before Send waits: twice its largest window, so that the next
+// window is ready when this one is acknowledged.
+const sendQueue = 8 << 20
+
+// A Link is a node's connection to one other node. While it lasts, every message arrives once, and
+// in the order in which it was queued, whatever its mailbox. It is safe for concurrent use.
+type Link struct {
+	mux   *Mux
+	peer  link.Peer
+	relay Carrier // its limits on routes hold on any path, since any frame may fall back to it
+	err   atomic.Pointer[error]
+
+	// Under Mux.mu.
+	state   *link.Link
+	sent    Traffic
+	copying int64         // bytes that are about to be queued
+	room    chan struct{} // if not nil, closed when Send should look again
+
+	inbound frame.Assembler // under Mux.delivering
+}
+
+// Link returns the current link to a node, and makes one if there is none or it was lost. It never blocks.
+func (m *Mux) Link(to link.Peer) *Link {
+	m.mu.Lock()
+	defer m.unlock()
+	err := m.ended
+	if to.Name == "" || len(to.Name) > frame.MaxName {
+		err = fmt.Errorf("%w: no node is named %.40q", ErrNodeLost, to.Name)
+	}
+	if err != nil {
+		l := &Link{mux: m, peer: to, relay: m.relay.To(to)}
+		l.err.Store(new(err))
+		return l
+	}
+	return m.linkOf(m.endpoint.Link(to))
+}
+
+// linkOf returns the Link for a state. The caller holds mu.
+func (m *Mux) linkOf(state *link.Link) *Link {
+	l, ok := state.Owner.(*Link)
+	if !ok {
+		l = &Link{mux: m, peer: state.Peer, relay: m.relay.To(state.Peer), state: state}
+		state.Owner = l
+	}
+	return l
+}
+
+// Peer returns the node at the other end.
+func (l *Link) Peer() link.Peer { return l.peer }
+
+// Err returns nil while the link lasts. From then on it returns the same error.
+func (l *Link) Err() error {
+	if err := l.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Post queues a copy of the parts as one message. It never blocks, never calls a Handler, and limits
+// neither the message nor the queue.
+func (l *Link) Post(r link.Route, parts [][]byte) error {
+	if err := l.relay.Check(r); err != nil {
+		return err
+	}
+	l.mux.mu.Lock()
+	defer l.mux.unlock()
+	return l.enqueue(r, sizeOf(parts), parts)
+}
+
+// Send is Post with limits: it refuses what [Config.CheckSize] does, and waits while the link holds
+// 8 MiB that the peer has not acknowledged. If it fails, nothing was queued.
+func (l *Link) Send(ctx context.Context, r link.Route, parts [][]byte) error {
+	m, size := l.mux, sizeOf(parts)
+	if err := m.cfg.CheckSize(int64(size)); err != nil {
+		return err
+	}
+	if err := l.relay.Check(r); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.unlock()
+	for ctx.Err() == nil {
+		if l.usable() != nil || l.hasRoom() {
+			return l.enqueue(r, size, parts)
+		}
+		if l.room == nil {
+			l.room = make(chan struct{})
+		}
+		room := l.room
+		m.mu.Unlock()
+		select {
+		case <-room:
+		case <-ctx.Done():
+		}
+		m.mu.Lock()
+	}
+	return fmt.Errorf("send to node %s: %w", l.peer.Name, ctx.Err())
+}
+
+func sizeOf(parts [][]byte) (size int) {
+	for _, part := range parts {
+		size += len(part)
+	}
+	return size
+}
+
+// enqueue is called with mu held. It lets go of it while it copies a large message.
+func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
+	m := l.mux
+	if err := l.usable(); err != nil {
+		return err
+	}
+	l.sent.count(size)
+	m.sent.count(size)
+	if size <= link.Small {
+		m.endpoint.Post(l.state, r, size, parts)
+		return nil
+	}
+	l.copying += int64(size)
+	m.mu.Unlock()
+	packed := link.Pack(r, size, parts)
+	m.mu.Lock()
+	l.copying -= int64(size)
+	err := l.usable()
+	if err == nil {
+		m.endpoint.PostPacked(l.state, packed)
+	}
+	l.wakeSenders()
+	return err
+}
+
+func (l *Link) usable() error {
+	if err := l.Err(); err != nil {
+		return err
+	}
+	if l.mux.closing {
+		return ErrClosed
+	}
+	return nil
+}
+
+func (l *Link) hasRoom() bool { return l.state.Queued()+l.copying < sendQueue }
+
+func (l *Link) wakeSenders() {
+	if l.room != nil && (l.usable() != nil || l.hasRoom()) {
+		close(l.room)
+		l.room = nil
+	}
+}
+
+// Watch keeps heartbeats going while the link is idle, until stop is called.
+func (l *Link) Watch() (stop func()) {
+	l.watch(1)
+	return sync.OnceFunc(func() { l.watch(-1) })
+}
+
+func (l *Link) watch(delta int) {
+	l.mux.mu.Lock()
+	defer l.mux.unlock()
+	if l.Err() == nil {
+		l.mux.endpoint.Watch(l.state, delta)
+	}
+}

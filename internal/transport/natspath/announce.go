@@ -1,0 +1,82 @@
+package natspath
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/internal/transport/link"
+)
+
+// maxAnnouncing is how many bytes of announcements may wait for a stuck socket. Later ones are dropped.
+const maxAnnouncing = 8 << 20
+
+func (p *Path) topicSubject(topic string) (string, error) {
+	if err := CheckMailbox(topic); err != nil {
+		return "", err
+	}
+	subject := p.cfg.Namespace + ".all." + topic
+	return subject, checkSubjects(len(subject), topic)
+}
+
+// Announce sends a copy of data, at most once, to the present subscribers of a topic. It never blocks.
+func (p *Path) Announce(topic string, data []byte) error {
+	subject, err := p.topicSubject(topic)
+	if err != nil {
+		return fmt.Errorf("announce: %w", err)
+	}
+	message := frame.Append(nil, &frame.Header{Kind: frame.Announce, Node: p.self.ID}, p.self.Name)
+	if room := p.maxPayload.Load() - int64(len(message)); int64(len(data)) > room {
+		return fmt.Errorf("announce: %w: %d bytes, and the NATS server's max_payload leaves room for %d", ErrTooLarge, len(data), room)
+	}
+	message = append(message, data...)
+
+	size := int64(len(subject) + len(message))
+	if waiting := p.announcing.Add(size) - size; waiting >= maxAnnouncing {
+		p.announcing.Add(-size)
+		return p.mux.Err()
+	}
+	return p.mux.Do(func() {
+		p.publish(subject, "", message)
+		p.announcing.Add(-size)
+	})
+}
+
+// Subscribe calls f for each announcement on a topic, until stop is called. It never blocks, and takes
+// effect before any later announcement of this node.
+func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (stop func(), err error) {
+	subject, err := p.topicSubject(topic)
+	if err != nil {
+		return nil, fmt.Errorf("subscribe: %w", err)
+	}
+	var (
+		stopped atomic.Bool
+		sub     *nats.Subscription // the writer's
+	)
+	hear := func(m *nats.Msg) {
+		var fr frame.Frame
+		switch {
+		case stopped.Load() || p.mux.Err() != nil || !p.decode(&fr, m):
+		case fr.Version != frame.Version:
+			p.mux.Refuse(&fr)
+		case fr.Kind == frame.Announce:
+			f(link.Peer{Name: fr.Name, ID: fr.Node}, fr.Body)
+		}
+	}
+	err = p.mux.Do(func() {
+		var err error
+		if sub, err = p.subscribe(subject, hear); err != nil {
+			p.cfg.Warn("could not subscribe", "subject", subject, "error", err)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		if !stopped.Swap(true) {
+			_ = p.mux.Do(func() { p.unsubscribe(sub) }) // a closed path has dropped all its subscriptions
+		}
+	}, nil
+}
