@@ -3,64 +3,21 @@ package actor
 import (
 	"context"
 	"sync"
-	"time"
 
+	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
-// This file has the means by which troupe's own goroutines start, wait and queue their work.
+// This file has the means by which troupe's own goroutines wait, and queue their work.
 
 // await waits for done, and prefers it to the end of ctx.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	default:
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func await(ctx context.Context, done <-chan struct{}) error { return background.Await(ctx, done) }
 
 var alreadyDone = func() chan struct{} {
 	done := make(chan struct{})
 	close(done)
 	return done
 }()
-
-// A wakeup tells a goroutine that there is work. Several wakeups may count as one.
-type wakeup chan struct{}
-
-func newWakeup() wakeup { return make(wakeup, 1) }
-
-func (p wakeup) raise() {
-	select {
-	case p <- struct{}{}:
-	default:
-	}
-}
-
-// background runs f on a goroutine that has no rank.
-func background(f func()) {
-	go func() {
-		rankctx.Leave()
-		f()
-	}()
-}
-
-// pause sleeps, and reports whether ctx has lasted.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
 
 // A taskQueue runs, in order, the work that the bus's goroutine must not: whatever calls users' code.
 type taskQueue struct {

@@ -135,7 +135,7 @@ func (w *worker) step() bool {
 		c.mu.Unlock()
 		return c.applyDirective(given, why)
 	case c.box.head != nil:
-		if c.tenure != nil && !c.tenure.host.mayAct() { // each of its entries is one message
+		if c.assignment != nil && !c.assignment.member.MayAct() { // each of its entries is one message
 			break
 		}
 		e, first := c.box.startNext(c.size)

@@ -68,8 +68,8 @@ func (c *actorCell) finishStop() {
 	c.closing.Store(true)
 	c.runHooks(incarnationEnding, nil)
 	_ = stopInOrder(context.Background(), c.node.childrenIn(&c.children, true)) // fails only by its context
-	if c.tenure != nil {
-		c.tenure.pack(c)
+	if c.assignment != nil {
+		c.assignment.pack(c)
 	}
 	c.finish(c.endIncarnation(nil, true, nil))
 }
@@ -179,7 +179,7 @@ func (c *actorCell) finish(closeErr error) {
 	// Only now may its parent miss it, or Shutdown could close the bus before watchers are told.
 	n.tree.Lock()
 	c.siblings().remove(c)
-	unnamed := c.pool != nil && c.tenure == nil
+	unnamed := c.pool != nil && c.assignment == nil
 	if unnamed {
 		c.pool.ended = append(c.pool.ended, c)
 	}

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
@@ -20,13 +22,13 @@ var (
 	ErrAskCycle = fault.AskCycle.New("actors ask each other in a cycle")
 
 	// ErrStopped means that the actor takes no more messages. If it failed, the cause is in the chain.
-	ErrStopped = fault.Stopped.New("actor stopped")
+	ErrStopped = shard.ErrStopped
 
 	// ErrFull means that a full mailbox turned a message away, or dropped it for a newer one.
-	ErrFull = fault.Full.New("mailbox full")
+	ErrFull = flow.ErrFull
 
 	// ErrNoPool means that there is no such pool.
-	ErrNoPool = fault.NoPool.New("no such pool")
+	ErrNoPool = shard.ErrNoPool
 
 	// ErrNotMethod means that a func is not the method expression of an exported method of the actor.
 	ErrNotMethod = method.ErrNotMethod
@@ -42,7 +44,10 @@ var (
 //	}
 type PanicError = fault.PanicError
 
-var errShutdown = fmt.Errorf("%w: its system is shutting down", ErrStopped)
+var (
+	errShutdown = shard.ErrShutdown
+	errMoved    = shard.ErrMoved // the rank refuses a message, which its sender takes to the next host
+)
 
 // stoppedBy returns the error for a message to an actor that ends for the reason, which may be nil.
 func stoppedBy(reason error) error {
@@ -59,11 +64,12 @@ func stoppedBy(reason error) error {
 type runStatus uint8
 
 const (
-	ran     runStatus = iota // the reply and the error are the method's
-	notRun                   // and so it may be sent again
-	unknown                  // the actor failed, or the caller gave up
-	lost                     // unknown too, because the link to the actor's node ended
-	runStatuses
+	ran     = runStatus(shard.Ran)     // the reply and the error are the method's
+	notRun  = runStatus(shard.NotRun)  // and so it may be sent again
+	unknown = runStatus(shard.Unknown) // the actor failed, or the caller gave up
+	lost    = runStatus(shard.Lost)    // unknown too, because the link to the actor's node ended
+
+	runStatuses = lost + 1
 )
 
 // An outcome is the end of a call, less its reply.

@@ -86,7 +86,7 @@ func (r Ref[A]) MarshalBinary() ([]byte, error) {
 	case *actorCell:
 		l = at.export()
 	case namedRank: // no node, and the pool's size for the mailbox's
-		l = location{via: at.view.node, group: at.view.name, rank: at.rank, size: at.view.size}
+		l = location{via: at.client.node, group: at.client.name, rank: at.rank, size: at.client.size}
 	default:
 		l = at.locate()
 	}
@@ -119,7 +119,7 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 		if l.size > largestPool || l.rank >= l.size {
 			return errNotRef
 		}
-		v, err := l.via.viewOf(l.group, l.size)
+		v, err := l.via.clientOf(l.group, l.size)
 		if err == nil {
 			r.at = namedRank{v, l.rank}
 		}

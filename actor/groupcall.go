@@ -27,7 +27,7 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 		ctx, end = beginSpan(ctx, tracer, tap.Call{Group: p.shared.name, Method: m.Name, Rank: tap.AllRanks})
 		defer func() { end(err) }()
 	}
-	if p.shared.view != nil {
+	if p.shared.client != nil {
 		return askNamedTogether(ctx, p.shared, m, msg)
 	}
 	t, err := p.shared.beginGroupCall(ctx)

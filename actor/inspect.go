@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/report/snapshot"
 	"github.com/troupe/troupe/internal/report/tap"
 )
@@ -22,7 +23,7 @@ func (n *node) Pools() (parts []snapshot.PoolPart) {
 		i, known := index[key]
 		if !known {
 			i, index[key], parts = len(parts), len(parts), append(parts, c.describePool())
-			if c.pool != nil && c.tenure == nil {
+			if c.pool != nil && c.assignment == nil {
 				unnamed = append(unnamed, c.pool)
 			}
 		}
@@ -68,10 +69,10 @@ func (spec *spawnSpec) describePool() snapshot.PoolPart {
 	if spec.pool != nil {
 		part.Size = spec.pool.size
 	}
-	if spec.tenure != nil {
-		c := spec.pool.view.chart.Load()
-		ranks := ranksByOwner(c.Table)
-		for _, h := range c.Hosts {
+	if spec.assignment != nil {
+		t := spec.pool.client.Table()
+		ranks := t.RanksByOwner()
+		for _, h := range t.Hosts {
 			part.Places = append(part.Places, snapshot.Place{Node: snapshot.NodeID{Name: h.Node, ID: h.NodeID}, Ranks: ranks[h.ID]})
 		}
 		part.Named = true
@@ -120,9 +121,10 @@ func (c *actorCell) stamp(e *mailboxEntry) time.Duration {
 }
 
 // timeMethods stamps the running methods of the host's ranks now and then.
-func (h *host) timeMethods() {
-	for pause(h.ctx, time.Second+time.Duration(h.size)*10*time.Microsecond) {
-		for _, c := range h.allCells() {
+func (m *poolMember) timeMethods() {
+	for background.Pause(m.Context(), time.Second+time.Duration(m.client.size)*10*time.Microsecond) {
+		for _, r := range m.Ranks() {
+			c := r.(*assignment).cell
 			c.mu.Lock()
 			if e := c.box.current; e != nil {
 				c.stamp(e)
@@ -156,7 +158,7 @@ func methodOf(l any) string {
 func (r *tellBatch[A, M]) methodName() string   { return r.method.Name }
 func (t typed[A, M]) methodName() string        { return t.method.Name }
 func (e encoded) methodName() string            { return e.method }
-func (t *toldLetter) methodName() string        { return t.message.method }
+func (t *toldMessage) methodName() string       { return t.message.method }
 func (r *inboundBatch) methodName() string      { return r.method }
 func (a *localAsk[A, M, R]) methodName() string { return a.method.Name }
 func (a *servedAsk) methodName() string         { return a.message.method }

@@ -4,18 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/natsbus"
 )
 
-// A named pool has these parts in each process that uses it:
-//
-//	view      follows the pool's table, which says who has each rank, and hears its hosts
-//	route     holds the messages for one rank until they are answered, to resend those refused
-//	session   the way to one host
-//	host      this process's share of the ranks, if it has one, with its lease and its moves
+// Package shard decides where a named pool's ranks are, and moves them. This package gives it a
+// poolClient in each process that uses the pool, a poolMember in each that hosts it, and an assignment
+// for each rank that comes there.
 
 // Name makes a pool span the namespace. Every process that spawns it under that name hosts a share
 // of its ranks, [LookupPool] finds it, and plain NATS clients can call it. [SpawnPool] returns once
@@ -36,8 +32,8 @@ func Name(name string) Option { return func(s *settings) { s.name = &name } }
 // finish a running method: fence outside effects with Epoch. It is 0 unless ctx belongs to such a
 // rank, or to one of its descendants.
 func Epoch(ctx context.Context) uint64 {
-	if t := tenureOf(ctx); t != nil {
-		return t.epoch
+	if a := assignmentOf(ctx); a != nil {
+		return a.epoch
 	}
 	return 0
 }
@@ -50,55 +46,20 @@ func LookupPool[A any](ctx context.Context, sys *System, name string) (*Pool[A],
 	if err != nil {
 		return nil, fmt.Errorf("look up pool %.80q: there is no System: give one from Start", name)
 	}
-	v, err := n.lookUp(ctx, name)
+	var c *poolClient
+	err = shard.Find(ctx, n.bus, name, func(size int) (_ *shard.Client, err error) {
+		if c, err = n.clientOf(name, size); err != nil {
+			return nil, err
+		}
+		return c.Client, nil
+	})
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("%w in the namespace %q on %s: %w", ErrNoPool, n.bus.Config().Namespace, n.server, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("look up pool %.80q: %w", name, err)
 	}
-	return &Pool[A]{v.pool()}, nil
-}
-
-func (n *node) lookUp(ctx context.Context, name string) (*view, error) {
-	token, err := natsbus.Token(name)
-	if err != nil {
-		return nil, err
-	}
-	news := newWakeup()
-	stop, err := n.bus.Subscribe(poolTopic(token), func(_ natsbus.Node, data []byte) {
-		if b, ok := readBeacon(data); ok && b.host != 0 {
-			news.raise()
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	defer stop()
-	for {
-		t, _, err := loadTable(ctx, n.bus, name)
-		if err != nil {
-			return nil, err
-		}
-		if t.Staying() > 0 {
-			v, err := n.viewOf(name, t.Size)
-			if err == nil {
-				err = v.refresh(ctx)
-			}
-			if err != nil {
-				return nil, err
-			}
-			if v.reopen() { // and so the table is not one that crashed hosts left behind
-				return v, nil
-			}
-		}
-		select {
-		case <-news:
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
+	return &Pool[A]{c.pool()}, nil
 }
 
 // WaitHosts returns once the ranks have settled on at least n hosts: these are alive and not
@@ -108,8 +69,8 @@ func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
 		return err
 	}
 	var err error
-	if v := p.shared.view; v != nil {
-		err = v.waitHosts(ctx, n)
+	if c := p.shared.client; c != nil {
+		err = c.WaitHosts(ctx, n)
 	} else if n > 1 {
 		err = errors.New("only this process can host it: spawn it with Name")
 	}
@@ -137,8 +98,8 @@ func (p *pool) wait(ctx context.Context) error {
 	if own := caller(ctx); p.contains(own) && onWorker() {
 		return fmt.Errorf("%w: %v would wait for its own end", ErrAskCycle, own.locate())
 	}
-	if p.view != nil {
-		return p.view.host.Load().wait(ctx)
+	if p.client != nil {
+		return p.client.wait(ctx)
 	}
 	if err := awaitAll(ctx, p.cells); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/actors/placement"
+	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/comm"
@@ -17,7 +18,7 @@ import (
 )
 
 // An AskTogether on a named pool goes to rank 0's host. That takes a turn, gives each host its part,
-// and gathers the replies. So no turn is ever held by a caller, which might die with it.
+// and gathers the replies.
 
 func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed[A, M, R], msg M) ([]R, error) {
 	body, err := encode(nil, m.LocalOnly, msg)
@@ -25,7 +26,7 @@ func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed
 		err = p.checkGroupCall(ctx)
 	}
 	if err == nil {
-		err = p.view.flush(ctx)
+		err = p.client.Flush(ctx)
 	}
 	all := response{outcome: refusalOf(err)}
 	if err == nil {
@@ -70,138 +71,64 @@ func readResponses(data []byte, count int) ([]response, error) {
 	return responses, in.Err()
 }
 
-func (h *host) serveTogether(from ticket, first *actorCell, req request) {
-	ctx, cancel := context.WithCancel(h.ctx)
-	h.owe(1)
-	from.peer.track(from.number, func(bool) { cancel() })
+func (m *poolMember) serveTogether(from ticket, first *actorCell, req request) {
+	ctx, cancel := context.WithCancel(m.Context())
+	m.Accept()
+	from.Track(func(bool) { cancel() })
 	arrived := time.Now()
 	go func() {
 		defer cancel()
-		c, err := h.takeTurn(ctx, first.tenure.epoch)
+		turn, err := shard.TakeTurn(ctx, m.Member, first.assignment.epoch)
 		if err != nil {
-			h.reply(from, response{outcome: outcome{notRun, err}})
+			m.Reply(from, shard.Response{Status: shard.NotRun, Err: err})
 			return
 		}
 		if req.period > 0 {
 			req.period = max(req.period-time.Since(arrived), 1)
 		}
-		responses := h.conduct(ctx, c, req)
-		<-h.turn
-		h.reply(from, response{body: appendResponses(responses)})
+		responses := runTurn(ctx, turn, req)
+		turn.End()
+		m.Reply(from, shard.Response{Body: appendResponses(responses)})
 	}()
 }
 
-// takeTurn waits until no other call runs and no rank is due to move, while rank 0 is in the epoch.
-func (h *host) takeTurn(ctx context.Context, epoch uint64) (*chart, error) {
-	for held := false; ; {
-		h.mu.Lock()
-		c, changed := h.chart.Load(), h.changed
-		settled := h.settled(c)
-		h.mu.Unlock()
-
-		err := ctx.Err()
-		if c.At(0).Epoch != epoch || c.staying == 0 || h.ctx.Err() != nil {
-			err = errMoved
-		}
-		if held && settled && err == nil {
-			return c, nil
-		}
-		if held {
-			<-h.turn
-		}
-		if held = false; err != nil {
-			return nil, err
-		}
-		turn := h.turn
-		if !settled {
-			turn = nil
-		}
-		select {
-		case turn <- struct{}{}:
-			held = true
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// conduct runs a turn, and returns each rank's response once all their methods have returned.
-func (h *host) conduct(ctx context.Context, c *chart, req request) []response {
-	// Rank 0 comes to another host only by a change of the table, so its numbers are greater.
-	h.lastTurn = max(h.lastTurn, c.Version<<36) + 1
-	number := wire.AppendUint(nil, h.lastTurn)
-	req.kind, req.body = kindPart, append(wire.AppendBytes(slices.Clone(number), c.Append(nil)), req.body...)
-
-	type result struct {
-		ranks []int
-		response
-	}
-	// A revocation must follow the part on its link, so the parts are sent in one go, on open sessions.
-	ranks, results := ranksByOwner(c.Table), make(chan result, len(c.Hosts))
-	sessions := map[uint64]*session{}
-	var missing error
-	err := h.until(ctx, func(now *chart) bool {
-		open := true
-		for id := range ranks {
-			if _, listed := now.Host(id); !listed {
-				missing = fmt.Errorf("%w: a host of the pool has gone", natsbus.ErrNodeLost)
-			}
-			sessions[id] = h.session(now, id)
-			open = open && sessions[id] != nil
-		}
-		for id, s := range sessions {
-			if req.actor = id; open && missing == nil {
-				s.send(req, func(r response) { results <- result{ranks[id], r} })
-			}
-		}
-		return open || missing != nil
-	})
-	if err = errors.Join(err, missing); err != nil {
-		return slices.Repeat([]response{{outcome: outcome{notRun, err}}}, h.size)
+// runTurn returns each rank's response once all their methods have returned.
+func runTurn(ctx context.Context, turn *shard.Turn, req request) []response {
+	number := wire.AppendUint(nil, turn.Number)
+	req.kind, req.body = kindPart, append(wire.AppendBytes(slices.Clone(number), turn.Table.Append(nil)), req.body...)
+	parts, err := turn.Send(ctx, (&poolRequest{request: req}).forShard())
+	if err != nil {
+		return slices.Repeat([]response{{outcome: outcome{notRun, err}}}, turn.Table.Size)
 	}
 	revoke := func(cause error, cancel bool) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		for id, s := range sessions {
-			if h.sessions[id] == s {
-				s.send(request{kind: kindRevoke, actor: id, body: fault.Append(wire.AppendBool(slices.Clone(number), cancel), cause)}, func(response) {})
-			}
-		}
+		body := fault.Append(wire.AppendBool(slices.Clone(number), cancel), cause)
+		turn.Notify((&poolRequest{request: request{kind: kindRevoke, body: body}}).forShard())
 	}
 	defer context.AfterFunc(ctx, func() { revoke(context.Canceled, true) })()
 
-	responses := make([]response, h.size)
-	for range ranks {
-		r := <-results
+	responses := make([]response, turn.Table.Size)
+	for range cap(parts) {
+		part := <-parts
+		r := responseOf(part.Response)
 		var own []response
 		if r.err == nil {
-			if own, r.err = readResponses(r.body, len(r.ranks)); r.err != nil {
+			if own, r.err = readResponses(r.body, len(part.Ranks)); r.err != nil {
 				r.status = unknown
 			}
 		}
 		if r.err != nil {
 			revoke(r.err, false)
-			own = slices.Repeat([]response{{outcome: r.outcome}}, len(r.ranks))
+			own = slices.Repeat([]response{{outcome: r.outcome}}, len(part.Ranks))
 		}
-		for i, rank := range r.ranks {
+		for i, rank := range part.Ranks {
 			responses[rank] = own[i]
 		}
 	}
 	return responses
 }
 
-func ranksByOwner(t *placement.Table) map[uint64][]int {
-	ranks := map[uint64][]int{}
-	for _, span := range t.Spans {
-		for rank := span.Start; rank < span.End; rank++ {
-			ranks[span.Owner] = append(ranks[span.Owner], rank)
-		}
-	}
-	return ranks
-}
-
 // servePart runs this host's ranks in a turn, and responds when they have all answered and returned.
-func (h *host) servePart(from ticket, req request) {
+func (m *poolMember) servePart(from ticket, req request) {
 	in := wire.Read(req.body)
 	number, table := in.Uint(), in.Bytes()
 	req.body = in.Rest()
@@ -210,13 +137,13 @@ func (h *host) servePart(from ticket, req request) {
 	var pending atomic.Int64
 	settle := func() {
 		if pending.Add(-1) == 0 {
-			h.state.Lock()
-			delete(h.parts, number)
-			h.state.Unlock()
-			h.reply(from, response{body: appendResponses(responses)})
+			m.mu.Lock()
+			delete(m.parts, number)
+			m.mu.Unlock()
+			m.Reply(from, shard.Response{Body: appendResponses(responses)})
 		}
 	}
-	t, cells, err := h.joinTurn(number, table, settle)
+	t, cells, err := m.joinTurn(number, table, settle)
 	if err != nil {
 		from.answer(outcome{notRun, err})
 		return
@@ -242,11 +169,11 @@ func (h *host) servePart(from ticket, req request) {
 			}
 		}
 	}
-	h.owe(1)
-	h.state.Lock()
-	h.parts[number] = revoke
-	h.state.Unlock()
-	from.peer.track(from.number, func(bool) {
+	m.Accept()
+	m.mu.Lock()
+	m.parts[number] = revoke
+	m.mu.Unlock()
+	from.Track(func(bool) {
 		revoke(fmt.Errorf("%w: rank 0's host gave up the call", natsbus.ErrNodeLost), true)
 	})
 	for _, a := range asks {
@@ -259,15 +186,24 @@ func (h *host) servePart(from ticket, req request) {
 const deadlineSlack = 50 * time.Millisecond
 
 // joinTurn begins this host's part in a turn, if it has the ranks that the table says.
-func (h *host) joinTurn(number uint64, table []byte, ended func()) (*groupCall, []*actorCell, error) {
+func (m *poolMember) joinTurn(number uint64, table []byte, ended func()) (*groupCall, []*actorCell, error) {
 	t, err := placement.Decode(table)
 	if err != nil {
 		return nil, nil, err
 	}
-	h.state.Lock()
-	series := h.series
-	var cells []*actorCell
-	var where comm.Placement
+	ranks, err := shard.JoinTurn(m.Member, t)
+	if err != nil {
+		return nil, nil, err
+	}
+	cells := make([]*actorCell, len(ranks))
+	for i, r := range ranks {
+		cells[i] = r.(*assignment).cell
+	}
+	joined, err := joinGroupCall(m.series, number, placementOf(t), cells, ended)
+	return joined, cells, err
+}
+
+func placementOf(t *placement.Table) (where comm.Placement) {
 	index := map[uint64]int{}
 	for _, span := range t.Spans {
 		if _, ok := index[span.Owner]; !ok {
@@ -275,31 +211,19 @@ func (h *host) joinTurn(number uint64, table []byte, ended func()) (*groupCall, 
 			index[span.Owner] = len(where.Nodes)
 			where.Nodes = append(where.Nodes, comm.Place{Node: natsbus.Node{Name: owner.Node, ID: owner.NodeID}, ViaNATS: owner.ViaNATS})
 		}
-		for rank := span.Start; rank < span.End; rank++ {
-			if where.NodeOf = append(where.NodeOf, index[span.Owner]); span.Owner != h.id {
-				continue
-			}
-			if c := h.cells[rank]; c != nil && c.tenure.epoch == span.Epoch {
-				cells = append(cells, c)
-			} else {
-				err = errMoved
-			}
+		for range span.End - span.Start {
+			where.NodeOf = append(where.NodeOf, index[span.Owner])
 		}
 	}
-	h.state.Unlock()
-	if err != nil || len(cells) == 0 || t.Size != h.size || t.At(0).Epoch < h.chart.Load().At(0).Epoch {
-		return nil, nil, errMoved
-	}
-	joined, err := joinGroupCall(series, number, where, cells, ended)
-	return joined, cells, err
+	return where
 }
 
-func (h *host) revokePart(order []byte) error {
+func (m *poolMember) revokePart(order []byte) error {
 	in := wire.Read(order)
 	number, cancel, cause := in.Uint(), in.Bool(), fault.Read(&in)
-	h.state.Lock()
-	revoke := h.parts[number]
-	h.state.Unlock()
+	m.mu.Lock()
+	revoke := m.parts[number]
+	m.mu.Unlock()
 	if revoke != nil && cause != nil {
 		revoke(cause, cancel)
 	}

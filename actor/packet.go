@@ -37,11 +37,11 @@ const (
 	kindTogether // for rank 0, whose host asks all ranks
 
 	// For a named pool's host.
-	kindAttend  // answered when it leaves: see session
-	kindShed    // move ranks to other hosts
-	kindParcels // the states of ranks that are coming
-	kindPart    // its ranks' share of a kindTogether
-	kindRevoke  // end such a share early
+	kindAttend // answered when it leaves: see package shard
+	kindShed   // move ranks to other hosts
+	kindStates // the states of ranks that are coming
+	kindPart   // its ranks' share of a kindTogether
+	kindRevoke // end such a share early
 )
 
 // A request is what one node asks of an actor on another.

@@ -146,8 +146,8 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	}
 	// A node that is closing has had all its messages acknowledged, or Shutdown says so.
 	for _, a := range accounts {
-		if a.wakeSenders(); !n.closing.Load() {
-			report := fmt.Errorf("%s on the way: %w (%w)", fault.Count(a.owed, "told message"), err, ErrOutcomeUnknown)
+		if a.WakeSenders(); !n.closing.Load() {
+			report := fmt.Errorf("%s on the way: %w (%w)", fault.Count(a.Owed(), "told message"), err, ErrOutcomeUnknown)
 			n.tasks.add(func() { a.to.deadLetter(a.method, nil, report) })
 		}
 	}

@@ -20,12 +20,12 @@ type Pool[A any] struct{ shared *pool }
 
 // A pool is what the typed views of a Pool share.
 type pool struct {
-	node  *node
-	name  string
-	size  int
-	ranks []address // the way to each rank
-	next  atomic.Uint64
-	view  *view // nil unless it has a Name
+	node   *node
+	name   string
+	size   int
+	ranks  []address // the way to each rank
+	next   atomic.Uint64
+	client *poolClient // nil unless it has a Name
 
 	// Only for a pool without one.
 	cells      []*actorCell
@@ -149,8 +149,8 @@ func (p *Pool[A]) Stop(ctx context.Context) error {
 }
 
 func (p *pool) stop(ctx context.Context) error {
-	if p.view != nil {
-		return p.view.stop(ctx)
+	if p.client != nil {
+		return p.client.stop(ctx)
 	}
 	if err := p.node.flush(ctx); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
@@ -74,33 +75,40 @@ func (f *format) read(actor reflect.Type, e encoded) (m *method.Named, msg refle
 	return m, msg, nil
 }
 
-// A door is a host's subscription to its pool's public subjects.
-type door struct {
+// A gateway is a host's subscription to its pool's public subjects.
+type gateway struct {
+	member *poolMember
+
 	mu      sync.Mutex
 	sub     *nats.Subscription
 	closed  bool
 	drained chan struct{}
 	calls   int
-	idle    wakeup // calls has come to 0
+	idle    background.Wakeup // calls has come to 0
 }
 
-func (d *door) open(ctx context.Context, h *host) error {
-	namespace, err := natsbus.Token(h.node.bus.Config().Namespace)
+func (g *gateway) open(ctx context.Context) error {
+	client := g.member.client
+	namespace, err := natsbus.Token(client.node.bus.Config().Namespace)
 	if err != nil {
 		return err
 	}
-	prefix, conn := namespace+".to."+h.token+".", h.node.bus.Conn()
+	pool, err := natsbus.Token(client.name)
+	if err != nil {
+		return err
+	}
+	prefix, conn := namespace+".to."+pool+".", client.node.bus.Conn()
 	opened := make(chan error, 1)
-	background(func() { // the connection may block, and its callbacks inherit the goroutine's rank
-		sub, err := conn.QueueSubscribe(prefix+">", "troupe", func(m *nats.Msg) { h.admit(m, strings.TrimPrefix(m.Subject, prefix)) })
+	background.Go(func() { // the connection may block, and its callbacks inherit the goroutine's rank
+		sub, err := conn.QueueSubscribe(prefix+">", "troupe", func(m *nats.Msg) { g.admit(m, strings.TrimPrefix(m.Subject, prefix)) })
 		if err == nil {
-			sub.SetClosedHandler(func(string) { close(d.drained) })
-			d.mu.Lock()
-			if d.sub = sub; d.closed {
-				defer d.shut()
+			sub.SetClosedHandler(func(string) { close(g.drained) })
+			g.mu.Lock()
+			if g.sub = sub; g.closed {
+				defer g.shut()
 			}
-			d.mu.Unlock()
-			flushing, cancel := context.WithTimeout(h.ctx, h.patience())
+			g.mu.Unlock()
+			flushing, cancel := context.WithTimeout(g.member.Context(), client.Patience())
 			defer cancel()
 			err = conn.FlushWithContext(flushing)
 		}
@@ -117,96 +125,98 @@ func (d *door) open(ctx context.Context, h *host) error {
 	return nil
 }
 
-func (d *door) take() *nats.Subscription {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.closed = true
-	return d.sub
+func (g *gateway) take() *nats.Subscription {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed = true
+	return g.sub
 }
 
 // drain leaves new requests to the other hosts, and waits for those that the server has sent.
-func (d *door) drain(ctx context.Context) error {
-	sub := d.take()
+func (g *gateway) drain(ctx context.Context) error {
+	sub := g.take()
 	if sub == nil {
 		return nil
 	}
 	go func() { _ = sub.Drain() }() // fails only if the subscription has ended
-	return await(ctx, d.drained)
+	return await(ctx, g.drained)
 }
 
-func (d *door) shut() {
-	if sub := d.take(); sub != nil {
+func (g *gateway) shut() {
+	if sub := g.take(); sub != nil {
 		go func() { _ = sub.Unsubscribe() }() // fails only if the subscription has ended
 	}
 }
 
 // count adds to the number of requests under way, and returns it.
-func (d *door) count(delta int) int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.calls += delta; d.calls == 0 && delta != 0 {
-		d.idle.raise()
+func (g *gateway) count(delta int) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.calls += delta; g.calls == 0 && delta != 0 {
+		g.idle.Raise()
 	}
-	return d.calls
+	return g.calls
 }
 
-func (d *door) wait(ctx context.Context) (err error) {
-	for err == nil && d.count(0) > 0 {
-		err = await(ctx, d.idle)
+func (g *gateway) wait(ctx context.Context) (err error) {
+	for err == nil && g.count(0) > 0 {
+		err = await(ctx, g.idle)
 	}
 	return err
 }
 
-func (h *host) admit(m *nats.Msg, path string) {
-	if h.door.count(1) > mostPublicCalls {
-		h.refuse(m, statusUnavailable, fmt.Errorf("%w: %d requests are under way", ErrFull, mostPublicCalls))
-		h.door.count(-1)
+func (g *gateway) admit(m *nats.Msg, path string) {
+	if g.count(1) > mostPublicCalls {
+		g.refuse(m, statusUnavailable, fmt.Errorf("%w: %d requests are under way", ErrFull, mostPublicCalls))
+		g.count(-1)
 		return
 	}
 	go func() {
-		defer h.door.count(-1)
-		reply, status, err := h.relay(m, path)
+		defer g.count(-1)
+		reply, status, err := g.relay(m, path)
 		if err == nil && m.Reply != "" {
 			if err = m.RespondMsg(reply); err != nil {
 				status, err = statusFailed, fmt.Errorf("the method ran, but its reply of %d bytes cannot be sent: %w", len(reply.Data), err)
 			}
 		}
 		if err != nil {
-			h.refuse(m, status, err)
+			g.refuse(m, status, err)
 		}
 	}()
 }
 
 // refuse replies in the manner of NATS services. The body repeats the error, for clients that show no headers.
-func (h *host) refuse(m *nats.Msg, status int, err error) {
+func (g *gateway) refuse(m *nats.Msg, status int, err error) {
 	const longest = 1000
 	text := err.Error()
 	text = strings.Join(strings.Fields(strings.ToValidUTF8(text[:min(len(text), longest)], "")), " ")
 	body, _ := json.Marshal(map[string]any{"code": status, "error": text}) // cannot fail
 	header := nats.Header{"Nats-Service-Error": {text}, "Nats-Service-Error-Code": {strconv.Itoa(status)}, "Content-Type": {"application/json"}}
 	if m.RespondMsg(&nats.Msg{Header: header, Data: body}) != nil { // as when nobody waits for a reply
-		h.node.log.Warn("a call from a NATS client failed", "subject", m.Subject, "error", text)
+		g.member.node.log.Warn("a call from a NATS client failed", "subject", m.Subject, "error", text)
 	}
 }
 
-func (h *host) relay(m *nats.Msg, path string) (reply *nats.Msg, status int, err error) {
+func (g *gateway) relay(m *nats.Msg, path string) (reply *nats.Msg, status int, err error) {
+	client := g.member.client
 	rankText, name, ok := strings.Cut(path, ".")
 	if !ok {
 		return nil, statusNotFound, errors.New("the subject names no method: end it with .<rank>.<Method> or .any.<Method>")
 	}
 	rank, err := strconv.Atoi(rankText)
 	if rankText == "any" {
-		rank = h.anyRank()
-	} else if err != nil || rank < 0 || rank >= h.size {
-		return nil, statusNotFound, fmt.Errorf("pool %s has no rank %.20q: give 0 to %d, or any", h.name, rankText, h.size-1)
+		rank = client.NextReady(int((client.pool().next.Add(1) - 1) % uint64(client.size)))
+	} else if err != nil || rank < 0 || rank >= client.size {
+		return nil, statusNotFound, fmt.Errorf("pool %s has no rank %.20q: give 0 to %d, or any", client.name, rankText, client.size-1)
 	}
-	if !h.leased() {
-		return nil, statusUnavailable, fmt.Errorf("pool %s is paused: %v cannot reach JetStream", h.name, h.node.bus.Self())
+	if !g.member.Leased() {
+		return nil, statusUnavailable, fmt.Errorf("pool %s is paused: %v cannot reach JetStream", client.name, client.node.bus.Self())
 	}
 	kind := kindOf(m.Header)
 
 	responses := make(chan response, 1)
-	route, e, err := namedRank{h.view, rank}.enqueue(h.ctx, request{kind: kind, method: name, body: m.Data}, func(r response) { responses <- r })
+	to := namedRank{client, rank}
+	call, err := to.enqueue(g.member.Context(), request{kind: kind, method: name, body: m.Data}, func(r response) { responses <- r })
 	if err != nil {
 		return nil, statusBadRequest, err
 	}
@@ -214,21 +224,12 @@ func (h *host) relay(m *nats.Msg, path string) (reply *nats.Msg, status int, err
 		select {
 		case r := <-responses:
 			if r.err != nil {
-				return nil, statusOf(r.outcome), r.explain("ask", "", route.namedRank)
+				return nil, statusOf(r.outcome), r.explain("ask", "", to)
 			}
 			return &nats.Msg{Header: nats.Header{"Content-Type": {formats[kind].contentType}}, Data: r.body}, 0, nil
 		case <-time.After(publicPatience):
-			route.recall(e)
+			call.Recall()
 		}
-	}
-}
-
-// recall fails a request unless it is with a host.
-func (r *route) recall(e *entry) {
-	r.view.mu.Lock()
-	defer r.view.mu.Unlock()
-	if e.Waiting() {
-		r.settle(e, response{outcome: outcome{notRun, errBetweenHosts}})
 	}
 }
 
@@ -254,20 +255,4 @@ func statusOf(o outcome) int {
 		return statusNotFound
 	}
 	return statusUnavailable
-}
-
-// anyRank takes the ranks in turn, and passes over those whose host does not answer.
-func (h *host) anyRank() int {
-	rank := int((h.pool().next.Add(1) - 1) % uint64(h.size))
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	c := h.chart.Load()
-	for range c.Spans {
-		span := c.At(rank)
-		if h.ready(span) {
-			break
-		}
-		rank = span.End % h.size
-	}
-	return rank
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/troupe/troupe/internal/actors/flow"
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // This file is the caller's side of the protocol between nodes.
@@ -70,6 +73,12 @@ func (p *peer) forget(number uint64) (sentRequest, bool) {
 	return sent, ok
 }
 
+func (p *peer) abandon(number uint64, expired bool) {
+	if _, ok := p.forget(number); ok {
+		p.post(wire.AppendBool(wire.AppendUint([]byte{byte(kindCancel)}, number), expired))
+	}
+}
+
 func (p *peer) responded(number uint64, r response) {
 	sent, ok := p.forget(number)
 	if !ok {
@@ -90,7 +99,7 @@ func (p *peer) noteClosed(actor uint64, err error) {
 	}
 	p.closed[actor] = err
 	if a := p.accounts[actor]; a != nil {
-		a.wakeSenders()
+		a.WakeSenders()
 	}
 }
 
@@ -152,9 +161,19 @@ func (n *node) flush(ctx context.Context) error {
 
 // An account is the credit for one of a peer's actors, with what a dead letter needs if the link ends.
 type account struct {
-	credit
+	flow.Credit
 	to     location
 	method string // the latest
+}
+
+// shareOf is how many tells a node may have unsettled. It is as large as the mailbox, so that a single
+// sender finds that as roomy as a local one would.
+func shareOf(to *location) int {
+	const droppingShare = 4096 // of a mailbox that never blocks, and so settles tells as they arrive
+	if to.whenFull == Block {
+		return to.size
+	}
+	return droppingShare
 }
 
 func (l location) tell(ctx context.Context, method string, body []byte) outcome {
@@ -178,7 +197,8 @@ func (p *peer) borrow(ctx context.Context, to location, method string) error {
 	p.mu.Lock()
 	defer p.unlock()
 	var a *account
-	err := borrow(ctx, &p.mu, &to, 0, nil, func() (*credit, error) {
+	limit := flow.Limit{Share: shareOf(&to), HoldsUp: func() bool { return holdsUp(ctx, to.identity()) }}
+	err := flow.Borrow(ctx, &p.mu, limit, 0, func() (*flow.Credit, error) {
 		if p.lost {
 			return nil, p.link.Err()
 		}
@@ -189,7 +209,7 @@ func (p *peer) borrow(ctx context.Context, to location, method string) error {
 			a = &account{to: to}
 			p.accounts[to.id] = a
 		}
-		return &a.credit, nil
+		return &a.Credit, nil
 	})
 	if err == nil {
 		a.method = method
@@ -205,7 +225,7 @@ func (p *peer) credited(actor uint64, count int, refusal error) {
 		p.noteClosed(actor, refusal)
 	}
 	if a := p.accounts[actor]; a != nil {
-		if a.settle(count, 0); a.owed <= 0 {
+		if a.Settle(count, 0); a.Owed() <= 0 {
 			delete(p.accounts, actor)
 		}
 	}

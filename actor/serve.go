@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/codec"
 )
 
@@ -17,7 +18,7 @@ import (
 
 func (p *peer) serve(req request) {
 	var c *actorCell
-	if req.actor&namedBit == 0 {
+	if req.actor&shard.IDBit == 0 {
 		c = p.node.exports.find(req.actor)
 	} else if c = p.serveNamed(req); c == nil {
 		return

@@ -29,7 +29,7 @@ func (r Ref[A]) parent() (*node, *actorCell, error) {
 	case *actorCell:
 		return at.node, at, nil
 	case namedRank:
-		if c := at.view.host.Load().cell(at.rank); c != nil {
+		if c := at.cell(); c != nil {
 			return c.node, c, nil
 		}
 	case nowhere:
@@ -70,13 +70,13 @@ func Spawn[A any](ctx context.Context, parent Parent, create func(context.Contex
 // A spawnSpec is what the actors of one Spawn or SpawnPool have in common.
 type spawnSpec struct {
 	*settings
-	node    *node
-	parent  *actorCell // nil under the system
-	pool    *pool      // nil for a lone actor
-	tenure  *tenure    // nil but for a named pool's rank, which has a spec of its own
-	typ     reflect.Type
-	group   string
-	creator creator
+	node       *node
+	parent     *actorCell  // nil under the system
+	pool       *pool       // nil for a lone actor
+	assignment *assignment // nil but for a named pool's rank, which has a spec of its own
+	typ        reflect.Type
+	group      string
+	creator    creator
 }
 
 type creator interface {
@@ -118,8 +118,8 @@ func (spec *spawnSpec) siblings() *childList {
 func (spec *spawnSpec) spawn(creating *creation, rank int) (*actorCell, error) {
 	n := spec.node
 	c := &actorCell{spawnSpec: spec, id: n.lastID.Add(1), active: true}
-	if c.work = c.run; spec.tenure != nil {
-		c.id = spec.tenure.id
+	if c.work = c.run; spec.assignment != nil {
+		c.id = spec.assignment.id
 	}
 
 	n.tree.Lock()

@@ -1,0 +1,128 @@
+package actor
+
+import (
+	"context"
+	"encoding"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
+)
+
+// An assignment is a named pool's rank during one epoch, which it spends in one cell. It is a shard.Rank.
+type assignment struct {
+	member *poolMember
+	id     uint64 // the cell's
+	epoch  uint64
+	inner  creator
+
+	cell     *actorCell // not for its worker, which may start before this is set
+	creation *creation  // until SpawnPool has waited for it, if it does
+
+	vacating chan struct{} // closed when it starts to empty its mailbox for a move
+
+	// state is what the rank was handed, until it is restored, and then what it hands on; nil if there
+	// is none. It is the worker's until the cell has ended.
+	state []byte
+}
+
+func (a *assignment) create(ctx context.Context) (any, error) {
+	value, err := a.inner.create(ctx)
+	restorer, ok := value.(encoding.BinaryUnmarshaler)
+	if err != nil || !ok || a.state == nil {
+		return value, err
+	}
+	state := a.state
+	a.state = nil // a restart begins from create alone
+	if err := contain(func() error { return restorer.UnmarshalBinary(state) }); err != nil {
+		// The value may be half restored.
+		c := cellOf(ctx)
+		c.node.log.Error("a rank that moved starts without its state", c.logAttrs(errors.Join(err, closeValue(value)))...)
+		return a.inner.create(ctx)
+	}
+	return value, nil
+}
+
+// pack saves the state of a rank that has emptied its mailbox in order to move.
+func (a *assignment) pack(c *actorCell) {
+	saver, ok := c.incarnation.value.(encoding.BinaryMarshaler)
+	if !ok || !errors.Is(c.reason(), errMoved) {
+		return
+	}
+	c.incarnation.seat.Take()
+	var state []byte
+	err := contain(func() (err error) {
+		state, err = saver.MarshalBinary()
+		return err
+	})
+	if err == nil {
+		err = c.node.bus.CheckSize(int64(len(state)))
+	}
+	if err != nil {
+		c.node.log.Error("a rank moves without its state", c.logAttrs(fmt.Errorf("MarshalBinary: %w", err))...)
+		return
+	}
+	a.state = append([]byte{}, state...) // not nil, and not the actor's, which is about to be closed
+}
+
+func (a *assignment) AwaitCreation(ctx context.Context) error {
+	creating := a.creation
+	a.creation = nil
+	return creating.wait(ctx)
+}
+
+func (a *assignment) Resume() {
+	a.cell.mu.Lock()
+	a.cell.unlockAndWake()
+}
+
+func (a *assignment) Vacate() {
+	c := a.cell
+	c.mu.Lock()
+	if !c.closed {
+		c.ensureCold().reason = errMoved
+		c.closeMailbox()
+		close(a.vacating)
+	}
+	c.unlockAndWake()
+}
+
+func (a *assignment) Kill(cause error)       { a.cell.kill(fault.Also(stoppedBy(cause), errMoved)) }
+func (a *assignment) Closed() bool           { return a.cell.refusal() != nil }
+func (a *assignment) Ended() <-chan struct{} { return a.cell.ended() }
+func (a *assignment) Forget()                { a.member.node.named.cells.Delete(a.id) }
+
+func (a *assignment) OnEnd(f func()) {
+	(&hook{cell: a.cell, when: actorEnded, call: func(error) { f() }}).attach()
+}
+
+func (a *assignment) TakeState() (state []byte) {
+	state, a.state = a.state, nil
+	return state
+}
+
+// vacating returns the channel of that name if ctx belongs to an assignment, and otherwise nil.
+func vacating(ctx context.Context) <-chan struct{} {
+	if a := assignmentOf(ctx); a != nil {
+		return a.vacating
+	}
+	return nil
+}
+
+// assignmentOf finds the rank that ctx belongs to, or whose descendant it belongs to.
+func assignmentOf(ctx context.Context) *assignment {
+	for c := cellOf(ctx); c != nil; c = c.parent {
+		if c.assignment != nil {
+			return c.assignment
+		}
+	}
+	return nil
+}
+
+// address returns the way to the actor. That of a named pool's rank follows it when it moves.
+func (c *actorCell) address() address {
+	if c.assignment != nil {
+		return namedRank{c.pool.client, int(c.rank)}
+	}
+	return c
+}

@@ -1,0 +1,157 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/troupe/troupe/internal/actors/background"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// A follower keeps a client up to date while it is in use. A client that nothing has needed for DeadAfter
+// goes to sleep: it then has no goroutine, subscription or session, and is freed with its last reference.
+type follower struct {
+	client *Client
+	stale  background.Wakeup // the arbiter has a later table
+
+	// Guarded by the client's lock.
+	sleep    context.CancelFunc // nil while it is asleep
+	unused   time.Duration
+	silence  time.Duration // for which no host has been heard
+	waiters  int           // calls of until
+	outdated bool          // the table has not been read since it woke
+	unread   error         // why not, if that was tried
+}
+
+// use wakes the client, or keeps it awake. The caller holds the lock.
+func (f *follower) use() {
+	if f.unused = 0; f.sleep != nil {
+		return
+	}
+	c := f.client
+	unsubscribe, err := c.cfg.Bus.Subscribe(c.topic, func(_ natsbus.Node, data []byte) {
+		if b, ok := readBeacon(data); ok {
+			f.hear(b)
+		}
+	})
+	f.outdated, f.unread = true, err
+	// Silence adds up from one waking to the next, but hosts that have come back get time to answer.
+	f.silence = min(f.silence, c.Patience()-c.cfg.DeadAfter/2)
+	if err != nil {
+		return
+	}
+	awake, sleep := context.WithCancel(c.ctx)
+	context.AfterFunc(awake, unsubscribe)
+	f.sleep = sleep
+	clear(c.hosts)
+	f.announce(beacon{})
+	background.Go(func() { f.readTables(awake) })
+	background.Go(func() { f.keepTime(awake) })
+}
+
+func (f *follower) announce(b beacon) {
+	_ = f.client.cfg.Bus.Announce(f.client.topic, b.encode()) // fails only once the bus has closed
+}
+
+func (f *follower) hear(b beacon) {
+	c := f.client
+	if b.table > c.Table().revision {
+		f.stale.Raise()
+	}
+	if m := c.member.Load(); m != nil && b == (beacon{}) {
+		m.beaconDue.Raise()
+	}
+	if b.host == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f.silence = 0; c.hosts.hear(b, time.Now()) {
+		c.react()
+	}
+}
+
+// readTables reads the table, and again whenever there is a later one.
+func (f *follower) readTables(awake context.Context) {
+	for c := f.client; ; {
+		err := c.store.refresh(awake)
+		if awake.Err() != nil {
+			f.stale.Raise() // it may have taken the wakeup of its successor
+			return
+		}
+		if err == nil {
+			if background.Await(awake, f.stale) != nil {
+				return
+			}
+			continue
+		}
+		c.mu.Lock()
+		f.unread = err
+		c.react()
+		c.mu.Unlock()
+		if errors.Is(err, natsbus.ErrClosed) || !background.Pause(awake, time.Second) {
+			return
+		}
+	}
+}
+
+func (f *follower) keepTime(awake context.Context) {
+	c := f.client
+	for period := min(c.cfg.DeadAfter/4, 250*time.Millisecond); background.Pause(awake, period); {
+		c.mu.Lock()
+		f.noticeSilence(period)
+		if f.unused += period; f.unused >= c.cfg.DeadAfter {
+			f.sleepUnlessNeeded()
+		}
+		c.mu.Unlock()
+	}
+}
+
+// noticeSilence only holds calls back: it takes the arbiter to move a rank.
+func (f *follower) noticeSilence(period time.Duration) {
+	c := f.client
+	t := c.Table()
+	news := f.silence < c.Patience() && f.silence+period >= c.Patience()
+	f.silence += period
+	if c.hosts.expire(t, c.cfg.DeadAfter, time.Now()) {
+		news = true
+		f.stale.Raise() // the beacon that said goodbye may have been lost
+	}
+	if c.sessions.expire(t, period) || news {
+		c.react()
+	}
+}
+
+func (f *follower) sleepUnlessNeeded() {
+	c := f.client
+	f.unused = 0
+	if m := c.member.Load(); f.waiters > 0 || m != nil && m.ctx.Err() == nil {
+		return
+	}
+	for _, r := range c.routes {
+		if !r.outbox.Empty() {
+			return
+		}
+	}
+	c.routes = map[int]*route{}
+	c.sessions.endAll(Response{Status: Unknown, Err: errHostGone}) // only a host that has ended can have calls left
+	f.sleep()
+	f.sleep = nil
+}
+
+// confirm reads the table if the pool seems absent, but may have come while the client slept.
+func (f *follower) confirm(ctx context.Context) error {
+	c := f.client
+	if t := c.Table(); t.staying > 0 && t.Size == c.cfg.Size {
+		return nil
+	}
+	c.mu.Lock()
+	f.use()
+	doubtful := f.outdated && c.barred == nil
+	c.mu.Unlock()
+	if !doubtful {
+		return nil
+	}
+	return c.store.refresh(ctx)
+}
