@@ -3,6 +3,8 @@ package comm
 import (
 	"maps"
 	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/mpi/match"
 )
 
 // A Comm is one rank's handle on a communicator. Methods that describe it accept nil.
@@ -15,19 +17,18 @@ type Comm struct {
 	audited bool        // set before the handle is shared
 	dups    int         // guarded by group.mu
 	values  map[any]any // guarded by group.mu
-	lane    atomic.Pointer[lane]
 
 	// Other ranks read the fields above, and must not find them on a line that is often written.
-	_    [64]byte
+	// So box comes next: it starts with more such fields, and a gap.
+	box  match.Mailbox
 	coll collState
-	box  mailbox
 	_    [64]byte
 }
 
 // Special ranks, tags and colors. Package topology exports and documents them.
 const (
-	AnySource = -1
-	AnyTag    = -1
+	AnySource = match.AnySource
+	AnyTag    = match.AnyTag
 	NoRank    = -2
 	NoColor   = -1
 )
@@ -113,7 +114,7 @@ func (c *Comm) Free() {
 	if c == nil || c.freed.Swap(true) {
 		return
 	}
-	c.discardMessages()
+	c.box.Close()
 	c.endAudit()
 	c.group.mu.Lock()
 	c.values = nil

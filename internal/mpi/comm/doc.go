@@ -1,4 +1,4 @@
-// Package comm holds the insides of jobs and communicators: membership, matching, and the engine
+// Package comm holds the insides of jobs and communicators: membership, sends and receives, and the engine
 // that carries every collective.
 //
 // A [Node] is one process's share of all jobs. A [Job] is its share of one run, and knows every
@@ -14,6 +14,6 @@
 // and whenever the job has news. Failures therefore only record a fact and wake the job's waiters;
 // they never search for the calls that they affect.
 //
-// Locks nest in this order: Node.inbound, group.mu, Job.mu, and last mailbox.mu, localGroup.mu or
-// rank.mu.
+// Locks nest in this order: Node.inbound, group.mu, Job.mu, and last localGroup.mu or that of a
+// mailbox or a waiter.
 package comm

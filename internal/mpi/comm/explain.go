@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -185,21 +184,17 @@ func (c *Comm) awaiting(proc int) Wait {
 // receiving describes a wait for a message, and what the mailbox holds instead.
 func (c *Comm) receiving(from, tag int, probing bool) Wait {
 	w := Wait{Call: describeRecv(c.group.shown(from), tag, probing), For: []int{from}, receives: tag >= AnyTag, tag: tag}
-	c.box.mu.Lock()
-	defer c.box.mu.Unlock()
-	count, oldest, mistagged := c.box.depth(), c.box.letters.oldest, c.box.find(from, AnyTag)
-	if count == 0 {
-		return w
-	}
-	l, which := cmp.Or(mistagged, oldest), ""
+	held, which := c.box.Summarize(from), ""
 	switch {
-	case l != oldest:
+	case held.Count == 0:
+		return w
+	case !held.Oldest:
 		which = "s, one"
-	case count > 1:
+	case held.Count > 1:
 		which = "s, the oldest"
 	}
-	w.Note = fmt.Sprintf("its mailbox holds %d message%s from rank %d, with tag %d", count, which, c.group.shown(l.source), l.tag)
-	w.Clue = mistagged != nil
+	w.Note = fmt.Sprintf("its mailbox holds %d message%s from rank %d, with tag %d", held.Count, which, c.group.shown(held.Example.Source), held.Example.Tag)
+	w.Clue = held.FromSource
 	return w
 }
 
@@ -234,18 +229,8 @@ func (c *Comm) hasStrayIn(g *group, from, tag int) bool {
 			return false
 		}
 	}
-	other.box.mu.Lock()
-	defer other.box.mu.Unlock()
-	other.drain()
-	return other.box.find(from, tag) != nil
-}
-
-// depth counts the messages, which only those who watch ask for. The caller holds b.mu.
-func (b *mailbox) depth() (letters int) {
-	for l := b.letters.oldest; l != nil; l = l.next[byArrival] {
-		letters++
-	}
-	return letters
+	_, found := other.box.Peek(from, tag)
+	return found
 }
 
 func bracketed(line string) string {

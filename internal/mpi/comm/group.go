@@ -57,6 +57,7 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		for i, rank := range s.ranks {
 			c := &lg.comms[i]
 			c.group, c.local, c.rank, c.self = g, lg, rank, j.local(int(members.members[rank].world))
+			c.box.Init(g.share, &c.self.waiter, (*repayer)(c))
 		}
 	}
 	if j.world != nil {

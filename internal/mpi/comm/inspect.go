@@ -105,21 +105,11 @@ func (j *Job) inspectGroups(part *snapshot.JobPart, groups []*group) {
 func (c *Comm) inspectMailbox(traffic snapshot.Matrix) int {
 	j := c.group.job
 	block := snapshot.BlockSize(len(j.roster.members))
-	c.box.mu.Lock()
-	defer c.box.mu.Unlock()
-	c.drain()
-	for _, f := range c.box.flows {
-		if from := c.group.identity(f.rank); f.arrived > 0 && from.peer.run == j.run {
-			traffic.Add(snapshot.Flow{From: from.world / block, To: c.self.world / block, Messages: f.arrived, Bytes: f.arrivedBytes})
+	return c.box.Inspect(func(source int, messages, bytes uint64) {
+		if from := c.group.identity(source); from.peer.run == j.run {
+			traffic.Add(snapshot.Flow{From: from.world / block, To: c.self.world / block, Messages: messages, Bytes: bytes})
 		}
-	}
-	return c.box.depth()
-}
-
-// count notes a message from the flow's rank.
-func (f *flow) count(bytes int) {
-	f.arrived++
-	f.arrivedBytes += uint64(bytes)
+	})
 }
 
 // A groupList lists a job's groups, but for its world, without keeping them alive. When it is full,

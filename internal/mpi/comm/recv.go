@@ -9,7 +9,9 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/mpi/match"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // A Status says where a message came from.
@@ -17,11 +19,7 @@ type Status struct{ Source, Tag int }
 
 var fromNobody = Status{NoRank, AnyTag}
 
-func (s Status) matches(from, tag int) bool {
-	return (from == AnySource || from == s.Source) && (tag == s.Tag || tag == AnyTag && s.Tag >= 0)
-}
-
-func (c *Comm) show(s Status) Status { return Status{c.group.shown(s.Source), s.Tag} }
+func (c *Comm) show(e match.Envelope) Status { return Status{c.group.shown(e.Source), e.Tag} }
 
 // Recv takes the oldest matching message into *dst, whose memory it reuses.
 func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
@@ -72,41 +70,36 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 		header := *(*[]byte)(unsafe.Pointer(dst))
 		room = unsafe.Slice(unsafe.SliceData(header), cap(header)*kind.Size)
 	}
-	// Raw data is decoded under the lock, straight from the lane. Other forms may run users' code.
+	// Raw data is decoded under the lock, straight from the fast ring. Other forms may run users' code.
 	raw := kind.Form == codec.Plain || kind.Form == codec.PlainSlice
-	if l := c.lane.Load(); l != nil && raw && len(room) <= laneLetter && !c.heard(tap.Recv) {
+	if raw && c.box.CanTakeFast(len(room)) && !c.heard(tap.Recv) {
 		var err error
-		c.box.mu.Lock()
-		status, ok := c.takeFromLane(l, from, tag, kind, c.isNear(from), func(data []byte) { err = codec.Decode(kind, data, dst) })
-		if c.box.mu.Unlock(); ok {
-			return c.show(status), err
+		if got, ok := c.box.TakeFast(from, tag, kind, c.isNear(from), func(data []byte) { err = codec.Decode(kind, data, dst) }); ok {
+			return c.show(got), err
 		}
 	}
 	r, err := c.match(ctx, from, tag, kind, room)
 	if err != nil {
 		return fromNobody, err
 	}
-	got := &r.got
-	switch {
-	case got.kind.ID != kind.ID:
-		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, c.group.shown(got.source), got.kind.Name, got.tag, kind.Name)
-	case got.owned && len(got.data) > len(room):
-		err = codec.Adopt(kind, got.data, dst)
-	default:
-		if err = codec.Decode(kind, got.data, dst); got.large != nil {
-			got.large.Recycle()
-		}
+	got := r.Envelope()
+	if got.Type.ID == kind.ID {
+		err = match.Decode(r, dst)
+	} else {
+		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, c.group.shown(got.Source), got.Type.Name, got.Tag, kind.Name)
 	}
-	return c.show(c.box.release(r)), err
+	c.box.Release(r)
+	return c.show(got), err
 }
 
 // Probe waits for a matching message, and leaves it.
 func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	err := c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
-		var r *receiver
+		var r *match.Receive
 		if r, err = c.match(ctx, c.member(from), tag, nil, nil); err == nil {
-			return c.show(c.box.release(r)), nil
+			defer c.box.Release(r)
+			return c.show(r.Envelope()), nil
 		}
 	}
 	if err != nil {
@@ -120,78 +113,22 @@ func (c *Comm) Peek(from, tag int) (Status, bool) {
 	if from == NoRank || c.checkRecv(context.Background(), from, tag) != nil {
 		return fromNobody, false
 	}
-	c.box.mu.Lock()
-	defer c.box.mu.Unlock()
-	c.drain()
-	if l := c.box.find(c.member(from), tag); l != nil {
-		return c.show(Status{l.source, l.tag}), true
+	if e, ok := c.box.Peek(c.member(from), tag); ok {
+		return c.show(e), true
 	}
 	return fromNobody, false
 }
 
 // match waits for the oldest matching message, and takes it if it is of that kind. The caller
-// releases the receiver.
-func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room []byte) (*receiver, error) {
+// releases the Receive.
+func (c *Comm) match(ctx context.Context, from, tag int, kind *codec.Type, room []byte) (*match.Receive, error) {
 	if c.heard(tap.Recv) {
 		defer c.recordRecv(tap.Now(), from, tag, kind == nil)
 	}
-	box := &c.box
-	r := &box.first
-	if box.firstTaken.Swap(true) {
-		r = new(receiver)
-	}
-
-	r.from, r.tag, r.kind, r.room = from, tag, kind, room
-
-	box.mu.Lock()
-	l := box.find(from, tag)
-	if l == nil {
-		c.shutLane() // before the last look, so that a sender who comes later takes the lock
-		c.drain()
-		l = box.find(from, tag)
-	}
-	if l != nil {
-		r.got.address(&l.envelope)
-		if kind != nil && kind.ID == l.kind.ID {
-			if l.owned {
-				r.got.fill(l.data, l.data)
-			} else {
-				r.got.fill(l.data, nil)
-			}
-			c.consumed(l.flow, l.cost())
-			box.remove(l)
-		}
-		box.mu.Unlock()
-		return r, nil
-	}
-	box.receivers = append(box.receivers, r)
-	box.mu.Unlock()
-
-	if err := c.awaitMessage(ctx, r, from, tag, kind == nil); err != nil {
-		box.mu.Lock()
-		before := len(box.receivers)
-		box.receivers = deleteFirst(box.receivers, r)
-		withdrawn := len(box.receivers) < before
-		box.mu.Unlock()
-		if withdrawn {
-			box.release(r)
-			return nil, err
-		}
-		c.self.waiter.Await(&r.signal, 0) // a sender has claimed it, and is copying
-	}
-	return r, nil
+	return c.box.Match(from, tag, kind, room, func(s *park.Signal) error { return c.awaitMessage(ctx, s, from, tag, kind == nil) })
 }
 
-func (b *mailbox) release(r *receiver) Status {
-	status := Status{r.got.source, r.got.tag}
-	r.got.data, r.got.large, r.room = nil, nil, nil
-	if r == &b.first {
-		b.firstTaken.Store(false)
-	}
-	return status
-}
-
-func (c *Comm) awaitMessage(ctx context.Context, r *receiver, from, tag int, probing bool) error {
+func (c *Comm) awaitMessage(ctx context.Context, s *park.Signal, from, tag int, probing bool) error {
 	near := c.isNear(from)
 	switch {
 	case near:
@@ -200,7 +137,7 @@ func (c *Comm) awaitMessage(ctx context.Context, r *receiver, from, tag int, pro
 	default:
 		c.Follow(from)
 	}
-	return c.Await(ctx, &r.signal, Waiting{
+	return c.Await(ctx, s, Waiting{
 		Near:     near,
 		Doomed:   func() error { return c.Doomed(from) },
 		Describe: func() Wait { return c.receiving(from, tag, probing) },

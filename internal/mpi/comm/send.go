@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/match"
 	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/internal/rt/park"
 )
@@ -73,143 +74,66 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 	if c.heard(tap.Send) {
 		defer c.recordSend(tap.Now(), to, tag, len(data))
 	}
-	e := envelope{source: c.rank, tag: tag, kind: kind}
-	if g.procOf(to) != c.local.proc {
-		return c.sendFar(ctx, to, &e, data)
+	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind}
+	wait := func(room *park.Signal) error { return c.awaitShare(ctx, room, to, tag) }
+	if g.procOf(to) == c.local.proc {
+		return g.handle(to).box.Put(e, data, wait)
 	}
-	return c.sendNear(ctx, g.handle(to), &e, data)
-}
-
-// sendNear copies data once if the receiver is waiting with room for it, and twice if not.
-func (c *Comm) sendNear(ctx context.Context, to *Comm, e *envelope, data []byte) error {
-	if to.sendByLane(e, data) {
-		return nil
-	}
-	box, cost := &to.box, int64(len(data))+letterCost
-	box.mu.Lock()
-	to.drain()
-	f := box.flow(c.rank)
-	if err := c.awaitShare(ctx, box, f, to.rank, e.tag); err != nil {
+	if err := c.box.Reserve(to, tag, len(data), wait); err != nil {
 		return err
 	}
-	r := box.claim(e)
-	to.charge(f, cost)
-	f.count(len(data))
-	var private []byte
-	if r == nil && len(data) > smallLetter {
-		box.mu.Unlock()
-		private = clone(data)
-		box.mu.Lock()
-		r = box.claim(e)
-	}
-	if r == nil && !to.freed.Load() {
-		box.keep(f, e, data, private)
-	} else {
-		f.repay(cost, c.group.share)
-	}
-	to.bypassed(len(data), true)
-	box.mu.Unlock()
-	if r != nil {
-		r.hand(e, data, private)
-	}
-	return nil
+	return c.sendRemote(to, e, data)
 }
 
-// awaitShare waits until a flow has room. The caller holds box.mu, and still does unless it fails.
-func (c *Comm) awaitShare(ctx context.Context, box *mailbox, f *flow, to, tag int) error {
-	for f.used >= c.group.share && tag >= 0 {
-		room := new(park.Signal)
-		f.blocked = append(f.blocked, room)
-		box.mu.Unlock()
-
-		c.Follow(to)
-		err := c.Await(ctx, room, Waiting{
-			Doomed: func() error { return c.Doomed(to) },
-			Describe: func() Wait {
-				return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full", For: []int{to}}
-			},
-		})
-		box.mu.Lock()
-		if err != nil {
-			f.blocked = deleteFirst(f.blocked, room)
-			box.mu.Unlock()
-			return err
-		}
-	}
-	return nil
+// awaitShare waits for room in a rank's mailbox.
+func (c *Comm) awaitShare(ctx context.Context, room *park.Signal, to, tag int) error {
+	c.Follow(to)
+	return c.Await(ctx, room, Waiting{
+		Doomed: func() error { return c.Doomed(to) },
+		Describe: func() Wait {
+			return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full", For: []int{to}}
+		},
+	})
 }
 
-func (c *Comm) sendFar(ctx context.Context, to int, e *envelope, data []byte) error {
-	g, box := c.group, &c.box
-	box.mu.Lock()
-	f := box.flow(to)
-	if err := c.awaitShare(ctx, box, f, to, e.tag); err != nil {
-		return err
-	}
-	f.used += int64(len(data)) + letterCost
-	box.mu.Unlock()
-
+func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
+	g := c.group
 	var room headerRoom
 	p := g.identity(to).peer
 	head := g.header(room[:0], packetMessage, p)
 	head = wire.AppendInt(wire.AppendInt(head, to), c.rank)
 	head = wire.AppendLength(head, data)
-	head = wire.AppendSigned(head, e.tag)
+	head = wire.AppendSigned(head, e.Tag)
 	head = wire.AppendUint(head, uint64(g.share))
-	head = wire.AppendString(wire.AppendID(head, e.kind.ID), e.kind.Name)
+	head = wire.AppendString(wire.AppendID(head, e.Type.ID), e.Type.Name)
 	c.self.waiter.Queued()
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 
-func (g *group) receiveMessage(fr *packet) {
-	r := &fr.body
+func (g *group) receiveMessage(pkt *packet) {
+	r := &pkt.body
 	c, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()
-	e := envelope{source: source, tag: r.Signed(), large: fr.large}
-	share, id, name := int64(r.Uint()), r.ID(), r.Take(r.Int())
-	fr.skipPadding()
+	m := match.Remote{Source: source, Tag: r.Signed(), Share: int64(r.Uint()), TypeID: r.ID(), TypeName: r.Take(r.Int())}
+	pkt.skipPadding()
 	if length > 0 {
-		e.data = r.Take(length - 1)
+		m.Data = r.Take(length - 1)
 	}
 	if r.Err() != nil || g.procOf(source) == c.local.proc {
 		r.Reject()
 		return
 	}
-
-	box := &c.box
-	box.mu.Lock()
-	defer box.mu.Unlock()
-	c.drain()
-	c.bypassed(len(e.data), false)
-	f := box.flow(source)
-	if f.kind == nil || f.kind.ID != id {
-		f.kind = &codec.Type{ID: id, Name: string(name)}
+	if pkt.large != nil {
+		m.Recycle = pkt.large.Recycle
 	}
-	e.kind, f.share = f.kind, share
-	f.count(len(e.data))
-	c.repayFar(f, f.ledger.Arrive(e.cost(), share))
-	if waiting := box.claim(&e); waiting != nil {
-		waiting.hand(&e, e.data, e.data)
-	} else if !c.freed.Load() {
-		box.keep(f, &e, e.data, e.data)
-		return
-	}
-	c.consumed(f, e.cost())
+	c.box.Arrive(&m)
 }
 
-// consumed returns a message's cost to its sender. The caller holds c.box.mu.
-func (c *Comm) consumed(f *flow, cost int64) {
-	if c.group.procOf(f.rank) == c.local.proc {
-		f.repay(cost, c.group.share)
-	} else {
-		c.repayFar(f, f.ledger.Consume(cost, f.share))
-	}
-}
+// A repayer is a Comm as its mailbox sees it.
+type repayer Comm
 
-func (c *Comm) repayFar(f *flow, sum int64) {
-	if sum > 0 {
-		var room [32]byte
-		c.group.notify(c.group.identity(f.rank).peer, packetCredit, appendCredit(room[:0], f.rank, c.rank, sum))
-	}
+func (c *repayer) Repay(sender int, sum int64) {
+	var room [32]byte
+	c.group.notify(c.group.identity(sender).peer, packetCredit, appendCredit(room[:0], sender, c.rank, sum))
 }
 
 func appendCredit(b []byte, sender, receiver int, sum int64) []byte {
@@ -219,9 +143,7 @@ func appendCredit(b []byte, sender, receiver int, sum int64) []byte {
 func (g *group) receiveCredit(r *wire.Reader) {
 	c, receiver, sum := g.readLocal(r), r.Below(len(g.members)), int64(r.Uint())
 	if r.Err() == nil {
-		c.box.mu.Lock()
-		defer c.box.mu.Unlock()
-		c.box.flow(receiver).repay(sum, g.share)
+		c.box.Repaid(receiver, sum)
 	}
 }
 
@@ -230,20 +152,7 @@ func refund(to *peer, address []byte, r *wire.Reader) {
 	receiver, sender, length := r.Int(), r.Int(), r.Int()
 	if r.Err() == nil {
 		head := appendHeader(nil, packetCredit, to.run, to.job.run)
-		body := appendCredit(nil, sender, receiver, int64(max(length-1, 0))+letterCost)
+		body := appendCredit(nil, sender, receiver, match.Cost(max(length-1, 0)))
 		_ = to.post(controlMailbox, "", head, address, body) // fails only with the link
 	}
-}
-
-func (c *Comm) discardMessages() {
-	box := &c.box
-	box.mu.Lock()
-	defer box.mu.Unlock()
-	c.shutLane()
-	c.drain()
-	for l := box.letters.oldest; l != nil; l = box.letters.oldest {
-		c.consumed(l.flow, l.cost())
-		box.remove(l)
-	}
-	box.spare, box.spares = nil, 0
 }

@@ -1,4 +1,4 @@
-package credit
+package match
 
 import (
 	"math/rand/v2"
@@ -10,7 +10,7 @@ func TestSenderWaitsExactlyWhileItsShareIsFull(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		share := 1 + random.Int64N(1000)
 		var (
-			ledger     Ledger
+			account    ledger
 			mailbox    []int64
 			used, held int64
 		)
@@ -19,10 +19,10 @@ func TestSenderWaitsExactlyWhileItsShareIsFull(t *testing.T) {
 				cost := 1 + random.Int64N(300)
 				mailbox = append(mailbox, cost)
 				held += cost
-				used += cost - ledger.Arrive(cost, share)
+				used += cost - account.arrive(cost, share)
 			} else if len(mailbox) > 0 {
 				held -= mailbox[0]
-				used -= ledger.Consume(mailbox[0], share)
+				used -= account.consume(mailbox[0], share)
 				mailbox = mailbox[1:]
 			}
 			if (used >= share) != (held >= share) {

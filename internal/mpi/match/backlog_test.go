@@ -1,4 +1,4 @@
-package comm
+package match
 
 import (
 	"math/rand/v2"
@@ -6,16 +6,17 @@ import (
 	"testing"
 )
 
-func (b *mailbox) post(source, tag int) *letter {
-	b.keep(b.flow(source), &envelope{source: source, tag: tag}, nil, nil)
-	return b.letters.newest
+func (b *backlog) post(source, tag int) *entry {
+	m := b.add(b.flow(source))
+	m.Envelope = Envelope{Source: source, Tag: tag}
+	return m
 }
 
-func TestAMailboxFindsWhatAPlainSearchWould(t *testing.T) {
+func TestABacklogFindsWhatAPlainSearchWould(t *testing.T) {
 	for seed := range uint64(12) {
 		var (
-			box           mailbox
-			model         []*letter
+			box           backlog
+			model         []*entry
 			indexed       bool
 			random        = rand.New(rand.NewPCG(seed, 0))
 			sources, tags = 1 + int(seed%3), 30 << (seed % 4)
@@ -24,7 +25,7 @@ func TestAMailboxFindsWhatAPlainSearchWould(t *testing.T) {
 			if filling := step < 3000 && step%1000 < 400; filling && random.IntN(5) > 0 || !filling && random.IntN(10) == 0 {
 				tag := random.IntN(tags)
 				if random.IntN(50) == 0 {
-					tag = tagCreate
+					tag = AnyTag - 1
 				}
 				model = append(model, box.post(random.IntN(sources), tag))
 				continue
@@ -32,7 +33,7 @@ func TestAMailboxFindsWhatAPlainSearchWould(t *testing.T) {
 			from, tag := random.IntN(sources), random.IntN(tags)
 			if len(model) > 0 && random.IntN(4) > 0 {
 				like := model[random.IntN(len(model))]
-				from, tag = like.source, like.tag
+				from, tag = like.Source, like.Tag
 			}
 			if random.IntN(3) == 0 {
 				from = AnySource
@@ -40,9 +41,9 @@ func TestAMailboxFindsWhatAPlainSearchWould(t *testing.T) {
 			if random.IntN(10) == 0 {
 				tag = AnyTag
 			}
-			got, i := box.find(from, tag), slices.IndexFunc(model, func(l *letter) bool { return l.matches(from, tag) })
+			got, i := box.find(from, tag), slices.IndexFunc(model, func(l *entry) bool { return l.matches(from, tag) })
 			if i < 0 && got != nil || i >= 0 && got != model[i] {
-				t.Fatalf("seed %d, step %d: from %d with tag %d, got %+v, want letter %d", seed, step, from, tag, got, i)
+				t.Fatalf("seed %d, step %d: from %d with tag %d, got %+v, want entry %d", seed, step, from, tag, got, i)
 			}
 			if indexed = indexed || box.index != nil; got != nil && random.IntN(10) > 0 {
 				box.remove(got)
@@ -56,29 +57,29 @@ func TestAMailboxFindsWhatAPlainSearchWould(t *testing.T) {
 }
 
 // A decoy takes on each tag that is wanted, so a search that looks at it again returns it.
-func TestSearchesInReverseLookAtADeepLetterOnce(t *testing.T) {
+func TestSearchesInReverseLookAtADeepEntryOnce(t *testing.T) {
 	for _, from := range []int{0, AnySource} {
 		var (
-			box     mailbox
-			letters []*letter
+			box     backlog
+			entries []*entry
 		)
 		for tag := range 1000 {
-			letters = append(letters, box.post(0, tag))
+			entries = append(entries, box.post(0, tag))
 		}
 		const decoy = mostPassed + 1
-		for tag := len(letters) - 1; tag > decoy; tag-- {
-			if box.find(from, tag) != letters[tag] {
+		for tag := len(entries) - 1; tag > decoy; tag-- {
+			if box.find(from, tag) != entries[tag] {
 				t.Fatalf("the search from %d for tag %d has gone through the mailbox again", from, tag)
 			}
-			box.remove(letters[tag])
-			letters[decoy].tag = tag - 1
+			box.remove(entries[tag])
+			entries[decoy].Tag = tag - 1
 		}
 	}
 }
 
-func TestLettersTakenInOrderAreNotIndexed(t *testing.T) {
+func TestEntriesTakenInOrderAreNotIndexed(t *testing.T) {
 	for _, stuck := range []int{0, 2 * mostPassed} {
-		var box mailbox
+		var box backlog
 		for range stuck {
 			box.post(0, 9)
 		}
@@ -91,7 +92,7 @@ func TestLettersTakenInOrderAreNotIndexed(t *testing.T) {
 			}
 		})
 		if allocs > 0 || stuck == 0 && box.index != nil {
-			t.Errorf("behind %d letters: %v allocations, and index %v", stuck, allocs, box.index)
+			t.Errorf("behind %d entries: %v allocations, and index %v", stuck, allocs, box.index)
 		}
 	}
 }

@@ -1,0 +1,376 @@
+package match
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/rt/park"
+)
+
+// A Mailbox matches the messages to one rank of a communicator with that rank's receives. No message
+// in it matches a receive that waits in it. It is safe for concurrent use, after Init.
+type Mailbox struct {
+	ring    atomic.Pointer[fastRing]
+	share   int64
+	waiter  *park.Waiter
+	repayer Repayer
+
+	// Senders read the fields above, and must not find them on a line that is often written.
+	_ [64]byte
+
+	mu       sync.Mutex
+	receives []*Receive // that wait, oldest first
+	backlog  backlog
+	smalls   int // small messages from this process, until there is a ring
+	closed   bool
+
+	firstTaken atomic.Bool
+	first      Receive // saves the usual, single receive an allocation
+}
+
+// A Repayer carries credit back to a rank of another process, whose own mailbox takes it by Repaid.
+// It is called with the mailbox locked, and must not block.
+type Repayer interface {
+	Repay(sender int, sum int64)
+}
+
+// A WaitFunc returns nil when s fires, or an error if its caller gives up. No lock is held meanwhile.
+type WaitFunc func(s *park.Signal) error
+
+// Init sets the share of each mailbox of the communicator that one sender may fill, and the waiter
+// of this mailbox's rank.
+func (b *Mailbox) Init(share int64, waiter *park.Waiter, repayer Repayer) {
+	b.share, b.waiter, b.repayer = share, waiter, repayer
+}
+
+// Put delivers a message from a rank of this process, and waits first while that rank's share is full.
+// It copies data once if a receive is waiting with room for it, and twice if not.
+func (b *Mailbox) Put(e Envelope, data []byte, wait WaitFunc) error {
+	ring := b.ring.Load()
+	if ring == nil || len(data) > ringBytes || ring.shut.Load() || !ring.put(e, data) {
+		return b.putByLock(e, data, wait)
+	}
+	if ring.shut.Load() { // it may have been shut and drained just before
+		b.mu.Lock()
+		b.drain()
+		b.mu.Unlock()
+	}
+	return nil
+}
+
+func (b *Mailbox) putByLock(e Envelope, data []byte, wait WaitFunc) error {
+	b.mu.Lock()
+	b.drain()
+	f, cost := b.backlog.flow(e.Source), Cost(len(data))
+	if err := b.awaitShare(f, e.Tag, wait); err != nil {
+		b.mu.Unlock()
+		return err
+	}
+	r := b.claim(e)
+	b.charge(f, cost)
+	f.count(len(data))
+	var private []byte
+	if r == nil && len(data) > smallBytes {
+		b.mu.Unlock()
+		private = clone(data)
+		b.mu.Lock()
+		r = b.claim(e)
+	}
+	if r == nil && !b.closed {
+		b.keep(f, e, data, private)
+	} else {
+		f.repay(cost, b.share)
+	}
+	b.bypassed(len(data) <= ringBytes)
+	b.mu.Unlock()
+	if r != nil {
+		r.complete(e, data, private)
+	}
+	return nil
+}
+
+// Reserve takes credit for a message of that length from this mailbox's rank to a rank of another
+// process, and waits first while its share there is full.
+func (b *Mailbox) Reserve(to, tag, length int, wait WaitFunc) error {
+	b.mu.Lock()
+	f := b.backlog.flow(to)
+	err := b.awaitShare(f, tag, wait)
+	if err == nil {
+		f.used += Cost(length)
+	}
+	b.mu.Unlock()
+	return err
+}
+
+// Repaid takes back credit that was reserved for messages to a rank.
+func (b *Mailbox) Repaid(by int, sum int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.backlog.flow(by).repay(sum, b.share)
+}
+
+// A Remote is a message from a rank of another process.
+type Remote struct {
+	Source, Tag int
+	TypeID      uint64
+	TypeName    []byte
+	Share       int64  // by its sender's account
+	Data        []byte // the mailbox's to keep
+	Recycle     func() // if not nil, may be called once nothing refers to Data
+}
+
+// Arrive delivers a message from another process. It never waits: the sender has reserved its credit.
+func (b *Mailbox) Arrive(m *Remote) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.drain()
+	b.bypassed(false)
+	f, cost := b.backlog.flow(m.Source), Cost(len(m.Data))
+	if f.remoteType == nil || f.remoteType.ID != m.TypeID {
+		f.remoteType = &codec.Type{ID: m.TypeID, Name: string(m.TypeName)}
+	}
+	f.share = m.Share
+	f.count(len(m.Data))
+	b.repayRemote(f, f.ledger.arrive(cost, f.share))
+	e := Envelope{m.Source, m.Tag, f.remoteType}
+	if r := b.claim(e); r != nil {
+		r.got.recycle = m.Recycle
+		r.complete(e, m.Data, m.Data)
+	} else if !b.closed {
+		b.keep(f, e, m.Data, m.Data).recycle = m.Recycle
+		return
+	}
+	b.consumed(f, cost)
+}
+
+// Match waits for the oldest matching message. If that is of the wanted type it takes it, for [Decode];
+// if not, or if want is nil, it leaves it. room is memory of the destination that a sender may copy to.
+// The caller releases the Receive. If Match fails, it has taken nothing.
+func (b *Mailbox) Match(from, tag int, want *codec.Type, room []byte, wait WaitFunc) (*Receive, error) {
+	r := &b.first
+	if b.firstTaken.Swap(true) {
+		r = new(Receive)
+	}
+	r.from, r.tag, r.want, r.room = from, tag, want, room
+
+	b.mu.Lock()
+	m := b.backlog.find(from, tag)
+	if m == nil {
+		b.shutRing() // before the last look, so that a sender who comes later takes the lock
+		b.drain()
+		m = b.backlog.find(from, tag)
+	}
+	if m != nil {
+		if r.got.Envelope = m.Envelope; want != nil && want.ID == m.Type.ID {
+			if r.got.recycle = m.recycle; m.owned {
+				r.got.fill(m.data, m.data)
+			} else {
+				r.got.fill(m.data, nil)
+			}
+			b.consumed(m.flow, Cost(len(m.data)))
+			b.backlog.remove(m)
+		}
+		b.mu.Unlock()
+		return r, nil
+	}
+	b.receives = append(b.receives, r)
+	b.mu.Unlock()
+
+	if err := wait(&r.signal); err != nil {
+		if b.withdraw(r) {
+			b.Release(r)
+			return nil, err
+		}
+		b.waiter.Await(&r.signal, 0) // a sender has claimed it, and is copying
+	}
+	return r, nil
+}
+
+// withdraw reports whether r was still waiting.
+func (b *Mailbox) withdraw(r *Receive) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	i := slices.Index(b.receives, r)
+	if i >= 0 {
+		b.receives = slices.Delete(b.receives, i, i+1)
+	}
+	return i >= 0
+}
+
+// Release ends the use of a Receive.
+func (b *Mailbox) Release(r *Receive) {
+	r.got.data, r.got.recycle, r.room = nil, nil, nil
+	if r == &b.first {
+		b.firstTaken.Store(false)
+	}
+}
+
+// CanTakeFast reports whether a receive with that many bytes of room should try TakeFast before Match.
+func (b *Mailbox) CanTakeFast(room int) bool { return b.ring.Load() != nil && room <= ringBytes }
+
+// TakeFast calls take with the data of the fast ring's next message, if that matches, is of the wanted
+// type, and nothing is ahead of it. With spin it waits a moment for the message. take runs with the
+// mailbox locked, and must not keep the data. CanTakeFast must have been true.
+func (b *Mailbox) TakeFast(from, tag int, want *codec.Type, spin bool, take func([]byte)) (e Envelope, ok bool) {
+	ring := b.ring.Load()
+	b.mu.Lock()
+	for b.backlog.all.oldest == nil && len(b.receives) == 0 {
+		if ring.shut.Load() {
+			ring.shut.Store(false) // nobody waits, and no share is in use
+		}
+		at := ring.head.Load()
+		if next := ring.published(at); next != nil {
+			e = next.envelope()
+			if ok = e.Type.ID == want.ID && e.matches(from, tag); ok {
+				data := ring.data(at)
+				take(data)
+				b.backlog.flow(e.Source).count(len(data))
+				ring.head.Store(at + 1)
+			}
+			break
+		}
+		if !spin {
+			break
+		}
+		bypasses := ring.bypasses.Load()
+		b.mu.Unlock()
+		b.waiter.Spin(0, func() bool { return ring.published(at) != nil || ring.bypasses.Load() != bypasses })
+		b.mu.Lock()
+		spin = false
+	}
+	b.mu.Unlock()
+	return e, ok
+}
+
+// Close drops the messages that wait, and later ones that no receive waits for. It repays their senders.
+func (b *Mailbox) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	b.shutRing()
+	b.drain()
+	for m := b.backlog.all.oldest; m != nil; m = b.backlog.all.oldest {
+		b.consumed(m.flow, Cost(len(m.data)))
+		b.backlog.remove(m)
+	}
+	b.backlog.spare, b.backlog.spares = nil, 0
+}
+
+// The methods below need b.mu.
+
+// claim removes and returns the oldest receive that takes a message in such an envelope, or nil.
+func (b *Mailbox) claim(e Envelope) *Receive {
+	for i, r := range b.receives {
+		if r.want != nil && r.want.ID == e.Type.ID && e.matches(r.from, r.tag) {
+			b.receives = slices.Delete(b.receives, i, i+1)
+			return r
+		}
+	}
+	return nil
+}
+
+// keep queues a message that no receive has claimed, and shows it to the probes and the receives
+// of other types that match it.
+func (b *Mailbox) keep(f *flow, e Envelope, data, private []byte) *entry {
+	m := b.backlog.add(f)
+	m.Envelope = e
+	m.fill(data, private)
+	if len(b.receives) > 0 {
+		b.receives = slices.DeleteFunc(b.receives, func(r *Receive) bool {
+			if !e.matches(r.from, r.tag) {
+				return false
+			}
+			r.got.Envelope = e
+			r.signal.Fire()
+			return true
+		})
+	}
+	return m
+}
+
+// awaitShare waits until a flow has room, and releases the lock meanwhile.
+func (b *Mailbox) awaitShare(f *flow, tag int, wait WaitFunc) error {
+	for f.used >= b.share && tag >= 0 {
+		room := new(park.Signal)
+		f.blocked = append(f.blocked, room)
+		b.mu.Unlock()
+		err := wait(room)
+		b.mu.Lock()
+		if err != nil {
+			f.blocked = slices.DeleteFunc(f.blocked, func(s *park.Signal) bool { return s == room })
+			return err
+		}
+	}
+	return nil
+}
+
+// charge counts a message against the share of a rank of this process.
+func (b *Mailbox) charge(f *flow, cost int64) {
+	if f.used += cost; f.used > b.share-ringCost {
+		b.shutRing()
+	}
+}
+
+// consumed returns a message's cost to its sender.
+func (b *Mailbox) consumed(f *flow, cost int64) {
+	if f.remoteType == nil {
+		f.repay(cost, b.share)
+	} else {
+		b.repayRemote(f, f.ledger.consume(cost, f.share))
+	}
+}
+
+func (b *Mailbox) repayRemote(f *flow, sum int64) {
+	if sum > 0 {
+		b.repayer.Repay(f.rank, sum)
+	}
+}
+
+// drain moves all messages from the ring to their receives or to the backlog.
+func (b *Mailbox) drain() {
+	ring := b.ring.Load()
+	if ring == nil {
+		return
+	}
+	at, end := ring.head.Load(), ring.tail.Load()
+	if at == end {
+		return
+	}
+	for ; at < end; at++ {
+		for ring.published(at) == nil {
+			runtime.Gosched() // its sender is between two stores
+		}
+		e, data := ring.slots[at%ringSlots].envelope(), ring.data(at)
+		f := b.backlog.flow(e.Source)
+		f.count(len(data))
+		if r := b.claim(e); r != nil {
+			r.complete(e, data, nil)
+		} else if !b.closed {
+			b.charge(f, Cost(len(data)))
+			b.keep(f, e, data, nil)
+		}
+	}
+	ring.head.Store(at)
+}
+
+func (b *Mailbox) shutRing() {
+	if ring := b.ring.Load(); ring != nil && !ring.shut.Load() {
+		ring.shut.Store(true)
+	}
+}
+
+// bypassed notes a message that has come by the lock, and makes a ring once enough would have fit one.
+func (b *Mailbox) bypassed(fits bool) {
+	if ring := b.ring.Load(); ring != nil {
+		ring.bypasses.Add(1)
+	} else if fits {
+		if b.smalls++; b.smalls >= ringAfter && b.share > 2*ringCost && b.waiter.CanSpin(0) {
+			ring = new(fastRing)
+			ring.shut.Store(true)
+			b.ring.Store(ring)
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package match
+
+import (
+	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/rt/park"
+)
+
+// A Receive is a receive or probe in progress. Whoever removes it from the mailbox's list fills in got
+// and fires signal.
+type Receive struct {
+	signal    park.Signal
+	got       message
+	from, tag int
+	want      *codec.Type // nil for a probe
+	room      []byte      // memory of the destination, which a sender may copy to
+}
+
+// Envelope returns that of the message that has matched.
+func (r *Receive) Envelope() Envelope { return r.got.Envelope }
+
+// Decode stores in *dst the message that r has taken. It may run users' code, and so holds no lock.
+func Decode[T any](r *Receive, dst *T) error {
+	got := &r.got
+	if got.owned && len(got.data) > len(r.room) {
+		return codec.Adopt(r.want, got.data, dst)
+	}
+	err := codec.Decode(r.want, got.data, dst)
+	if got.recycle != nil {
+		got.recycle()
+	}
+	return err
+}
+
+// complete gives a message to a receive that has been claimed. private is as for fill.
+func (r *Receive) complete(e Envelope, data, private []byte) {
+	r.got.Envelope = e
+	if private == nil && len(data) > smallBytes && len(data) <= len(r.room) {
+		r.got.data, r.got.owned = r.room[:copy(r.room, data)], false
+	} else {
+		r.got.fill(data, private)
+	}
+	r.signal.Fire()
+}
