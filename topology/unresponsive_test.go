@@ -26,7 +26,7 @@ func TestAFailedJobNamesTheRankThatIgnoresItsContext(t *testing.T) {
 	if !errors.Is(err, errNoInput) {
 		t.Errorf("Run returned %v", err)
 	}
-	for _, want := range []string{"no input", `running="rank 0"`, "at=heedless_test.go:"} {
+	for _, want := range []string{"no input", `running="rank 0"`, "at=unresponsive_test.go:"} {
 		if !strings.Contains(line, want) {
 			t.Errorf("the log has %q, without %q", line, want)
 		}
