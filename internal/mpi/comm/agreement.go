@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/agree"
+	"github.com/troupe/troupe/internal/mpi/membership"
 	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -73,7 +74,7 @@ func (a *agreement) close() {
 	if a.created != nil {
 		a.created()
 	}
-	g.job.agreements.Delete(a)
+	g.job.agreements.remove(a)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(a.open, a.number)
@@ -87,7 +88,7 @@ func (a *agreement) listen() bool {
 	g, j := a.group, a.group.job
 	// The news is read first and applied last, so that it never overtakes a message.
 	var lost, retired []int
-	dismissed := false
+	cutOff := false
 	j.mu.Lock()
 	over := j.failure.Load() != nil || a.processes[a.config.Self].retired(g)
 	for i, p := range a.processes {
@@ -95,11 +96,11 @@ func (a *agreement) listen() bool {
 		case p.peer == j.self:
 		case p.retired(g):
 			retired = append(retired, i)
-		case p.lost != nil:
-			lost, dismissed = append(lost, i), dismissed || p.dismissed
+		case p.Lost() != nil:
+			lost, cutOff = append(lost, i), cutOff || p.Blameless()
 		}
 	}
-	a.machine.InTouch(a.inTouchSince(lost), time.Now())
+	a.machine.InTouch(j.view.InTouchSince(a.states(lost)), time.Now())
 	j.mu.Unlock()
 	if over {
 		return false
@@ -114,7 +115,7 @@ func (a *agreement) listen() bool {
 			j.node.log.Warn("troupe: dropped a message", "from", a.processes[m.from].node.Name, "error", err)
 		}
 	}
-	if dismissed {
+	if cutOff {
 		a.machine.Withdraw()
 	}
 	for _, p := range retired {
@@ -189,9 +190,9 @@ func (a *agreement) carryOut(ctx context.Context, out agree.Output) {
 	j.mu.Lock()
 	for _, i := range out.Lost {
 		p := a.processes[i]
-		j.expel(p.peer, fmt.Errorf("%w: %v: other nodes have given it up", natsbus.ErrNodeLost, p.node))
+		j.view.Expel(&p.Peer, fmt.Errorf("%w: %v: other nodes have given it up", natsbus.ErrNodeLost, p.node))
 	}
-	j.mu.Unlock()
+	j.unlock()
 	if q := out.Query; q != nil {
 		// A query counts as a packet under way, so that an election is not taken for a stall.
 		j.self.sent.Add(1)
@@ -213,8 +214,8 @@ func (a *agreement) followAwaited() {
 		p := a.processes[i]
 		p.follow()
 		j.mu.Lock()
-		p.watch()
-		j.mu.Unlock()
+		j.view.Watch(&p.Peer)
+		j.unlock()
 	}
 }
 
@@ -227,7 +228,7 @@ func (a *agreement) report(out agree.Output) {
 		return
 	case a.machine.Evicted() != nil:
 		o = &outcome{err: fmt.Errorf("%w: %w", natsbus.ErrEvicted, a.machine.Evicted())}
-		defer g.job.evicted(a.processes, o.err)
+		defer a.acceptEviction(o.err)
 	case d != nil:
 		a.settle(d)
 		o = a.resolve(d)
@@ -247,6 +248,36 @@ func (a *agreement) report(out agree.Output) {
 	default:
 		a.pending = a.describe(a.machine.Missing())
 	}
+}
+
+// states returns some of the processes as the job's view knows them.
+func (a *agreement) states(indices []int) (states []*membership.Peer[*peer]) {
+	for _, i := range indices {
+		states = append(states, &a.processes[i].Peer)
+	}
+	return states
+}
+
+// settle notes that those whom a decision evicts can no longer evict this process.
+func (a *agreement) settle(d *agree.Decision) {
+	j := a.group.job
+	j.mu.Lock()
+	defer j.unlock()
+	for _, p := range a.states(d.Evicted) {
+		j.view.Settle(p)
+	}
+}
+
+// acceptEviction acts on a decision against this process.
+func (a *agreement) acceptEviction(cause error) {
+	var parties []*membership.Peer[*peer]
+	for _, p := range a.processes {
+		parties = append(parties, &p.Peer)
+	}
+	j := a.group.job
+	j.mu.Lock()
+	defer j.unlock()
+	j.view.Evicted(parties, cause)
 }
 
 // tellVoters wakes the ranks that are in the call. The caller holds group.mu.

@@ -3,13 +3,14 @@ package comm
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/agree"
 )
 
 // An agreeState is a group's state for Shrink and Agree, which count their calls apart from its
-// other collectives. Processes vote, not processes: ranks that share one cannot lose each other.
+// other collectives. Peers vote, not processes: ranks that share a peer cannot lose each other.
 type agreeState struct {
 	processes []process // in order of their first ranks
 	indexOf   map[*peer]int
@@ -58,7 +59,7 @@ func (g *group) agreement(number int) *agreement {
 		config.Key = fmt.Sprintf("agreed/%016x/%d", g.id, number)
 		a = &agreement{agreeState: e, group: g, number: number, machine: agree.New(config), wake: make(chan struct{}, 1)}
 		e.open[number] = a
-		g.job.agreements.Store(a, nil)
+		g.job.agreements.add(a)
 		go a.run()
 	}
 	return a
@@ -82,25 +83,20 @@ func (g *group) receiveAgreement(from *peer, r *wire.Reader) {
 	}
 }
 
-// returned reports whether a rank of the peer has finished or failed on its own, and not merely been
-// lost with its node. The caller holds job.mu.
-func (p *peer) returned(world int) bool {
-	if p == p.job.self {
-		r := p.job.local(world)
-		return r.failure != nil || r.finished.Load()
-	}
-	return p.gone || p.finished[world] || p.failed[world] != nil
-}
-
 // retired reports whether all the process's ranks in g have returned. The caller holds job.mu.
 func (p process) retired(g *group) bool {
 	return !slices.ContainsFunc(p.ranks, func(rank int) bool { return !p.returned(int(g.members[rank].world)) })
 }
 
-// wakeAgreements has the job's open calls look at its state again.
-func (j *Job) wakeAgreements() {
-	j.agreements.Range(func(a, _ any) bool {
+// An agreementSet holds a job's open agreements.
+type agreementSet struct{ open sync.Map }
+
+func (s *agreementSet) add(a *agreement)    { s.open.Store(a, nil) }
+func (s *agreementSet) remove(a *agreement) { s.open.Delete(a) }
+
+// wake has them all look at the job's state again.
+func (s *agreementSet) wake() {
+	for a := range s.open.Range {
 		a.(*agreement).poke()
-		return true
-	})
+	}
 }

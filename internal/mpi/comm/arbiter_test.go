@@ -78,34 +78,29 @@ func TestEvictionsFitASmallMaxPayload(t *testing.T) {
 	}
 }
 
-func TestTheLivenessWindowDoesNotCatchUpWithAPause(t *testing.T) {
-	start := time.Now()
-	p, woken := newLivenessWindow(start), start.Add(24*time.Hour)
-	ticks := 0
-	for ; p.since.Before(woken); ticks++ {
-		p.tick(woken.Add(time.Duration(ticks)*time.Second), 10*time.Second)
-	}
-	if ticks < 140 || ticks > 400 {
-		t.Errorf("a node is sure of itself %d s after a pause; it takes up to 140 s to find an idle link ended", ticks)
+func TestTheLivenessSpanCoversAnIdleLink(t *testing.T) {
+	if span := livenessSpan(10 * time.Second); span < 140*time.Second || span > 200*time.Second {
+		t.Errorf("the span is %v; it takes up to 140 s to find an idle link ended", span)
 	}
 }
 
 func TestALossCountsAgainstANodeUntilItIsSettled(t *testing.T) {
 	err := newTestNode(t).Run(t.Context(), Spec{Name: "job", Size: 1}, func(_ context.Context, world *Comm) error {
 		j, now := world.group.job, time.Now()
-		then, p := now.Add(-time.Hour), &peer{job: j, index: -1}
+		then, p := now.Add(-time.Hour), newPeer(j, address{})
 		a := agreement{agreeState: &agreeState{processes: []process{{peer: j.self}, {peer: p}}}, group: world.group}
 		j.mu.Lock()
-		j.livenessWindow = newLivenessWindow(then)
-		j.lose(p, natsbus.ErrNodeLost, false)
-		j.livenessWindow = newLivenessWindow(now)
-		before := a.inTouchSince([]int{1})
-		j.mu.Unlock()
+		j.view.Tick(then, 0)
+		j.view.Tick(now, 0)
+		j.view.Lose(&p.Peer, natsbus.ErrNodeLost)
+		j.view.Tick(now, 0)
+		before := j.view.InTouchSince(a.states([]int{1}))
+		j.unlock()
 
 		a.settle(&agree.Decision{Evicted: []int{1}})
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		if after := a.inTouchSince([]int{1}); !before.Equal(then) || !after.Equal(now) {
+		if after := j.view.InTouchSince(a.states([]int{1})); !before.Equal(then) || !after.Equal(now) {
 			return fmt.Errorf("in touch %v ago before the eviction, and %v ago after it", now.Sub(before), now.Sub(after))
 		}
 		return nil

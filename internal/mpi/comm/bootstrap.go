@@ -64,7 +64,7 @@ func (n *Node) bootstrap(ctx context.Context, token string, spec Spec) (*Job, er
 		// since the other nodes count on this one.
 		d.job.mu.Lock()
 		defer d.job.mu.Unlock()
-		d.job.unwatches = append(d.job.unwatches, unsubscribe)
+		d.job.unsubscribe = unsubscribe
 		return d.job, nil
 	}
 	unsubscribe()
@@ -181,12 +181,9 @@ func (d *bootstrapDriver) abortAccepted(cause error) {
 	if j == nil || j.run.id == d.state.Roster().Run {
 		return
 	}
-	j.abort(j.self.rankError(cause))
-	for _, p := range j.peers {
-		if p != j.self {
-			p.tell(packetGone, nil)
-		}
-	}
+	j.mu.Lock()
+	defer j.unlock()
+	j.view.Abandon(cause)
 }
 
 // flush acts on what the state machine has decided.

@@ -28,9 +28,7 @@ func (n *Node) tick() {
 	jobs, now, deadAfter := n.allJobs(), time.Now(), n.bus.Config().DeadAfter
 	for _, j := range jobs {
 		j.stampWaits()
-		j.mu.Lock()
-		j.livenessWindow.tick(now, deadAfter)
-		j.mu.Unlock()
+		j.tick(now, deadAfter)
 	}
 	if len(jobs) == 0 && !wanted && n.clock.state.CompareAndSwap(clockRunning, clockStopped) {
 		return

@@ -221,12 +221,10 @@ func (c *Comm) awaitLeader(ctx context.Context, generation uint64, earlier int) 
 	return lg.outcome
 }
 
-func (j *Job) isCalm() bool { return j.faults.Load() == 0 && j.finishes.Load() == 0 }
-
 // doomedAt returns why waiting for a process in a collective is in vain. A rank leaves a round only
 // after its process has sent all its packets, so one that has finished will never come.
 func (c *Comm) doomedAt(proc int) error {
-	if c.group.job.isCalm() {
+	if c.group.job.news.calm() {
 		return nil
 	}
 	ranks := c.group.finished().byProc[proc] // first, so that a revocation that made them finish is found

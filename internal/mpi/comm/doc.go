@@ -1,5 +1,7 @@
-// Package comm holds the insides of jobs and communicators: membership, sends and receives, and the engine
-// that carries every collective.
+// Package comm holds the insides of jobs and communicators, and the engine that carries every
+// collective. It does the I/O, and keeps the locks and timers, for the state machines beside it in
+// internal/mpi: bootstrap, membership, rendezvous and agree. It may import those, the rest of
+// internal/mpi, natsbus and the layers below natsbus, and nothing of actors.
 //
 // A [Node] is one process's share of all jobs. A [Job] is its share of one run, and knows every
 // process that it talks to as a peer. A group is the job's share of one communicator, and a [Comm]
@@ -14,6 +16,20 @@
 // and whenever the job has news. Failures therefore only record a fact and wake the job's waiters;
 // they never search for the calls that they affect.
 //
-// Locks nest in this order: Node.inbound, group.mu, Job.mu, and last localGroup.mu or that of a
-// mailbox or a waiter.
+// Locks nest in this order: Node.inbound, group.mu, Job.mu, and last the lock of a mailbox, a
+// localGroup or a waiter.
+//
+// # Files
+//
+//	A node and its packets      node, packet, directory, clock
+//	A job's start and end       run, job, bootstrap, series, ending, leftover
+//	Peers, loss and eviction    peer, membership, foreign
+//	Waiting, and what dooms it  wait, news, health, errors
+//	Communicators               comm, group, roster, lineage, split, create, private, inter, grid
+//	Send and Recv               send, recv
+//	Collectives                 call, collect, round, inbox, inline, work, route, planned, absent
+//	Services, such as windows   port
+//	Shrink and Agree            shrink, agreement, agreestate, arbiter
+//	Admit, Join and Link        admit, merge, mergedriver, failedmerge
+//	Saying what a job does      stall, explain, inspect, record
 package comm

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/internal/report/tap"
@@ -22,6 +23,13 @@ type Wait struct {
 
 	receives bool // it is a receive or probe of the user's, from For[0]
 	tag      int  // that it wants
+}
+
+// A surveyor lets a job's waiters be surveyed, by one caller at a time.
+type surveyor struct {
+	mu     sync.Mutex             // held for the whole of a survey, and taken before any other lock
+	asking atomic.Pointer[survey] // the one under way
+	groups groupList              // where to look for ranks' messages
 }
 
 // A survey collects descriptions from parked goroutines. Each writes its own, so a wait records
@@ -51,8 +59,8 @@ type waitKey struct {
 
 // survey asks the job's parked goroutines in this process what they wait for.
 func (j *Job) survey(listener tap.Listener) *survey {
-	j.surveying.Lock()
-	defer j.surveying.Unlock()
+	j.surveyor.mu.Lock()
+	defer j.surveyor.mu.Unlock()
 	s := &survey{listener: listener, owed: map[*rank]debt{}, alike: map[waitKey]int{}, groups: map[*group]bool{}}
 	for i := range j.ranks {
 		if goroutines, moves := j.ranks[i].waiter.Parked(); goroutines > 0 {
@@ -62,8 +70,8 @@ func (j *Job) survey(listener tap.Listener) *survey {
 	// The deadline is for those in Waiter.Await, who do not answer.
 	deadline := time.Now().Add(grace/2 + time.Duration(len(s.owed))*100*time.Microsecond)
 	s.share.InFlight = j.inFlight() // first, or a packet could end a wait that has been described and not be counted
-	j.asking.Store(s)
-	defer j.asking.Store(nil)
+	j.surveyor.asking.Store(s)
+	defer j.surveyor.asking.Store(nil)
 	j.wakeAll()
 	for pause := 50 * time.Microsecond; !s.settled(time.Now().After(deadline)); pause = min(2*pause, 20*time.Millisecond) {
 		time.Sleep(pause)
@@ -88,7 +96,7 @@ func (j *Job) inFlight() (packets int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, p := range j.peers {
-		if !p.silenced.Load() {
+		if !p.Silenced() {
 			packets += p.sent.Load() - p.received.Load()
 		}
 	}
@@ -205,7 +213,7 @@ func (c *Comm) withStray(w Wait) Wait {
 		return w
 	}
 	j := c.group.job
-	for _, g := range append(j.groupList.living(), j.world) {
+	for _, g := range append(j.surveyor.groups.living(), j.world) {
 		if g == c.group || !c.hasStrayIn(g, w.For[0], w.tag) {
 			continue
 		}

@@ -1,10 +1,6 @@
 package comm
 
-import (
-	"fmt"
-
-	"github.com/troupe/troupe/internal/encoding/fault"
-)
+import "fmt"
 
 // maxFailedMerges is how many failed merges a job remembers. A job that counts on one says so as soon as
 // it has merged, so only the latest matter.
@@ -19,7 +15,10 @@ type failedMerges struct {
 func (j *Job) noteFailedMerge(ticket uint64, cause error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	m := &j.failedMerges
+	j.failedMerges.add(ticket, cause)
+}
+
+func (m *failedMerges) add(ticket uint64, cause error) {
 	if m.causes == nil {
 		m.causes = map[uint64]error{}
 	}
@@ -36,14 +35,13 @@ func (j *Job) noteFailedMerge(ticket uint64, cause error) {
 func (p *peer) rejectMerge(ticket uint64) bool {
 	j := p.job
 	j.mu.Lock()
-	defer j.mu.Unlock()
+	defer j.unlock()
 	cause := j.failedMerges.causes[ticket]
-	if cause == nil || p.index >= 0 {
+	if cause == nil || !p.Foreign() {
 		return false
 	}
 	// Only the text: the ranks in the cause are numbered as in another communicator.
 	cause = fmt.Errorf("the call on %v failed as the groups were merging: %s", j.self.node, cause.Error())
-	p.tell(packetMergeFailed, fault.Append(nil, cause))
-	j.lose(p, cause, false)
+	j.view.RejectMerge(&p.Peer, cause)
 	return true
 }

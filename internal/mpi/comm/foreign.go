@@ -5,15 +5,12 @@ import (
 	"weak"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/membership"
 	"github.com/troupe/troupe/internal/mpi/rendezvous"
 )
 
-// A job lists a foreign peer, one of another run, while either side has a communicator with the
-// other, and not after its run has ended or its link was lost. Rosters keep their peers themselves,
-// with what became of them. If the two meet again, the peer is a new one.
-
-// A claim on a foreign peer is kept by every roster that has it. Once the garbage collector finds
-// none left, the job stops watching the peer.
+// A claim on a foreign peer, one of another run, is kept by every roster that has it. Once the garbage
+// collector finds none left, the job releases the peer.
 type claim struct{ peer *peer }
 
 // claimed returns the claim on the peer, or nil.
@@ -24,22 +21,20 @@ func (p *peer) claimed() *claim {
 	return nil
 }
 
-// A pendingMerge is a merge under way at one process. It is guarded by job.mu.
+// A pendingMerge is a merge under way at one process.
 type pendingMerge struct {
-	job *Job
-	// A peer may have met this job, and ended, before this process knows of it.
-	departed map[address]*peer
+	job   *Job
+	merge *membership.Merge[*peer]
 }
 
 func (j *Job) beginMerge() (v *pendingMerge, leave func()) {
-	v = &pendingMerge{job: j, departed: map[address]*peer{}}
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.pendingMerges = append(j.pendingMerges, v)
+	defer j.unlock()
+	v = &pendingMerge{j, j.view.BeginMerge()}
 	return v, func() {
 		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.pendingMerges = deleteFirst(j.pendingMerges, v)
+		defer j.unlock()
+		j.view.EndMerge(v.merge)
 	}
 }
 
@@ -47,7 +42,7 @@ func (j *Job) beginMerge() (v *pendingMerge, leave func()) {
 func (v *pendingMerge) roster(source *group, groups []rendezvous.Group) *roster {
 	j := v.job
 	j.mu.Lock()
-	defer j.mu.Unlock()
+	defer j.unlock()
 	peers := map[address]*peer{}
 	for p := range source.peers {
 		peers[p.address] = p
@@ -75,11 +70,7 @@ func (v *pendingMerge) roster(source *group, groups []rendezvous.Group) *roster 
 }
 
 func (v *pendingMerge) claim(a address, viaNATS bool) *claim {
-	p := v.departed[a]
-	if p == nil {
-		p = v.job.foreignPeer(a)
-		p.list()
-	}
+	p := v.job.view.Claim(v.merge, &newPeer(v.job, a).Peer).Owner()
 	c := p.claimed()
 	if c == nil {
 		c = &claim{p}
@@ -92,46 +83,6 @@ func (v *pendingMerge) claim(a address, viaNATS bool) *claim {
 	return c
 }
 
-// foreignPeer returns the peer that is listed at an address, or a new one. The caller holds j.mu.
-func (j *Job) foreignPeer(a address) *peer {
-	if p := j.foreign[a]; p != nil {
-		return p
-	}
-	return &peer{job: j, address: a, index: -1}
-}
-
-// list has the job's news go to a peer, and the peer's come to it. The caller holds job.mu.
-func (p *peer) list() {
-	if j := p.job; p.index < 0 {
-		if j.foreign == nil {
-			j.foreign = map[address]*peer{}
-		}
-		j.foreign[p.address] = p
-	}
-}
-
-// unlist forgets a foreign peer. The caller holds job.mu.
-func (p *peer) unlist() {
-	if p.job.foreign[p.address] == p {
-		delete(p.job.foreign, p.address)
-	}
-	p.unwatch()
-}
-
-// depart forgets a foreign peer whose run is over. The caller holds job.mu.
-func (p *peer) depart() {
-	if p.job.foreign[p.address] != p {
-		return
-	}
-	p.unlist()
-	p.connect() // a later link, to a node that has left, would be waited for until it is lost
-	for _, v := range p.job.pendingMerges {
-		if v.departed[p.address] == nil {
-			v.departed[p.address] = p
-		}
-	}
-}
-
 func unclaim(claimed weak.Pointer[peer]) {
 	p := claimed.Value()
 	if p == nil {
@@ -139,26 +90,9 @@ func unclaim(claimed weak.Pointer[peer]) {
 	}
 	j := p.job
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	if !j.closed && j.foreign[p.address] == p && p.claimed() == nil {
-		p.letGo()
-	}
-}
-
-// letGo asks a peer without a claim for no more news, and forgets it unless it wants some itself.
-// The caller holds job.mu.
-func (p *peer) letGo() {
-	if p.followed.Swap(false) {
-		p.tell(packetUnfollow, nil)
-	}
-	if p.unwatch(); !p.follows {
-		p.unlist()
-	}
-}
-
-func (p *peer) hearUnfollow() {
-	if p.follows = false; p.index < 0 && p.claimed() == nil {
-		p.letGo() // the claim's cleanup may be yet to run, and would find the peer unlisted
+	defer j.unlock()
+	if p.claimed() == nil { // else a later merge has claimed it again
+		j.view.Release(&p.Peer)
 	}
 }
 
@@ -170,7 +104,7 @@ func (g *group) checkMerge(groups []rendezvous.Group, ticket uint64) {
 	for _, d := range groups {
 		asked := map[*peer]bool{}
 		for range d.World {
-			if p := g.identity(rank).peer; p.index < 0 && !asked[p] {
+			if p := g.identity(rank).peer; p.Foreign() && !asked[p] {
 				asked[p] = true
 				if p.follow(); d.Ticket != ticket {
 					g.notify(p, packetCheckMerge, wire.AppendID(nil, d.Ticket))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ func settlesAt(j *Job, peers, merges int) error {
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(time.Millisecond) {
 		runtime.GC()
 		j.mu.Lock()
-		got := [2]int{len(j.foreign), len(j.merges)}
+		got := [2]int{len(slices.Collect(j.view.Peers)) - len(j.peers), len(j.merged)}
 		j.mu.Unlock()
 		if got == [2]int{peers, merges} {
 			return nil

@@ -61,7 +61,7 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		}
 	}
 	if j.world != nil {
-		j.groupList.add(g)
+		j.surveyor.groups.add(g)
 	}
 	return g
 }
@@ -114,7 +114,7 @@ func (g *group) header(b []byte, kind packetKind, to *peer) []byte {
 // post sends a packet of a group: a request if replyTo names a mailbox. A packet for a lost peer is
 // dropped, since those who wait for that peer learn of the loss.
 func (p *peer) post(mailbox, replyTo string, parts ...[]byte) error {
-	if p.silenced.Load() {
+	if p.Silenced() {
 		return nil
 	}
 	link := p.connect()

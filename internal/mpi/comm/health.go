@@ -40,11 +40,11 @@ type failedMembers struct {
 var healthy = new(health)
 
 func (g *group) check() *health {
-	faults := g.job.faults.Load()
+	faults := g.job.news.faults.Load()
 	if faults == 0 {
 		return healthy
 	}
-	news := faults + g.job.finishes.Load()
+	news := faults + g.job.news.finishes.Load()
 	if h := g.health.Load(); h != nil && h.news == news {
 		return h
 	}
@@ -68,11 +68,9 @@ const exactUpTo = 1024
 func (g *group) countFailed() failedMembers {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	t := failedMembers{recheck: g.job.finishes.Load()}
+	t := failedMembers{recheck: g.job.news.finishes.Load()}
 	for _, s := range g.procs {
-		if t.failures += len(s.peer.failed); s.peer.lost != nil {
-			t.failures++
-		}
+		t.failures += s.peer.Failures()
 	}
 	if old := g.failedMembers; old.failures == t.failures || old.failed != nil && old.recheck == t.recheck && len(g.members) > exactUpTo {
 		return old
@@ -136,7 +134,7 @@ func (c *Comm) Err() error {
 // Lacks returns why a rank can do nothing more for c, if so. Call Follow first.
 func (c *Comm) Lacks(rank int) error {
 	j, who := c.group.job, c.group.identity(rank)
-	if j.finishes.Load() == 0 && j.faults.Load() == 0 {
+	if j.news.calm() {
 		return nil
 	}
 	j.mu.Lock()
@@ -169,7 +167,7 @@ type finishers struct {
 var nobody = new(finishers)
 
 func (g *group) finished() *finishers {
-	recheck := g.job.finishes.Load()
+	recheck := g.job.news.finishes.Load()
 	if recheck == 0 {
 		return nobody
 	}
@@ -232,7 +230,7 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 		return
 	}
 	place.Store(r)
-	j.faults.Add(1)
+	j.news.fault()
 	if g := l.group.Value(); g != nil && tell {
 		body := r.append(nil, place == &l.abandoned)
 		for p := range g.peers {
@@ -241,8 +239,7 @@ func (j *Job) revoke(l *lineage, place *atomic.Pointer[revocation], r *revocatio
 			}
 		}
 	}
-	j.spreadRevocation()
-	j.recheckSoon()
+	j.merged.spreadRevocation(j)
 }
 
 func (r *revocation) append(b []byte, abandoned bool) []byte {

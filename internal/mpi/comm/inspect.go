@@ -19,7 +19,7 @@ func (n *Node) Inspect(waits bool) (parts []snapshot.JobPart) {
 		if f := j.failure.Load(); f != nil && f.cause != nil && !j.spec.Survive && !j.isTurn() {
 			part.Error, _, _ = strings.Cut(fmt.Sprintf("%.1000v", f.cause), "\n")
 		}
-		groups := j.groupList.living()
+		groups := j.surveyor.groups.living()
 		if waits {
 			s := j.survey(nil)
 			part.Waits = s.share
@@ -52,16 +52,16 @@ func Locate(parts []snapshot.JobPart) {
 func (j *Job) places() []snapshot.Place {
 	places := make([]snapshot.Place, len(j.peers))
 	for rank := range j.roster.members {
-		place := &places[j.roster.identity(rank).peer.index]
+		place := &places[j.roster.identity(rank).peer.Index()]
 		place.Ranks = append(place.Ranks, rank)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for i, p := range j.peers {
 		places[i].Node = snapshot.NodeID(p.node)
-		if p.gone {
+		if p.Gone() {
 			places[i].Fate = snapshot.Finished
-		} else if p.lost != nil {
+		} else if p.Lost() != nil {
 			places[i].Fate = snapshot.Failed
 		}
 	}

@@ -115,7 +115,7 @@ func (c *Comm) Whole() error {
 
 // doomedAcross returns why waiting for any rank of the other side is in vain.
 func (c *Comm) doomedAcross() error {
-	if c.group.job.isCalm() {
+	if c.group.job.news.calm() {
 		return nil
 	}
 	finished := true

@@ -42,18 +42,21 @@ type leftover struct {
 	unreported error // the first
 }
 
-// noteLeftovers looks at the backlogs of a rank that has finished. The caller holds j.mu.
-func (j *Job) noteLeftovers(r *rank) {
+// leftovers holds a job's, by the name of the communicator. It is guarded by job.mu.
+type leftovers map[string]leftover
+
+// note looks at the backlogs of a rank that has finished.
+func (all *leftovers) note(r *rank) {
 	for c, b := range r.backlogs {
 		count, unreported := b.Left()
 		if count == 0 && unreported == nil {
 			continue
 		}
-		if j.leftovers == nil {
-			j.leftovers = map[string]leftover{}
+		if *all == nil {
+			*all = leftovers{}
 		}
-		l := j.leftovers[c.Name()]
-		j.leftovers[c.Name()] = leftover{b.Warning, append(l.ranks, r.world), l.count + count, cmp.Or(l.unreported, unreported)}
+		l := (*all)[c.Name()]
+		(*all)[c.Name()] = leftover{b.Warning, append(l.ranks, r.world), l.count + count, cmp.Or(l.unreported, unreported)}
 	}
 }
 

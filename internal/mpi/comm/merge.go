@@ -123,7 +123,7 @@ func (g *group) descend(source *lineage) {
 	defer j.mu.Unlock()
 	if o.sources == nil {
 		o.peers, o.group = slices.Collect(g.peers), weak.Make(g)
-		j.merges = append(j.merges, weak.Make(g.lineage))
+		j.merged = append(j.merged, weak.Make(g.lineage))
 		runtime.AddCleanup(g, tidyMerges, weak.Make(j))
 		runtime.AddCleanup(g.lineage, tidyMerges, weak.Make(j))
 	}
@@ -133,10 +133,13 @@ func (g *group) descend(source *lineage) {
 	j.inherit(g.lineage)
 }
 
+// A mergedList holds the communicators of a job that merges have made, oldest first. It is guarded by job.mu.
+type mergedList []weak.Pointer[lineage]
+
 // spreadRevocation revokes the merged communicators that came from revoked ones. Sources are older,
 // so one pass does. The caller holds j.mu.
-func (j *Job) spreadRevocation() {
-	for _, merged := range j.merges {
+func (m mergedList) spreadRevocation(j *Job) {
+	for _, merged := range m {
 		if l := merged.Value(); l != nil {
 			j.inherit(l)
 		}
@@ -153,8 +156,7 @@ func (j *Job) inherit(l *lineage) {
 			}
 			r := &revocation{err: inherited(source, cause)}
 			l.revoked.Store(r)
-			j.faults.Add(1)
-			j.recheckSoon()
+			j.news.fault()
 			body := r.append(l.appendAddress(nil), false)
 			for _, p := range l.origin.peers {
 				if p != j.self {
@@ -186,7 +188,7 @@ func tidyMerges(job weak.Pointer[Job]) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.merges = slices.DeleteFunc(j.merges, func(merged weak.Pointer[lineage]) bool {
+	j.merged = slices.DeleteFunc(j.merged, func(merged weak.Pointer[lineage]) bool {
 		l := merged.Value()
 		if l != nil {
 			l.origin.bypass()

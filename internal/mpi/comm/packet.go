@@ -19,20 +19,22 @@ const (
 	packetRendezvous                        // a rendezvous.Message, to a merge driver
 	packetCancelMerge                       // to a merge driver: a rank of your group has given up
 
-	// To a job.
-	packetFollow      // tell me when your ranks finish or fail
-	packetUnfollow    // I need no more news
-	packetMergeFailed // my ranks are not in the communicator that you have merged
-	packetFinished    // these ranks of mine returned nil
-	packetFailed      // this rank of mine failed, and my job goes on
-	packetGone        // my run is over
-	packetLost        // that node of our job is lost
-	packetEvicted     // I have given you up
-	packetAbort       // my job has failed
-	packetDone        // to the coordinator: all my ranks have returned
-	packetEnd         // from the coordinator: all ranks have returned
-	packetPoll        // from the coordinator: are you stuck?
-	packetStuck       // to the coordinator: the answer
+	// To a job's view: package membership says what they mean.
+	packetFollow
+	packetUnfollow
+	packetMergeFailed
+	packetFinished
+	packetFailed
+	packetGone
+	packetLost
+	packetEvicted
+	packetAbort
+	packetDone
+	packetEnd
+
+	// To a job's stall watch.
+	packetPoll  // from the coordinator: are you stuck?
+	packetStuck // to the coordinator: the answer
 
 	// To a group, whose address follows the header.
 	packetMessage    // a message from rank to rank

@@ -44,10 +44,10 @@ func (p *Port) Watch(departures func()) {
 	j := p.local.group.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.watchers == nil {
-		j.watchers = map[*Port]func(){}
+	if j.news.watchers == nil {
+		j.news.watchers = map[*Port]func(){}
 	}
-	j.watchers[p] = departures
+	j.news.watchers[p] = departures
 }
 
 // Close undoes Watch. It is harmless twice.
@@ -55,7 +55,7 @@ func (p *Port) Close() {
 	j := p.local.group.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	delete(j.watchers, p)
+	delete(j.news.watchers, p)
 }
 
 // Follow asks for news of a rank's departure.

@@ -84,12 +84,9 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	defer context.AfterFunc(ctx, j.wakeAll)() // by which time ctx has its error, unlike at parent's end
 
 	j.mu.Lock()
-	j.done, j.cancel = ctx.Done(), cancel
-	if f := j.failure.Load(); f != nil {
-		cancel(f.cause)
-	}
-	j.watchRing()
-	j.mu.Unlock()
+	j.attach(ctx, cancel)
+	j.view.WatchRing()
+	j.unlock()
 	if j.spec.Survive && len(j.peers) > 1 {
 		j.prepareArbiter(ctx)
 	}
@@ -102,14 +99,7 @@ func (j *Job) execute(parent context.Context, body Body) error {
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	switch f := j.failure.Load(); {
-	case j.firstErr != nil:
-		return j.firstErr
-	case f != nil:
-		return f.cause
-	default:
-		return nil
-	}
+	return j.view.Err()
 }
 
 // bodyFunc names a function that is in the stack of a rank's own goroutine, and not in those of its
@@ -193,80 +183,8 @@ func (j *Job) patience(cause error) time.Duration {
 	return j.node.bus.Config().DeadAfter
 }
 
-// quit fails this process's share of the job. Under Survive, the others go on.
-func (j *Job) quit(cause error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.quitLocked(cause)
-}
-
-func (j *Job) quitLocked(cause error) {
-	if len(j.peers) > 1 {
-		cause = j.self.rankError(cause)
-	}
-	if j.spec.Survive && j.failure.Load() == nil {
-		j.leaveJob(cause)
-	}
-	j.abortLocked(cause, true)
-}
-
-// leaveJob has the other nodes of the run take this one for lost, and talks to them no more.
-func (j *Job) leaveJob(cause error) {
-	j.tellLost(j.self, cause)
-	for _, p := range j.peers {
-		p.silenced.Store(true)
-	}
-	j.ended = true
-}
-
-// progress moves the job towards its end. Each node tells the coordinator, which is the first node
-// that is not lost, when its ranks have returned, and the coordinator tells all when all have.
 func (j *Job) progress(ctx context.Context) (idle, ended bool) {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.running > 0 {
-		return false, false
-	}
-	if ctx.Err() != nil && !j.ended {
-		j.quitLocked(context.Cause(ctx))
-	}
-	coordinator := j.coordinator()
-	if j.reported != coordinator && !j.ended {
-		j.reported = coordinator
-		if coordinator != j.self {
-			coordinator.tell(packetDone, nil)
-		}
-	}
-	if coordinator == j.self && !j.ended && j.othersDone() {
-		for _, p := range j.peers {
-			if p != j.self {
-				p.tell(packetEnd, nil)
-			}
-		}
-		j.end()
-	}
-	return true, j.ended
-}
-
-func (j *Job) coordinator() *peer {
-	for _, p := range j.peers {
-		if p.lost == nil {
-			return p
-		}
-	}
-	return j.self
-}
-
-func (j *Job) othersDone() bool {
-	for _, p := range j.peers {
-		if p != j.self && !p.done && !p.gone && p.lost == nil {
-			return false
-		}
-	}
-	return true
-}
-
-func (j *Job) end() {
-	j.ended = true
-	j.prompt()
+	defer j.unlock()
+	return j.view.Progress(context.Cause(ctx))
 }

@@ -54,7 +54,7 @@ func (w *stallWatch) tick() {
 	j.mu.Lock()
 	asker, question := j.poll.asker, j.poll.question
 	j.poll.asker = nil
-	coordinates := j.coordinator() == j.self
+	coordinates := j.view.Coordinates()
 	j.mu.Unlock()
 
 	stuck := w.sample() && j.failure.Load() == nil
@@ -169,7 +169,7 @@ func (p *poll) collect(j *Job, stuck bool) (reports []stallReport, complete bool
 		return nil, false
 	}
 	for other := range p.awaited {
-		if other.lost == nil {
+		if other.Lost() == nil {
 			return nil, false
 		}
 	}
@@ -177,7 +177,7 @@ func (p *poll) collect(j *Job, stuck bool) (reports []stallReport, complete bool
 	p.number++
 	p.awaited, p.reports = map[*peer]bool{}, nil
 	for _, other := range j.peers {
-		if other != j.self && other.lost == nil {
+		if other != j.self && other.Lost() == nil {
 			p.awaited[other] = true
 			other.tell(packetPoll, wire.AppendUint(nil, p.number))
 		}

@@ -2,12 +2,8 @@ package comm
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync/atomic"
-	"time"
 
-	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/rt/park"
 )
 
@@ -54,7 +50,7 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 		if err := w.Doomed(); err != nil {
 			return err
 		}
-		if asking := r.job.asking.Load(); asking != nil && asking != answered {
+		if asking := r.job.surveyor.asking.Load(); asking != nil && asking != answered {
 			asking.answer(c, p, began, w.Describe())
 			answered = asking
 		}
@@ -62,49 +58,9 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	})
 }
 
-// interrupted returns the error of ctx, or the job's failure if that is what cancelled it.
-func (j *Job) interrupted(ctx context.Context) error {
-	err := ctx.Err()
-	if err == context.Canceled {
-		if f := j.failure.Load(); f != nil {
-			return f.calls
-		}
-	}
-	return err
-}
-
 func (j *Job) wakeAll() {
 	for i := range j.ranks {
 		j.ranks[i].waiter.Wake()
 	}
-	j.wakeAgreements()
-}
-
-// recheckSoon has all waiters look again, after a delay that grows with the job, so that many ranks
-// finishing one after another cost time in proportion to their number. The caller holds j.mu.
-func (j *Job) recheckSoon() {
-	if j.recheckTimer == nil && !j.closed {
-		j.recheckTimer = time.AfterFunc(time.Millisecond+time.Duration(len(j.ranks))*2*time.Microsecond, j.recheck)
-	}
-}
-
-func (j *Job) recheck() {
-	j.mu.Lock()
-	j.recheckTimer = nil
-	if j.unheard != nil && !j.closed {
-		body := wire.AppendInts(nil, j.unheard)
-		for p := range j.allPeers {
-			if p.follows {
-				p.tell(packetFinished, body)
-			}
-		}
-	}
-	j.unheard = nil
-	j.finishes.Add(1)
-	watchers := slices.Collect(maps.Values(j.watchers))
-	j.mu.Unlock()
-	for _, departures := range watchers {
-		departures()
-	}
-	j.wakeAll()
+	j.agreements.wake()
 }
