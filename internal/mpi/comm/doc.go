@@ -27,7 +27,7 @@
 //	Waiting, and what dooms it  wait, news, health, errors
 //	Communicators               comm, group, roster, lineage, split, create, private, inter, grid
 //	Send and Recv               send, recv
-//	Collectives                 call, collect, round, inbox, inline, work, route, planned, absent
+//	Collectives                 call, collect, round, inbox, inline, work, core, route, planned, absent
 //	Services, such as windows   port
 //	Shrink and Agree            shrink, agreement, agreestate, arbiter
 //	Admit, Join and Link        admit, merge, mergedriver, failedmerge

@@ -19,7 +19,8 @@ func (v *View[T]) WatchRing() {
 
 // Watch has the owner notice if a peer falls silent.
 func (v *View[T]) Watch(p *Peer[T]) {
-	if !p.watched && !v.closed && v.remote(p) && p.lost == nil && !p.gone {
+	known := !p.Foreign() || v.foreign[p.address] == p // else Close would not find it to unwatch it
+	if known && !p.watched && !v.closed && v.remote(p) && p.lost == nil && !p.gone {
 		p.watched = true
 		v.doTo(Watch, p)
 	}

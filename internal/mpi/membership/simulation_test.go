@@ -227,3 +227,17 @@ func TestAnExpelledNodeLearnsOfItAndBlamesNobody(t *testing.T) {
 		t.Fatal("no seed has such a run")
 	}
 }
+
+func TestANodeThatHasLeftWatchesNoPeerThatHasDeparted(t *testing.T) {
+	w := &world{T: t}
+	n, other := &node{cut: []bool{true, true}}, &node{id: 1, run: 1}
+	n.view.Init(Config[*contact]{Nodes: []*Peer[*contact]{&n.newContact(n).Peer}, Ranks: 1, Survive: true})
+	p := n.view.Claim(n.view.BeginMerge(), &n.newContact(other).Peer)
+	n.view.Quit(errQuit)
+	n.view.hearAbort(p, errRank)
+	n.view.Follow(p)
+	n.view.Close()
+	if w.carryOut(n); p.Owner().watched {
+		t.Error("the watch outlives the job")
+	}
+}
