@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/internal/actors/placement"
 )
 
-// A Runtime runs a member's ranks, and takes the calls that reach the member from outside troupe. The
-// methods are listed in the order of their first calls. Those without a context must not block.
+// A Runtime runs a member's ranks, and takes the calls that reach the member from outside troupe. Its
+// methods are listed in their usual order. Those without a context must not block.
 type Runtime interface {
 	// Open starts to take outside calls. The member is in the table, but no other host has heard of it.
 	Open(ctx context.Context) error
@@ -112,8 +112,10 @@ func (s *rankSet) apply(t *TableSnapshot, startup *Startup) error {
 	if applied == 0 {
 		m.runtime.Joined(t.ID)
 	}
+	// An evicted host's rank may be closed for a move, and wait for the lease. It stays, for End to kill.
+	listed := t.lists(m.ID())
 	for rank, old := range s.ranks {
-		if t.At(rank).Epoch != old.epoch && old.Closed() {
+		if listed && t.At(rank).Epoch != old.epoch && old.Closed() {
 			delete(s.ranks, rank)
 			old.Forget()
 		}
