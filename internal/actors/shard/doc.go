@@ -18,7 +18,7 @@
 //
 // All I/O goes through [Bus] and [Link], and all that runs users' code through [Runtime] and [Rank].
 // Package actor implements the last three, and the tests put a simulated cluster behind all four.
-// No lock is held across a wait, so the package runs on the clock of testing/synctest.
+// No mutex is held across a wait, so the package runs on the clock of testing/synctest.
 //
 // The rules that need no I/O are in packages placement, lease and outbox. Beside these, flow and
 // background, shard may import natsbus, for its errors and node names, and the layers below that.
