@@ -41,6 +41,12 @@ func TestCallsInOneProcessDoNotAllocate(t *testing.T) {
 			count(fmt.Sprint("ExScanSlice of ", n), func() error { return collectives.ExScanSlice(ctx, c, buf, sum) })
 			count(fmt.Sprint("AllGatherSlice of ", n), func() error { return collectives.AllGatherSlice(ctx, c, buf) })
 			count(fmt.Sprint("AllToAllSlice of ", n), func() error { return collectives.AllToAllSlice(ctx, c, buf) })
+			var dst []float64
+			counts, received := []int{n / 2, 0, n / 4, n / 4}, make([]int, size)
+			count(fmt.Sprint("AllToAllInto of ", n), func() error { return collectives.AllToAllInto(ctx, c, &dst, buf, counts, received) })
+			count(fmt.Sprint("AllGatherInto of ", n), func() error { return collectives.AllGatherInto(ctx, c, &dst, buf, received) })
+			count(fmt.Sprint("GatherInto of ", n), func() error { return collectives.GatherInto(ctx, c, 1, &dst, buf, received) })
+			count(fmt.Sprint("ScatterInto of ", n), func() error { return collectives.ScatterInto(ctx, c, 1, &dst, buf, counts) })
 		}
 	})
 }

@@ -11,6 +11,10 @@ import (
 )
 
 // BroadcastSlice copies root's buf into every rank's.
+//
+// It replaces the elements, and does not write through them. So the rows of a [][]float64 become new
+// slices, and a flat slice that they were cut from stays as it was: broadcast that flat slice instead.
+// The other Slice forms do the same.
 func BroadcastSlice[T any](ctx context.Context, c *topology.Comm, root int, buf []T) error {
 	k := newCall[T](c, "broadcast", len(buf))
 	k.setRoot(root)

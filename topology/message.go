@@ -42,13 +42,29 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int) (T, Status, error)
 }
 
 // RecvInto is [Recv] into dst. A slice of plain data keeps its memory if the message fits, and a
-// sender in the same process then copies straight into it.
+// sender in the same process then copies straight into it. *dst takes the length of the message,
+// and may grow into its capacity or move: for part of a larger slice, use [RecvSlice].
 func RecvInto[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
 	if dst == nil {
 		return Status{NoRank, AnyTag}, c.insides().Fail("recv", errors.New("the destination is nil"))
 	}
 	status, err := comm.Recv(ctx, c.insides(), from, tag, dst)
 	return Status(status), err
+}
+
+// RecvSlice receives a []T into buf, such as a halo. A message of another length is an [ErrMismatch]
+// that names both lengths: it is dropped, and buf stays as it was. Otherwise RecvSlice is like [Recv].
+// For plain data in one process it allocates nothing.
+func RecvSlice[T any](ctx context.Context, c *Comm, from, tag int, buf []T) (Status, error) {
+	status, err := comm.RecvSlice(ctx, c.insides(), from, tag, buf)
+	return Status(status), err
+}
+
+// SendRecv sends out to one rank while it receives into in from another, as [RecvSlice] does. Either
+// rank may be [NoRank], and the slices may share memory. It cannot deadlock on mailboxes that [Send]
+// has filled, since it may use a share as large again. For plain data in one process it allocates nothing.
+func SendRecv[T any](ctx context.Context, c *Comm, to int, out []T, from int, in []T, tag int) error {
+	return comm.SendRecv(ctx, c.insides(), to, out, from, in, tag)
 }
 
 // Probe waits for a matching message and leaves it in the mailbox.

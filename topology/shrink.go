@@ -1,6 +1,28 @@
 package topology
 
-import "context"
+import (
+	"context"
+	"errors"
+
+	"github.com/troupe/troupe/internal/mpi/comm"
+)
+
+// Recover runs body on a Dup of c, in a job with [Survive], and revokes that Dup at the first error on
+// any rank. If a rank has failed, by a panic or with its node, that is logged, and body runs again on
+// the ranks that are left, until it has succeeded on all of them. So body starts from state that it
+// can find again, and may run again on a rank where it has succeeded.
+//
+// If body only returned errors, nothing is repeated, and every rank gets the first cause, as a
+// [*RankError]. With that or with no error, the result is the ranks that are left: c itself, if all
+// are. Any other error is one of [Comm.Agree] or [Comm.Shrink], and comes with a nil result.
+//
+// All ranks of c call it. It needs JetStream, as Shrink does.
+func Recover(ctx context.Context, c *Comm, body func(ctx context.Context, c *Comm) error) (*Comm, error) {
+	if body == nil {
+		return nil, c.insides().Fail("recover", comm.WithLine(errors.New("the body is nil")))
+	}
+	return public(c.insides().Recover(ctx, func(ctx context.Context, c *comm.Comm) error { return body(ctx, (*Comm)(c)) }))
+}
 
 // Shrink revokes c, and returns a communicator of its ranks that are left, in their order. Every one
 // of them gets the same ranks. Ranks that have failed or returned are left out; one that fails

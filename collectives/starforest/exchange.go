@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
@@ -154,7 +155,7 @@ func (f *Forest) needLeaves(name string, length int) error {
 // needApart refuses a slot that would get two results.
 func needApart[T any](f *Forest, roots, fetched []T) error {
 	size := int(unsafe.Sizeof(roots[0]))
-	if size == 0 || !overlap(within(roots, &f.sides[asRoot]), within(fetched, &f.sides[asLeaf])) {
+	if size == 0 || !codec.Overlap(within(roots, &f.sides[asRoot]), within(fetched, &f.sides[asLeaf])) {
 		return nil
 	}
 	shift, degrees := int(address(&fetched[0])-address(&roots[0]))/size, f.sharedDegrees()

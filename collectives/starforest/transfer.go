@@ -127,7 +127,7 @@ func (t *transfer[T]) offer(src []T, byLink bool) error {
 	if err := t.forest.comm.CheckSize(s.widest * t.size); err != nil {
 		return err
 	}
-	exposed := !byLink && t.dst != nil && overlap(within(src, s), within(t.dst, &t.forest.sides[t.from.other()]))
+	exposed := !byLink && t.dst != nil && codec.Overlap(within(src, s), within(t.dst, &t.forest.sides[t.from.other()]))
 	t.outbox = t.outbox[:0]
 	for i := range s.ends {
 		var values []T
@@ -166,10 +166,6 @@ func (t *transfer[T]) encode(e *end, values []T) error {
 
 // within returns the stretch of values that has a side's links.
 func within[T any](values []T, s *side) []T { return values[s.lo:s.hi] }
-
-func overlap[T any](a, b []T) bool {
-	return len(a) > 0 && len(b) > 0 && address(&a[0]) <= address(&b[len(b)-1]) && address(&b[0]) <= address(&a[len(a)-1])
-}
 
 func address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
 

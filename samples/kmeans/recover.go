@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 
@@ -11,32 +10,30 @@ import (
 
 // solve takes the steps that are left, whoever fails meanwhile, and prints the result.
 func (j *job) solve(ctx context.Context, c *topology.Comm, m model) error {
-	for mended := false; ; mended = true {
-		err := j.iterate(ctx, c, &m, mended)
-		if err != nil && !errors.Is(err, topology.ErrRevoked) {
-			return err
-		}
-		// A collective can succeed on some ranks and fail on others. None may return until it knows
-		// that no other needs it.
-		done, err := c.Agree(ctx, err == nil)
+	for {
+		size := c.Size()
+		left, err := topology.Recover(ctx, c, func(ctx context.Context, c *topology.Comm) error {
+			if c.Size() < size {
+				return nil // to look for a replacement first
+			}
+			return j.iterate(ctx, c, &m)
+		})
 		switch {
 		case err != nil:
 			return err
-		case done && c.Rank() == 0:
+		case left.Size() == size && left.Rank() == 0:
 			return j.print(m)
-		case done:
+		case left.Size() == size:
 			return nil
 		}
-		if c, err = j.mend(ctx, c, m); err != nil {
+		if c, err = j.grow(ctx, left, size-left.Size(), &m); err != nil {
 			return err
 		}
 	}
 }
 
-func (j *job) iterate(ctx context.Context, c *topology.Comm, m *model, mended bool) (err error) {
-	if mended {
-		err = m.share(ctx, c)
-	}
+func (j *job) iterate(ctx context.Context, c *topology.Comm, m *model) error {
+	err := m.share(ctx, c)
 	for err == nil && m.Step < m.Steps {
 		if m.Step == j.crashAt && j.crash != nil {
 			j.crash()
@@ -46,16 +43,11 @@ func (j *job) iterate(ctx context.Context, c *topology.Comm, m *model, mended bo
 	return err
 }
 
-// mend returns the ranks that are left, and as many new ones as were lost if they come in time.
-func (j *job) mend(ctx context.Context, broken *topology.Comm, m model) (*topology.Comm, error) {
-	c, err := broken.Shrink(ctx)
-	if err != nil {
-		return nil, err
-	}
-	lost := broken.Size() - c.Size()
+// grow returns the ranks of c, and as many new ones as were lost if they come in time.
+func (j *job) grow(ctx context.Context, c *topology.Comm, lost int, m *model) (*topology.Comm, error) {
 	if c.Rank() == 0 {
-		log.Printf("step %d: %d of %d ranks are left", m.Step, c.Size(), broken.Size())
-		if j.respawn != nil && lost > 0 {
+		log.Printf("step %d: %d of %d ranks are left", m.Step, c.Size(), c.Size()+lost)
+		if j.respawn != nil {
 			j.respawn(lost)
 		}
 	}
@@ -75,6 +67,7 @@ func (j *job) mend(ctx context.Context, broken *topology.Comm, m model) (*topolo
 	if c.Rank() == 0 {
 		log.Printf("step %d: grown from %d to %d ranks", m.Step, c.Size(), grown.Size())
 	}
+	_ = m.share(ctx, grown) // it fails if a rank has, which the next Recover finds
 	return grown, nil
 }
 

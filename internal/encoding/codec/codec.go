@@ -95,6 +95,12 @@ func View[T any](b []byte) []T {
 	}
 }
 
+// Overlap reports whether two slices share an element.
+func Overlap[T any](a, b []T) bool {
+	at := func(p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+	return len(a) > 0 && len(b) > 0 && at(&a[0]) <= at(&b[len(b)-1]) && at(&b[0]) <= at(&a[len(a)-1])
+}
+
 // A header is any slice whose elements hold no pointers.
 type header struct {
 	data     *byte

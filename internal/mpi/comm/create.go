@@ -53,7 +53,7 @@ func (c *Comm) agreeOnMembers(ctx context.Context, members []int) (id uint64, er
 	}
 	leader := slices.Min(members)
 	if c.rank != leader {
-		if err = send(ctx, c, leader, tagCreate, &digest); err == nil {
+		if err = send(ctx, c, leader, tagCreate, &digest, false); err == nil {
 			_, err = recv(ctx, c, leader, tagCreated, &id)
 		}
 		return id, waitingFor(leader, err)
@@ -71,7 +71,7 @@ func (c *Comm) agreeOnMembers(ctx context.Context, members []int) (id uint64, er
 	}
 	id = rand.Uint64()
 	for _, rank := range others {
-		if err := send(ctx, c, rank, tagCreated, &id); err != nil {
+		if err := send(ctx, c, rank, tagCreated, &id, false); err != nil {
 			return 0, err
 		}
 	}

@@ -48,6 +48,15 @@ func (c *Comm) Fail(call string, err error) error {
 	return fmt.Errorf("%s on %s: %w", call, where, err)
 }
 
+// WithLine adds the line of the user's program that has made the call under way to err, which may be nil.
+func WithLine(err error) error {
+	if err == nil {
+		return nil
+	}
+	line, _ := callsite.Here("")
+	return fmt.Errorf("%w%s", err, bracketed(line))
+}
+
 // CheckRank returns an error unless rank is one of c's. role says what the caller calls it.
 func (c *Comm) CheckRank(role string, rank int) error {
 	if size := c.Size(); rank < 0 || rank >= size {

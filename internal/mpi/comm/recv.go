@@ -86,7 +86,7 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	if got.Type.ID == kind.ID {
 		err = match.Decode(r, dst)
 	} else {
-		err = fmt.Errorf("%w: rank %d sent %s with tag %d, and this call wants %s", ErrType, c.group.shown(got.Source), got.Type.Name, got.Tag, kind.Name)
+		err = c.wrongType(got, kind)
 	}
 	c.box.Release(r)
 	return c.show(got), err

@@ -26,7 +26,7 @@ const (
 func Send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 	err := c.checkSend(ctx, to, tag)
 	if err == nil && to != NoRank {
-		err = send(ctx, c, c.member(to), tag, v)
+		err = send(ctx, c, c.member(to), tag, v, false)
 	}
 	if err != nil {
 		return c.Fail("send", err)
@@ -56,7 +56,7 @@ func (c *Comm) Ready(ctx context.Context) error {
 	return ended
 }
 
-func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
+func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool) error {
 	kind := codec.Of[T]()
 	data, err := codec.Encode(kind, v)
 	if err != nil {
@@ -77,9 +77,9 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T) error {
 	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind}
 	wait := func(room *park.Signal) error { return c.awaitShare(ctx, room, to, tag) }
 	if g.procOf(to) == c.local.proc {
-		return g.handle(to).box.Put(e, data, wait)
+		return g.handle(to).box.Put(e, data, overdraw, wait)
 	}
-	if err := c.box.Reserve(to, tag, len(data), wait); err != nil {
+	if err := c.box.Reserve(to, tag, len(data), overdraw, wait); err != nil {
 		return err
 	}
 	return c.sendRemote(to, e, data)

@@ -20,8 +20,9 @@ type flow struct {
 
 	// Of a rank of the same process, what it has in this mailbox. Of any other, what this rank has in
 	// that one's mailbox, or has had and not been repaid for.
-	used    int64
-	blocked []*park.Signal // senders that wait for used to fall
+	used      int64
+	overdrawn int64          // how much of that went past a full share; repaid first
+	blocked   []*park.Signal // senders that wait for used to fall
 
 	// These are set once a message has come from a rank of another process.
 	ledger     ledger      // what it has in this mailbox
@@ -37,7 +38,9 @@ func (f *flow) count(length int) {
 
 // repay returns credit, and wakes the senders that were waiting for it.
 func (f *flow) repay(sum, share int64) {
-	if f.used -= sum; f.used < share && f.blocked != nil {
+	mayOverdrawAgain := f.overdrawn >= share && f.overdrawn-sum < share
+	f.used, f.overdrawn = f.used-sum, max(f.overdrawn-sum, 0)
+	if f.blocked != nil && (f.used < share || mayOverdrawAgain) {
 		for _, s := range f.blocked {
 			s.Fire()
 		}

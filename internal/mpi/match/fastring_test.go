@@ -57,7 +57,7 @@ func sendNumbered(ctx context.Context, t *testing.T, b *Mailbox, source int) {
 	random := rand.New(rand.NewPCG(3, uint64(source)))
 	for n := range perSender {
 		dawdle(random)
-		if err := b.Put(Envelope{source, n % 2, bytesType}, numbered(n), b.until(ctx)); err != nil {
+		if err := b.Put(Envelope{source, n % 2, bytesType}, numbered(n), false, b.until(ctx)); err != nil {
 			t.Error(err)
 			return
 		}
@@ -137,13 +137,13 @@ func TestARingKeepsASenderWithinItsShare(t *testing.T) {
 	withRing(t, func(_ context.Context, b *Mailbox) {
 		e, data := Envelope{1, 0, bytesType}, make([]byte, 8)
 		var sent int64
-		for sent < 2*b.share && b.Put(e, data, noWait) == nil {
+		for sent < 2*b.share && b.Put(e, data, false, noWait) == nil {
 			sent += Cost(len(data))
 		}
 		if sent < b.share || sent >= b.share+Cost(len(data)) {
 			t.Fatalf("the sender was held back after %d of %d bytes", sent, b.share)
 		}
-		must(t, b.Put(e, data, func(s *park.Signal) error {
+		must(t, b.Put(e, data, false, func(s *park.Signal) error {
 			if b.Close(); !s.Take() {
 				return errWaits
 			}

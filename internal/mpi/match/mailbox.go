@@ -26,6 +26,7 @@ type Mailbox struct {
 	backlog  backlog
 	smalls   int // small messages from this process, until there is a ring
 	closed   bool
+	reuses   bool // a receive has had room of its own, so copies are worth recycling
 
 	firstTaken atomic.Bool
 	first      Receive // saves the usual, single receive an allocation
@@ -48,10 +49,11 @@ func (b *Mailbox) Init(share int64, waiter *park.Waiter, repayer Repayer) {
 
 // Put delivers a message from a rank of this process, and waits first while that rank's share is full.
 // It copies data once if a receive is waiting with room for it, and twice if not.
-func (b *Mailbox) Put(e Envelope, data []byte, wait WaitFunc) error {
+// With overdraw, it may pass a full share by as much again.
+func (b *Mailbox) Put(e Envelope, data []byte, overdraw bool, wait WaitFunc) error {
 	ring := b.ring.Load()
 	if ring == nil || len(data) > ringBytes || ring.shut.Load() || !ring.put(e, data) {
-		return b.putByLock(e, data, wait)
+		return b.putByLock(e, data, overdraw, wait)
 	}
 	if ring.shut.Load() { // it may have been shut and drained just before
 		b.mu.Lock()
@@ -61,43 +63,47 @@ func (b *Mailbox) Put(e Envelope, data []byte, wait WaitFunc) error {
 	return nil
 }
 
-func (b *Mailbox) putByLock(e Envelope, data []byte, wait WaitFunc) error {
+func (b *Mailbox) putByLock(e Envelope, data []byte, overdraw bool, wait WaitFunc) error {
 	b.mu.Lock()
 	b.drain()
 	f, cost := b.backlog.flow(e.Source), Cost(len(data))
-	if err := b.awaitShare(f, e.Tag, wait); err != nil {
+	if err := b.awaitShare(f, e.Tag, cost, overdraw, wait); err != nil {
 		b.mu.Unlock()
 		return err
 	}
 	r := b.claim(e)
 	b.charge(f, cost)
 	f.count(len(data))
-	var private []byte
-	if r == nil && len(data) > smallBytes {
+	var (
+		private []byte
+		recycle func()
+	)
+	if reuse := b.reuses; r == nil && len(data) > smallBytes {
 		b.mu.Unlock()
-		private = clone(data)
+		private, recycle = privateCopy(data, reuse)
 		b.mu.Lock()
 		r = b.claim(e)
 	}
 	if r == nil && !b.closed {
-		b.keep(f, e, data, private)
+		b.keep(f, e, data, private).recycle = recycle
 	} else {
 		f.repay(cost, b.share)
 	}
 	b.bypassed(len(data) <= ringBytes)
 	b.mu.Unlock()
 	if r != nil {
+		r.got.recycle = recycle
 		r.complete(e, data, private)
 	}
 	return nil
 }
 
 // Reserve takes credit for a message of that length from this mailbox's rank to a rank of another
-// process, and waits first while its share there is full.
-func (b *Mailbox) Reserve(to, tag, length int, wait WaitFunc) error {
+// process, and waits first while its share there is full. overdraw is as for Put.
+func (b *Mailbox) Reserve(to, tag, length int, overdraw bool, wait WaitFunc) error {
 	b.mu.Lock()
 	f := b.backlog.flow(to)
-	err := b.awaitShare(f, tag, wait)
+	err := b.awaitShare(f, tag, Cost(length), overdraw, wait)
 	if err == nil {
 		f.used += Cost(length)
 	}
@@ -150,13 +156,23 @@ func (b *Mailbox) Arrive(m *Remote) {
 // if not, or if want is nil, it leaves it. room is memory of the destination that a sender may copy to.
 // The caller releases the Receive. If Match fails, it has taken nothing.
 func (b *Mailbox) Match(from, tag int, want *codec.Type, room []byte, wait WaitFunc) (*Receive, error) {
+	return b.match(from, tag, want, room, false, wait)
+}
+
+// MatchExactly is Match, but leaves room alone unless the message has just that length.
+func (b *Mailbox) MatchExactly(from, tag int, want *codec.Type, room []byte, wait WaitFunc) (*Receive, error) {
+	return b.match(from, tag, want, room, true, wait)
+}
+
+func (b *Mailbox) match(from, tag int, want *codec.Type, room []byte, exact bool, wait WaitFunc) (*Receive, error) {
 	r := &b.first
 	if b.firstTaken.Swap(true) {
 		r = new(Receive)
 	}
-	r.from, r.tag, r.want, r.room = from, tag, want, room
+	r.from, r.tag, r.want, r.room, r.exact = from, tag, want, room, exact
 
 	b.mu.Lock()
+	b.reuses = b.reuses || len(room) > smallBytes
 	m := b.backlog.find(from, tag)
 	if m == nil {
 		b.shutRing() // before the last look, so that a sender who comes later takes the lock
@@ -277,6 +293,9 @@ func (b *Mailbox) claim(e Envelope) *Receive {
 func (b *Mailbox) keep(f *flow, e Envelope, data, private []byte) *entry {
 	m := b.backlog.add(f)
 	m.Envelope = e
+	if private == nil && len(data) > smallBytes {
+		private, m.recycle = privateCopy(data, b.reuses)
+	}
 	m.fill(data, private)
 	if len(b.receives) > 0 {
 		b.receives = slices.DeleteFunc(b.receives, func(r *Receive) bool {
@@ -292,8 +311,12 @@ func (b *Mailbox) keep(f *flow, e Envelope, data, private []byte) *entry {
 }
 
 // awaitShare waits until a flow has room, and releases the lock meanwhile.
-func (b *Mailbox) awaitShare(f *flow, tag int, wait WaitFunc) error {
+func (b *Mailbox) awaitShare(f *flow, tag int, cost int64, overdraw bool, wait WaitFunc) error {
 	for f.used >= b.share && tag >= 0 {
+		if overdraw && f.overdrawn < b.share {
+			f.overdrawn += cost
+			return nil
+		}
 		room := new(park.Signal)
 		f.blocked = append(f.blocked, room)
 		b.mu.Unlock()

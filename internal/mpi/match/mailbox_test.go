@@ -63,7 +63,7 @@ func TestAReceiveThatGivesUpTakesAClaimedMessageAndNoOther(t *testing.T) {
 	room := make([]byte, 0, len(sent))
 	got := room
 	_, err := b.recv(1, 0, &got, func(*park.Signal) error {
-		must(t, b.Put(Envelope{1, 0, bytesType}, sent, noWait))
+		must(t, b.Put(Envelope{1, 0, bytesType}, sent, false, noWait))
 		return errWaits
 	})
 	if err != nil || !slices.Equal(got, sent) || !slices.Equal(room[:len(sent)], sent) {
@@ -72,7 +72,7 @@ func TestAReceiveThatGivesUpTakesAClaimedMessageAndNoOther(t *testing.T) {
 	if _, err := b.recv(1, 0, &got, noWait); !errors.Is(err, errWaits) {
 		t.Fatalf("from an empty mailbox, got %v", err)
 	}
-	must(t, b.Put(Envelope{1, 0, bytesType}, sent, noWait))
+	must(t, b.Put(Envelope{1, 0, bytesType}, sent, false, noWait))
 	if _, ok := b.Peek(1, 0); !ok {
 		t.Error("a receive that had given up took a later message")
 	}
@@ -82,7 +82,7 @@ func TestProbesAndReceivesOfAnotherTypeSeeAMessageAndLeaveIt(t *testing.T) {
 	for _, want := range []*codec.Type{nil, stringType} {
 		b, e := newMailbox(1<<20, nil), Envelope{2, 5, bytesType}
 		arrives := func(s *park.Signal) error {
-			if must(t, b.Put(e, nil, noWait)); !s.Take() {
+			if must(t, b.Put(e, nil, false, noWait)); !s.Take() {
 				t.Error("the message woke nobody")
 			}
 			return nil
@@ -107,7 +107,7 @@ func TestCreditGoesRoundBetweenProcesses(t *testing.T) {
 	sender := newMailbox(share, nil)
 	receiver := newMailbox(share, func(_ int, sum int64) { sender.Repaid(1, sum) })
 	sendAll := func() (sent int) {
-		for ; sent < 3*fits && sender.Reserve(1, 0, len(data), noWait) == nil; sent++ {
+		for ; sent < 3*fits && sender.Reserve(1, 0, len(data), false, noWait) == nil; sent++ {
 			receiver.Arrive(&Remote{TypeID: bytesType.ID, Share: share, Data: data, Recycle: func() { recycled++ }})
 		}
 		return sent
@@ -120,7 +120,7 @@ func TestCreditGoesRoundBetweenProcesses(t *testing.T) {
 	if sent := sendAll(); sent != 1 || recycled != 1 {
 		t.Fatalf("after one receive, sent %d more and recycled %d", sent, recycled)
 	}
-	if err := sender.Reserve(1, AnyTag-1, 0, noWait); err != nil {
+	if err := sender.Reserve(1, AnyTag-1, 0, false, noWait); err != nil {
 		t.Errorf("a message of troupe's own: %v", err)
 	}
 	receiver.Close()

@@ -13,6 +13,7 @@ type Receive struct {
 	from, tag int
 	want      *codec.Type // nil for a probe
 	room      []byte      // memory of the destination, which a sender may copy to
+	exact     bool        // only a message that fills room may be copied there
 }
 
 // Envelope returns that of the message that has matched.
@@ -31,10 +32,22 @@ func Decode[T any](r *Receive, dst *T) error {
 	return err
 }
 
+// Read calls take with the data of the message that r has taken, which may be r's room. take must not keep it.
+func (r *Receive) Read(take func([]byte)) {
+	if take(r.got.data); r.got.recycle != nil {
+		r.got.recycle()
+	}
+}
+
+// fits reports whether a message of that length may be copied to r's room.
+func (r *Receive) fits(length int) bool {
+	return length == len(r.room) || length < len(r.room) && !r.exact
+}
+
 // complete gives a message to a receive that has been claimed. private is as for fill.
 func (r *Receive) complete(e Envelope, data, private []byte) {
 	r.got.Envelope = e
-	if private == nil && len(data) > smallBytes && len(data) <= len(r.room) {
+	if private == nil && len(data) > smallBytes && r.fits(len(data)) {
 		r.got.data, r.got.owned = r.room[:copy(r.room, data)], false
 	} else {
 		r.got.fill(data, private)

@@ -1,0 +1,36 @@
+package match
+
+import (
+	"math/bits"
+	"sync"
+)
+
+// A spare holds the copy of a message that came before its receive. If that receive has memory of
+// its own, the spare serves again, so a steady exchange allocates nothing.
+type spare struct {
+	data    []byte
+	recycle func()
+}
+
+// spares has a pool for each power of two.
+var spares [bits.UintSize]sync.Pool
+
+// privateCopy returns a copy of data. With reuse, recycle may be called once nothing refers to it.
+func privateCopy(data []byte, reuse bool) (private []byte, recycle func()) {
+	if !reuse {
+		return clone(data), nil
+	}
+	pool := &spares[bits.Len(uint(len(data)-1))]
+	s, ok := pool.Get().(*spare)
+	if !ok {
+		fresh := new(spare)
+		fresh.recycle = func() { pool.Put(fresh) }
+		s = fresh
+	}
+	if len(s.data) < len(data) {
+		s.data = clone(data)
+	} else {
+		copy(s.data, data)
+	}
+	return s.data[:len(data)], s.recycle
+}
