@@ -1,5 +1,7 @@
 package fault
 
+import "fmt"
+
 // A Number identifies one of troupe's own errors in every process, however its release words it.
 // Every exported sentinel has one, and so has any other that a node looks for in a peer's error.
 type Number uint16
@@ -37,6 +39,14 @@ const (
 	BadBody        Number = 208
 	LeaseExpired   Number = 209
 )
+
+// ErrTooLarge means that a message was refused before any of it was sent.
+var ErrTooLarge = TooLarge.New("message too large")
+
+// Exceeds returns [ErrTooLarge] for a value whose encoding was given up at the limit.
+func Exceeds(limit int64) error {
+	return fmt.Errorf("%w: over the limit of %d bytes: send it in pieces, or raise Config.MaxMessage", ErrTooLarge, limit)
+}
 
 // New returns the sentinel error that has the number.
 func (n Number) New(text string) error { return &sentinel{number: n, text: text} }

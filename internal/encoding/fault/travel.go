@@ -47,7 +47,15 @@ func (e *remote) Is(target error) bool {
 	if n := NumberOf(target); n != 0 && slices.Contains(e.marks, uint64(n)) {
 		return true
 	}
-	return slices.Contains(e.marks, mark(target))
+	m, ok := markOfTarget(target)
+	return ok && slices.Contains(e.marks, m)
+}
+
+// markOfTarget is mark for the target of errors.Is, which may be an empty value whose Error method
+// panics: errors.Is itself never calls that method.
+func markOfTarget(target error) (m uint64, ok bool) {
+	defer func() { _ = recover() }()
+	return mark(target), true
 }
 
 // mark identifies an error by its text, since addresses mean nothing in another process. An error

@@ -24,7 +24,7 @@ import (
 )
 
 // ErrTooLarge means that a message was refused before any of it was sent.
-var ErrTooLarge = fault.TooLarge.New("message too large")
+var ErrTooLarge = fault.ErrTooLarge
 
 // minPayload is the least max_payload that holds every frame without a body.
 const minPayload = 512
