@@ -2,6 +2,7 @@ package actor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // Ask calls a method and returns what it returns. The method's context has ctx's deadline and
@@ -62,11 +64,11 @@ func dispatch[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M
 	}
 	c, local := to.(*actorCell)
 	if !local || c.node.viaNATS {
-		body, err := encode(nil, m.LocalOnly, msg)
+		body, err := encode(nil, to, m.LocalOnly, msg)
 		if err == nil {
 			return &remoteAsk[R]{send(ctx, to, request{kind: kindAsk, method: m.Name, body: body}), to}
 		}
-		if local {
+		if local && !errors.Is(err, natsbus.ErrTooLarge) {
 			err = c.node.flush(ctx)
 		}
 		if err != nil {

@@ -21,7 +21,7 @@ import (
 // and gathers the replies.
 
 func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed[A, M, R], msg M) ([]R, error) {
-	body, err := encode(nil, m.LocalOnly, msg)
+	body, err := encode(nil, p.ranks[0], m.LocalOnly, msg)
 	if err == nil {
 		err = p.checkGroupCall(ctx)
 	}

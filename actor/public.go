@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/safejson"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -45,19 +46,12 @@ const (
 type format struct {
 	contentType string
 	decode      func([]byte, reflect.Value) error
-	append      func([]byte, reflect.Value) ([]byte, error)
+	append      func(b []byte, v reflect.Value, limit int64) ([]byte, error)
 }
 
 var formats = map[packetKind]*format{
-	kindMsgpack: {"application/msgpack", codec.UnmarshalValue, codec.AppendPortable},
-	kindJSON: {
-		"application/json",
-		func(data []byte, v reflect.Value) error { return json.Unmarshal(data, v.Addr().Interface()) },
-		func(b []byte, v reflect.Value) ([]byte, error) {
-			data, err := json.Marshal(v.Interface())
-			return append(b, data...), err
-		},
-	},
+	kindMsgpack: {"application/msgpack", codec.UnmarshalPortable, codec.AppendPortable},
+	kindJSON:    {"application/json", safejson.Unmarshal, safejson.Append},
 }
 
 var errBadBody = fault.BadBody.New("malformed body")

@@ -176,16 +176,12 @@ func (a *servedAsk) decode(actor reflect.Type) (*method.Named, reflect.Value, er
 	return a.message.decode(actor)
 }
 
-func (a *servedAsk) encode(b []byte, reply reflect.Value) (_ []byte, err error) {
+func (a *servedAsk) encode(b []byte, reply reflect.Value) ([]byte, error) {
+	limit := a.cell.node.bus.Config().MaxMessage
 	if a.format == nil {
-		return codec.AppendValue(b, reply)
+		return codec.AppendValue(b, reply, limit)
 	}
-	defer func() { // the call counts as answered by now, so the worker's recovery would tell nobody
-		if v := recover(); v != nil {
-			err = panicError(v)
-		}
-	}()
-	return a.format.append(b, reply)
+	return a.format.append(b, reply, limit)
 }
 
 func (a *servedAsk) respond(reply any, o outcome) {

@@ -2,10 +2,12 @@ package actor
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // Tell queues a message and does not wait for it to be handled. If the method fails, the message
@@ -54,10 +56,10 @@ func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
 	var err error
-	if *buffer, err = encode(*buffer, m.LocalOnly, msg); err == nil {
+	if *buffer, err = encode(*buffer, to, m.LocalOnly, msg); err == nil {
 		return to.tell(ctx, m.Name, *buffer)
 	}
-	if c, local := to.(*actorCell); local {
+	if c, local := to.(*actorCell); local && !errors.Is(err, natsbus.ErrTooLarge) {
 		if err = c.node.flush(ctx); err == nil {
 			err = tellCell(ctx, c, m, msg)
 		}
@@ -67,11 +69,21 @@ func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M
 
 // encode fails for a call that cannot cross processes. To an actor of this process, such a call is
 // handed over even under ViaNATS, once earlier ones have come back from NATS.
-func encode[M any](b []byte, localOnly error, msg M) ([]byte, error) {
+func encode[M any](b []byte, to address, localOnly error, msg M) ([]byte, error) {
 	if localOnly != nil {
 		return b, localOnly
 	}
-	return codec.Append(b, msg)
+	return codec.AppendWithin(b, msg, maxMessage(to))
+}
+
+func maxMessage(to address) int64 {
+	if rank, ok := to.(namedRank); ok { // whose locate would search the pool's table
+		return rank.client.node.bus.Config().MaxMessage
+	}
+	if via := to.locate().via; via != nil {
+		return via.bus.Config().MaxMessage
+	}
+	return codec.NoLimit
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}

@@ -50,7 +50,7 @@ func schedule[A, M any](d time.Duration, repeat bool, to address, f func(A, cont
 		req.kind = kindEvery
 	}
 	var abandon func(bool)
-	if req.body, err = encode(nil, m.LocalOnly, msg); err == nil {
+	if req.body, err = encode(nil, to, m.LocalOnly, msg); err == nil {
 		abandon, err = to.begin(context.Background(), req, func(r response) {
 			if r.err != nil {
 				to.locate().via.tasks.add(func() { deadLetter(r.err) })

@@ -49,7 +49,7 @@ func notify[W, A any](w *watch, watcher address, m *method.Typed[W, Exit[A], non
 		}
 		return
 	}
-	body, err := encode(nil, m.LocalOnly, exit)
+	body, err := encode(nil, watcher, m.LocalOnly, exit)
 	if err == nil {
 		_, err = watcher.begin(context.Background(), request{kind: kindNotice, method: m.Name, body: body}, func(response) {})
 	}

@@ -103,7 +103,7 @@ func address[T any](k *call, out []comm.Item, to int, v *T) []comm.Item {
 	if k.Problem != nil {
 		return nil
 	}
-	data, err := codec.Encode(codec.Of[T](), v)
+	data, err := codec.EncodeWithin(codec.Of[T](), v, k.c.MaxMessage())
 	k.object(err)
 	return append(out, comm.Item{To: to, Data: data})
 }

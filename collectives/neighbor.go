@@ -14,7 +14,7 @@ import (
 // g.Sources(): the zero value for [topology.NoRank].
 func NeighborAllGather[T any](ctx context.Context, g *topology.Graph, v T) ([]T, error) {
 	k := newCall[T](commOf(g), "neighborallgather", comm.OneValue)
-	data, err := codec.Encode(k.Type, &v)
+	data, err := codec.EncodeWithin(k.Type, &v, k.c.MaxMessage())
 	k.object(err)
 	var out []comm.Item
 	for edge, to := range g.Destinations() {
@@ -36,7 +36,7 @@ func NeighborAllToAll[T any](ctx context.Context, g *topology.Graph, each []T) (
 	out := make([]comm.Item, 0, len(each))
 	for edge, to := range destinations {
 		if to != topology.NoRank {
-			data, err := codec.Encode(k.Type, &each[edge])
+			data, err := codec.EncodeWithin(k.Type, &each[edge], k.c.MaxMessage())
 			k.object(err)
 			out = append(out, comm.Item{To: to, Mark: edge, Data: data})
 		}

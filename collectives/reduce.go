@@ -162,7 +162,7 @@ func reduce[T any](ctx context.Context, k *call, buf []T, op Op[T], result []T, 
 
 func reducePacked[T any](ctx context.Context, k *call, buf []T, op Op[T], result []T, offset int) error {
 	t, outcome := codec.Of[[]T](), new([]byte)
-	data, err := codec.Encode(t, new(buf))
+	data, err := codec.EncodeWithin(t, new(buf), k.c.MaxMessage())
 	k.object(err)
 	if err := k.fold(ctx, data, &sink{whole: outcome}, packedOp[T](op), 0); err != nil {
 		return err

@@ -157,11 +157,9 @@ func (t *transfer[T]) offer(src []T, byLink bool) error {
 }
 
 func (t *transfer[T]) encode(e *end, values []T) error {
-	data, err := codec.Append(nil, values)
-	if e.payload = (payload{data: data}); err != nil {
-		return err
-	}
-	return t.forest.comm.CheckSize(len(data))
+	data, err := codec.AppendWithin(nil, values, t.forest.comm.MaxMessage())
+	e.payload = payload{data: data}
+	return err
 }
 
 // within returns the stretch of values that has a side's links.

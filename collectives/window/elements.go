@@ -14,14 +14,15 @@ type elements[T any] struct {
 	name      string
 	plain     bool
 	size      int
+	limit     int64 // on the size of a run that is not plain
 	combiners combiners
 	swappable bool // == means the same for a value and its copy
 }
 
-func elementsOf[T any]() (*elements[T], error) {
+func elementsOf[T any](limit int64) (*elements[T], error) {
 	t, typ := codec.Of[T](), reflect.TypeFor[T]()
 	e := &elements[T]{
-		name: t.Name, plain: t.Form == codec.Plain, size: int(typ.Size()),
+		name: t.Name, plain: t.Form == codec.Plain, size: int(typ.Size()), limit: limit,
 		combiners: combinersOf(typ.Kind()), swappable: comparesByValue(typ),
 	}
 	if e.plain {
@@ -51,7 +52,7 @@ func (e *elements[T]) append(b []byte, run []T) ([]byte, error) {
 	if e.plain {
 		return append(b, codec.Bytes(run)...), nil
 	}
-	packed, err := codec.Append(nil, append([]T(nil), run...)) // so that run need not be on the heap
+	packed, err := codec.AppendWithin(nil, append([]T(nil), run...), e.limit) // so that run need not be on the heap
 	return wire.AppendBytes(b, packed), err
 }
 

@@ -58,7 +58,7 @@ type Window[T any] struct {
 func New[T any](ctx context.Context, c *topology.Comm, local []T) (*Window[T], error) {
 	parent := (*comm.Comm)(c)
 	call := &comm.Call{Kind: "newwindow", Type: codec.Of[T](), Length: comm.OneValue}
-	values, err := elementsOf[T]()
+	values, err := elementsOf[T](parent.MaxMessage())
 	if call.Problem = err; err == nil {
 		call.Problem = parent.CheckSize(values.size)
 	}

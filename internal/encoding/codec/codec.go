@@ -2,6 +2,7 @@ package codec
 
 import (
 	"fmt"
+	"math"
 	"reflect"
 	"unsafe"
 
@@ -10,7 +11,15 @@ import (
 
 // Encode returns the bytes of *v, where t is Of[T](). For the raw forms they are a view of the
 // value's own memory: nil for a nil slice, and empty but not nil for an empty one.
-func Encode[T any](t *Type, v *T) ([]byte, error) {
+func Encode[T any](t *Type, v *T) ([]byte, error) { return EncodeWithin(t, v, NoLimit) }
+
+// NoLimit is the limit for values of any size.
+const NoLimit = math.MaxInt64
+
+// EncodeWithin is Encode for a user's value, whose msgpack may be far larger than its memory. It
+// gives up with [fault.ErrTooLarge] as soon as that passes limit bytes. A raw form costs nothing to
+// encode, and its size is for the caller to check.
+func EncodeWithin[T any](t *Type, v *T, limit int64) ([]byte, error) {
 	switch t.Form {
 	case Plain:
 		return unsafe.Slice((*byte)(unsafe.Pointer(v)), t.Size), nil
@@ -18,7 +27,7 @@ func Encode[T any](t *Type, v *T) ([]byte, error) {
 		s := (*header)(unsafe.Pointer(v))
 		return unsafe.Slice(s.data, s.len*t.Size), nil
 	default:
-		return pack(t, nil, v)
+		return pack(t, nil, v, limit)
 	}
 }
 
@@ -49,7 +58,7 @@ func Decode[T any](t *Type, data []byte, dst *T) error {
 		return nil
 	default:
 		fresh := new(T) // so that dst need not be on the heap for the raw forms
-		if err := t.unpack(data, reflect.ValueOf(fresh).Elem()); err != nil {
+		if err := t.unpack(data, reflect.ValueOf(fresh).Elem(), native); err != nil {
 			return err
 		}
 		*dst = *fresh
@@ -123,40 +132,42 @@ func alignedCopy(b []byte) *byte {
 }
 
 // Append appends v as msgpack with field names, whatever its Form. If it fails it returns b.
-func Append[T any](b []byte, v T) ([]byte, error) { return pack(Of[T](), b, &v) }
+func Append[T any](b []byte, v T) ([]byte, error) { return pack(Of[T](), b, &v, NoLimit) }
 
-func pack[T any](t *Type, b []byte, v *T) ([]byte, error) {
+// AppendWithin is Append that gives up with [fault.ErrTooLarge] as soon as v passes limit bytes.
+func AppendWithin[T any](b []byte, v T, limit int64) ([]byte, error) {
+	return pack(Of[T](), b, &v, limit)
+}
+
+func pack[T any](t *Type, b []byte, v *T, limit int64) ([]byte, error) {
 	box, ok := t.boxes.Get().(*T)
 	if !ok {
 		box = new(T)
 	}
 	*box = *v
-	b, err := t.pack(encoder{buf: b}, reflect.ValueOf(box).Elem())
+	b, err := t.pack(b, reflect.ValueOf(box).Elem(), native, limit)
 	var zero T
 	*box = zero
 	t.boxes.Put(box)
 	return b, err
 }
 
-// AppendValue is Append for a value whose type is known only at run time.
-func AppendValue(b []byte, v reflect.Value) ([]byte, error) {
-	return typeOf(v.Type()).pack(encoder{buf: b}, v)
+// AppendValue is AppendWithin for a value whose type is known only at run time.
+func AppendValue(b []byte, v reflect.Value, limit int64) ([]byte, error) {
+	return typeOf(v.Type()).pack(b, v, native, limit)
 }
 
-// AppendPortable is AppendValue for a reader that is not troupe. It writes none of this package's
-// extensions: numeric slices are arrays, errors are their text, times are msgpack's timestamps,
-// and an interface is what it holds.
-func AppendPortable(b []byte, v reflect.Value) ([]byte, error) {
-	return typeOf(v.Type()).pack(encoder{buf: b, portable: true}, v)
-}
-
-func (t *Type) pack(e encoder, v reflect.Value) ([]byte, error) {
-	before := e.buf
+func (t *Type) pack(b []byte, v reflect.Value, in dialect, limit int64) ([]byte, error) {
 	if t.packErr != nil {
-		return before, t.packErr
+		return b, t.packErr
 	}
-	if err := e.value(t.plan, addressable(v)); err != nil {
-		return before, fmt.Errorf("cannot send %s: %w", t.Name, err)
+	e := encoder{buf: b, dialect: in, start: len(b), limit: limit}
+	err := e.value(t.plan, addressable(v))
+	if err == nil && e.room() < 0 {
+		err = fault.Exceeds(limit)
+	}
+	if err != nil {
+		return b, fmt.Errorf("cannot send %s: %w", t.Name, err)
 	}
 	return e.buf, nil
 }
@@ -164,25 +175,27 @@ func (t *Type) pack(e encoder, v reflect.Value) ([]byte, error) {
 // Unmarshal replaces *dst with the one msgpack value in data, and keeps no part of data.
 // It checks lengths and depth before it allocates. If it fails, *dst is zero.
 func Unmarshal[T any](data []byte, dst *T) error {
-	return Of[T]().unpack(data, reflect.ValueOf(dst).Elem())
+	return Of[T]().unpack(data, reflect.ValueOf(dst).Elem(), native)
 }
 
 // UnmarshalValue is Unmarshal into dst, which is settable or else a pointer to the destination.
-func UnmarshalValue(data []byte, dst reflect.Value) error {
+func UnmarshalValue(data []byte, dst reflect.Value) error { return unmarshal(data, dst, native) }
+
+func unmarshal(data []byte, dst reflect.Value, in dialect) error {
 	if !dst.CanSet() {
 		dst = dst.Elem()
 	}
-	return typeOf(dst.Type()).unpack(data, dst)
+	return typeOf(dst.Type()).unpack(data, dst, in)
 }
 
-func (t *Type) unpack(data []byte, dst reflect.Value) error {
+func (t *Type) unpack(data []byte, dst reflect.Value, in dialect) error {
 	dst.SetZero()
 	if t.packErr != nil {
 		return t.packErr
 	}
 	err := scanOne(data, maxDepth)
 	if err == nil {
-		d := decoder{rest: data, budget: baseBudget + budgetPerByte*int64(len(data))}
+		d := decoder{rest: data, dialect: in, budget: baseBudgets[in] + budgetPerByte*int64(len(data))}
 		err = d.value(t.plan, dst)
 	}
 	if err != nil {

@@ -69,6 +69,8 @@ func sample() everything {
 	}
 }
 
+var writers = []func([]byte, reflect.Value, int64) ([]byte, error){AppendValue, AppendPortable, AppendStored}
+
 // convert sends v and receives it as a To.
 func convert[To, From any](v From) (got To, err error) {
 	data, err := Append(nil, v)
@@ -130,9 +132,9 @@ func TestRandomValuesOfRandomTypesArriveUnchanged(t *testing.T) {
 	for range testkit.Size(50, 500) {
 		typ := randomType(rng, 4)
 		v, _ := quick.Value(typ, rng)
-		for _, write := range []func([]byte, reflect.Value) ([]byte, error){AppendValue, AppendPortable} {
+		for _, write := range writers {
 			got, _ := quick.Value(typ, rng) // nothing of it may remain
-			data, err := write([]byte("head"), v)
+			data, err := write([]byte("head"), v, NoLimit)
 			if err == nil {
 				err = UnmarshalValue(data[4:], got)
 			}
@@ -181,7 +183,7 @@ func TestWhatCannotTravelIsNamed(t *testing.T) {
 		}{},
 	} {
 		wantError(t, Check(reflect.TypeOf(v)), want)
-		wantError(t, errorOf(AppendValue(nil, reflect.ValueOf(v))), want)
+		wantError(t, errorOf(AppendValue(nil, reflect.ValueOf(v), NoLimit)), want)
 	}
 	wantError(t, Of[secretive]().Err, "hidden")
 }
@@ -261,8 +263,10 @@ func TestInterfacesKeepTheirTypeOrAreRefused(t *testing.T) {
 	for _, v := range []any{nil, 1, -200, 70000, int8(1), uint64(1), float32(1), time.Second, time.Unix(1, 2).UTC(), map[int]int{1: 2}} {
 		wantSame(t, v)
 	}
-	for _, typ := range dynamicTypes() {
-		wantSame(t, []any{reflect.Zero(typ).Interface(), 2})
+	for _, typ := range leaves {
+		for _, typ := range []reflect.Type{typ, reflect.SliceOf(typ), reflect.MapOf(typ, reflect.SliceOf(typ))} {
+			wantSame(t, []any{reflect.Zero(typ).Interface(), 2})
+		}
 	}
 	wantError(t, errorOf(Append(nil, struct{ V any }{point{}})), "field V: an interface holds codec.point")
 }
@@ -313,12 +317,12 @@ func TestOtherMsgpackReadersAndWritersAreUnderstood(t *testing.T) {
 	}
 	sent := shared{base{-70000}, []int{-100, 200}, []float64{0.5}, "text", io.EOF, time.Unix(1, 2)}
 	var theirs, ours shared
-	data, err := AppendPortable(nil, reflect.ValueOf(sent))
+	data, err := AppendPortable(nil, reflect.ValueOf(sent), NoLimit)
 	if err := errors.Join(err, msgpack.Unmarshal(data, &theirs)); err != nil {
 		t.Fatal(err)
 	}
 	data, err = msgpack.Marshal(theirs)
-	if err := errors.Join(err, Unmarshal(data, &ours)); err != nil || fmt.Sprint(ours) != fmt.Sprint(sent) || !errors.Is(ours.Err, io.EOF) {
+	if err := errors.Join(err, UnmarshalPortable(data, reflect.ValueOf(&ours))); err != nil || fmt.Sprint(ours) != fmt.Sprint(sent) || !errors.Is(ours.Err, io.EOF) {
 		t.Errorf("got %v, %v", ours, err)
 	}
 }

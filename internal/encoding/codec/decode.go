@@ -1,28 +1,25 @@
 package codec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
 	"strings"
 
-	"github.com/troupe/troupe/internal/encoding/fault"
-)
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-// A byte of msgpack can stand for a struct of any size, whose fields are all missing. So a decoder
-// has a budget of memory. What an encoder writes for the same type needs at most 40 bytes for one.
-const (
-	budgetPerByte = 64
-	baseBudget    = 1 << 20
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 var errBudget = fmt.Errorf("the value would take over %d times the memory of its message; send its missing fields too", budgetPerByte)
 
 // A decoder reads msgpack that scan has passed into values that are settable and zero.
 type decoder struct {
-	rest   []byte
-	budget int64
+	rest    []byte
+	budget  int64
+	dialect dialect
 }
 
 func (d *decoder) next(t *token) { d.rest = t.read(d.rest) }
@@ -37,14 +34,29 @@ func (d *decoder) skip() []byte {
 	return start[:len(start)-len(d.rest)]
 }
 
-// charge takes n values of the given weight from the budget.
-func (d *decoder) charge(n uint64, weight int64) error {
+// aside reads v from other bytes than the rest.
+func (d *decoder) aside(data []byte, p *plan, v reflect.Value) error {
+	after := d.rest
+	d.rest = data
+	err := d.value(p, v)
+	d.rest = after
+	return err
+}
+
+// charge takes n values of p from the budget. A writer that is not troupe pays for their whole size.
+func (d *decoder) charge(n uint64, p *plan) error {
+	weight := p.weight
+	if d.dialect == portable {
+		weight = p.size
+	}
 	if weight > 0 && n > uint64(d.budget/weight) {
 		return errBudget
 	}
 	d.budget -= int64(n) * weight
 	return nil
 }
+
+var nilValue = []byte{msgpcode.Nil}
 
 func mismatch(t *token, p *plan) error { return fmt.Errorf("found %s in place of %s", t.class, p.typ) }
 
@@ -56,14 +68,14 @@ func (d *decoder) value(p *plan, v reflect.Value) error {
 		return nil
 	case p.method != byKind:
 		d.rest = start
-		return decodeByMethod(p, v, &t, d.skip())
+		return d.byMethod(p, v, &t, d.skip())
 	case p.kind == reflect.Pointer:
-		if err := d.charge(1, p.elem.weight); err != nil {
+		if err := d.charge(1, p.elem); err != nil {
 			return err
 		}
 		v.Set(reflect.New(p.elem.typ))
 		if t.isExt(extNilValue) {
-			return nil
+			return d.aside(nilValue, p.elem, v.Elem())
 		}
 		d.rest = start
 		return d.value(p.elem, v.Elem())
@@ -84,7 +96,7 @@ func (d *decoder) value(p *plan, v reflect.Value) error {
 	case v.CanComplex() && t.class == array && t.n == 2:
 		return d.complex(p, v)
 	default:
-		return setNumber(&t, p, v)
+		return d.number(&t, p, v)
 	}
 }
 
@@ -96,7 +108,7 @@ func (d *decoder) resize(p *plan, v reflect.Value, n uint64) error {
 		}
 		return nil
 	}
-	if err := d.charge(n, p.elem.weight); err != nil {
+	if err := d.charge(n, p.elem); err != nil {
 		return err
 	}
 	if n == 0 {
@@ -130,7 +142,7 @@ func (d *decoder) list(t *token, p *plan, v reflect.Value) error {
 }
 
 func (d *decoder) entries(n uint64, p *plan, v reflect.Value) error {
-	if err := d.charge(n, p.key.weight+p.elem.weight); err != nil {
+	if err := cmp.Or(d.charge(n, p.key), d.charge(n, p.elem)); err != nil {
 		return err
 	}
 	v.Set(reflect.MakeMapWithSize(p.typ, int(n)))
@@ -152,6 +164,9 @@ func (d *decoder) entries(n uint64, p *plan, v reflect.Value) error {
 		}
 		v.SetMapIndex(key, elem)
 	}
+	if uint64(v.Len()) < n && d.dialect != portable {
+		return errSameKeys
+	}
 	return nil
 }
 
@@ -166,7 +181,11 @@ func (d *decoder) fields(n uint64, p *plan, v reflect.Value) error {
 		if i < len(p.fields) && p.fields[i].name == string(name.data) {
 			f = &p.fields[i]
 		} else if f = p.byName[string(name.data)]; f == nil {
-			d.skip()
+			found, err := d.otherField(p, v, name.data)
+			if err != nil {
+				return err
+			}
+			known = known || found
 			continue
 		}
 		known = true
@@ -178,6 +197,23 @@ func (d *decoder) fields(n uint64, p *plan, v reflect.Value) error {
 		return noSharedField(start, n, p)
 	}
 	return nil
+}
+
+// otherField reads or skips the value of a field whose name is none of p's.
+func (d *decoder) otherField(p *plan, v reflect.Value, name []byte) (found bool, err error) {
+	var as *plan
+	if d.dialect == portable {
+		as, v, err = d.jsonField(p, v, name)
+	}
+	if as == nil || err != nil {
+		d.skip()
+		return false, err
+	}
+	err = d.value(as, v)
+	if _, named := errors.AsType[*fieldError](err); err != nil && !named {
+		err = &fieldError{p.typ, string(name), err}
+	}
+	return true, err
 }
 
 // noSharedField is the error for n fields, none of which p has. Versions of a type may differ by some

@@ -5,19 +5,25 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
+	"unicode/utf8"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
 var errCycle = errors.New("its pointers form a cycle; use indices instead")
 
 // An encoder appends values, which must be addressable, to buf. After an error it is of no use.
 type encoder struct {
-	buf      []byte
-	portable bool
-	depth    int // the arrays and maps around the current value
-	trail    trail
+	buf     []byte
+	dialect dialect
+	start   int   // of the whole value in buf
+	limit   int64 // on its size
+	depth   int   // the arrays and maps around the current value
+	trail   trail
 }
 
 // A trail finds cycles among the pointers and maps that lead to the current value by Brent's
@@ -98,9 +104,20 @@ func (e *encoder) value(p *plan, v reflect.Value) error {
 	return nil
 }
 
+// room returns how many more bytes the value may have.
+func (e *encoder) room() int64 { return e.limit - int64(len(e.buf)-e.start) }
+
+// head starts something of n bytes, elements or entries, and so of at least n bytes.
 func (e *encoder) head(c class, n int) error {
-	if uint64(n) > math.MaxUint32 {
+	switch {
+	case int64(n) > e.room():
+		return fault.Exceeds(e.limit)
+	case uint64(n) > math.MaxUint32:
 		return fmt.Errorf("a length of %d is more than msgpack can hold; send it in pieces", n)
+	case n > cap(e.buf)-len(e.buf):
+		// Doubling leaves a quarter of the garbage that append's own steps do.
+		const slack = 32
+		e.buf = slices.Grow(e.buf, int(min(int64(max(n, len(e.buf))), e.room()))+slack)
 	}
 	e.buf = appendHead(e.buf, c, uint64(n))
 	return nil
@@ -115,7 +132,11 @@ func (e *encoder) open(c class, n int) error {
 }
 
 func (e *encoder) text(s string) error {
-	if err := e.head(text, len(s)); err != nil {
+	c := text
+	if e.dialect != native && !utf8.ValidString(s) { // other readers refuse such text
+		c = blob
+	}
+	if err := e.head(c, len(s)); err != nil {
 		return err
 	}
 	e.buf = append(e.buf, s...)
@@ -146,7 +167,7 @@ func (e *encoder) list(p *plan, v reflect.Value) error {
 	switch kind := p.elem.rawKind(); {
 	case kind == reflect.Uint8:
 		return e.bytes(memory(v))
-	case kind != reflect.Invalid && !e.portable:
+	case kind != reflect.Invalid && e.dialect == native:
 		return e.bytes(memory(v), extNumbers, byte(kind))
 	}
 	if err := e.open(array, v.Len()); err != nil {
@@ -167,6 +188,7 @@ func (e *encoder) entries(p *plan, v reflect.Value) error {
 		return err
 	}
 	key, elem := reflect.New(p.key.typ).Elem(), reflect.New(p.elem.typ).Elem()
+	first := len(e.buf)
 	for it := v.MapRange(); it.Next(); {
 		key.SetIterKey(it)
 		elem.SetIterValue(it)
@@ -179,6 +201,9 @@ func (e *encoder) entries(p *plan, v reflect.Value) error {
 	}
 	e.trail = before
 	e.depth--
+	if e.dialect == stored && v.Len() > 1 {
+		return sortEntries(e.buf[first:], v.Len())
+	}
 	return nil
 }
 
@@ -198,14 +223,17 @@ func (e *encoder) fields(p *plan, v reflect.Value) error {
 }
 
 func (e *encoder) pointer(p *plan, v reflect.Value) error {
-	if isNil(v.Elem()) && !e.portable {
-		return e.bytes(nil, extNilValue)
-	}
-	before := e.trail
+	before, start := e.trail, len(e.buf)
 	if err := e.trail.follow(p, v); err != nil {
 		return err
 	}
-	err := e.value(p.elem, v.Elem())
+	if err := e.value(p.elem, v.Elem()); err != nil {
+		return err
+	}
 	e.trail = before
-	return err
+	if e.buf[start] == msgpcode.Nil && e.dialect != portable { // which would be read as a nil pointer
+		e.buf = e.buf[:start]
+		return e.bytes(nil, extNilValue)
+	}
+	return nil
 }

@@ -108,8 +108,8 @@ func FuzzUnmarshal(f *testing.F) {
 		sample(), []int64{1}, map[string]any{"a": []any{int8(1), io.EOF}}, []pair{{"a", 1}}, []complex128{1},
 		[]error{errors.Join(io.EOF)}, [][]string{{"a"}},
 	} {
-		for _, write := range []func([]byte, reflect.Value) ([]byte, error){AppendValue, AppendPortable} {
-			data, err := write(nil, reflect.ValueOf(v))
+		for _, write := range writers {
+			data, err := write(nil, reflect.ValueOf(v), NoLimit)
 			if err != nil {
 				f.Fatal(err)
 			}
@@ -117,6 +117,7 @@ func FuzzUnmarshal(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		_ = UnmarshalPortable(data, reflect.ValueOf(new(everything))) // must not panic
 		for _, read := range readers {
 			v, err := read(data)
 			if err != nil {
@@ -125,8 +126,7 @@ func FuzzUnmarshal(f *testing.F) {
 				}
 				continue
 			}
-			// A time may have an offset that MarshalBinary refuses.
-			if again, err := AppendValue(nil, reflect.ValueOf(v).Elem()); err == nil {
+			if again, err := AppendValue(nil, reflect.ValueOf(v).Elem(), NoLimit); err == nil {
 				if _, err := read(again); err != nil {
 					t.Errorf("%T: cannot read what was written: %v", v, err)
 				}

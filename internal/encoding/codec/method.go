@@ -3,8 +3,10 @@ package codec
 import (
 	"bytes"
 	"encoding"
+	"encoding/json"
 	"fmt"
 	"reflect"
+	"strconv"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -22,8 +24,9 @@ const (
 	byTime
 	byBinary
 	byText
-	byEncoder // this one and the next write msgpack themselves, and may give nil a meaning
+	byEncoder // this one and those after it may give nil a meaning
 	byMarshaler
+	byProxy
 )
 
 var (
@@ -43,12 +46,36 @@ var pairs = []struct {
 }
 
 func methodOf(typ reflect.Type) method {
-	switch typ {
-	case errorType:
+	switch inner := unwrap(typ); {
+	case typ == errorType:
 		return byFault
-	case timeType:
+	case proxyOf(inner) != nil:
+		return byProxy
+	case inner == timeType:
 		return byTime
+	default:
+		return ownMethod(typ)
 	}
+}
+
+// unwrap returns the time or the type with a proxy that is all there is to typ, or else typ. A
+// struct that embeds only such a type has its lossy methods, and the same memory.
+func unwrap(typ reflect.Type) reflect.Type {
+	for inner := typ; ; inner = inner.Field(0).Type {
+		if inner == timeType || proxyOf(inner) != nil {
+			return inner
+		}
+		if inner.Kind() != reflect.Struct || inner.NumField() != 1 || !inner.Field(0).Anonymous {
+			return typ
+		}
+		if own := ownMethod(inner); own != byBinary && own != byText {
+			return typ
+		}
+	}
+}
+
+// ownMethod returns the pair of marshalling methods that typ has.
+func ownMethod(typ reflect.Type) method {
 	ptr := reflect.PointerTo(typ)
 	for _, pair := range pairs {
 		if ptr.Implements(pair.write) && ptr.Implements(pair.read) && !borrows(typ, pair.write) {
@@ -88,21 +115,31 @@ func contain(err *error) {
 	}
 }
 
+// choose returns the method for the addressable v, and the pointer to apply it to. If own is set,
+// what this package knows of the standard library gives way to the type's own methods.
+func (p *plan) choose(v reflect.Value, own bool) (method, any) {
+	if own && p.own != byKind && p.typ != timeType && (p.method == byTime || p.method == byProxy && p.proxy.standard) {
+		return p.own, v.Addr().Interface()
+	}
+	if p.inner != p.typ {
+		return p.method, reflect.NewAt(p.inner, v.Addr().UnsafePointer()).Interface()
+	}
+	return p.method, v.Addr().Interface()
+}
+
 func (e *encoder) byMethod(p *plan, v reflect.Value) (err error) {
 	defer contain(&err)
-	self := v.Addr().Interface()
 	var data []byte
-	switch p.method {
+	switch m, self := p.choose(v, e.dialect == portable); m {
 	case byFault:
-		if e.portable {
+		if e.dialect != native {
 			return e.text(fmt.Sprint(*self.(*error)))
 		}
 		return e.bytes(fault.Append(nil, *self.(*error)), extError)
 	case byTime:
-		if e.portable {
-			return e.byLibrary(func(enc *msgpack.Encoder) error { return enc.EncodeTime(*self.(*time.Time)) })
-		}
-		fallthrough // a msgpack timestamp has no offset
+		return e.time(*self.(*time.Time))
+	case byProxy:
+		return e.byProxy(p, self)
 	case byBinary:
 		if data, err = self.(encoding.BinaryMarshaler).MarshalBinary(); err != nil {
 			return err
@@ -136,6 +173,9 @@ func (e *encoder) byLibrary(write func(*msgpack.Encoder) error) error {
 
 // splice appends what a type's own method wrote, as one value.
 func (e *encoder) splice(data []byte) error {
+	if int64(len(data)) > e.room() {
+		return fault.Exceeds(e.limit)
+	}
 	if scanOne(data, maxDepth-e.depth) == nil {
 		e.buf = append(e.buf, data...)
 		return nil
@@ -146,43 +186,68 @@ func (e *encoder) splice(data []byte) error {
 	return e.bytes(data, extSeveral)
 }
 
-// decodeByMethod reads the value whose bytes are whole, and whose first token is t.
-func decodeByMethod(p *plan, v reflect.Value, t *token, whole []byte) (err error) {
+// byMethod reads the value whose bytes are whole, and whose first token is t.
+func (d *decoder) byMethod(p *plan, v reflect.Value, t *token, whole []byte) (err error) {
 	defer contain(&err)
-	self := v.Addr().Interface()
-	if t.isExt(extSeveral) {
+	hasBytes := t.class == text || t.class == blob
+	m, self := p.choose(v, d.dialect == portable && hasBytes)
+	if d.dialect == portable && m > byFault && m < byEncoder {
+		if done, err := asInJSON(v.Addr().Interface(), t); done {
+			return err
+		}
+	}
+	if t.isExt(extSeveral) && (m == byEncoder || m == byMarshaler) {
 		if whole, err = t.data, scanAll(t.data, maxDepth); err != nil {
 			return err
 		}
 	}
-	hasBytes := t.class == text || t.class == blob
 	switch {
-	case p.method == byFault && t.isExt(extError):
+	case m == byFault && t.isExt(extError):
 		r := wire.Read(t.data)
 		*self.(*error) = fault.Read(&r)
 		if r.Len() > 0 {
 			r.Reject()
 		}
 		return r.Err()
-	case p.method == byFault && t.class == text:
+	case m == byFault && hasBytes:
 		*self.(*error) = fault.Text(string(t.data))
 		return nil
-	case p.method == byTime && t.class != blob:
-		return readByLibrary(whole, func(dec *msgpack.Decoder) (err error) {
-			*self.(*time.Time), err = dec.DecodeTime()
-			return err
-		})
-	case (p.method == byTime || p.method == byBinary) && hasBytes:
+	case m == byTime && (t.class == extension || t.class == array):
+		*self.(*time.Time), err = d.time(whole)
+		return err
+	case m == byTime && t.class == blob, m == byBinary && hasBytes:
 		// The msgpack library gives these methods a copy, so some keep what they get.
 		return self.(encoding.BinaryUnmarshaler).UnmarshalBinary(bytes.Clone(t.data))
-	case p.method == byText && hasBytes:
+	case (m == byTime || m == byText) && hasBytes:
 		return self.(encoding.TextUnmarshaler).UnmarshalText(bytes.Clone(t.data))
-	case p.method == byEncoder:
+	case m == byEncoder:
 		return readByLibrary(whole, self.(msgpack.CustomDecoder).DecodeMsgpack)
-	case p.method == byMarshaler:
+	case m == byMarshaler:
 		return self.(msgpack.Unmarshaler).UnmarshalMsgpack(bytes.Clone(whole))
+	case m == byProxy:
+		return d.byProxy(p, self, whole)
 	default:
 		return mismatch(t, p)
+	}
+}
+
+// asInJSON reads a string or a number by the method that JSON would use, if self has it. To a
+// type's binary method, the text of a value is some other value.
+func asInJSON(self any, t *token) (done bool, err error) {
+	if u, ok := self.(encoding.TextUnmarshaler); ok && t.class == text {
+		return true, u.UnmarshalText(bytes.Clone(t.data))
+	}
+	u, ok := self.(json.Unmarshaler)
+	switch {
+	case !ok || !t.isNumber():
+		return false, nil
+	case t.class == unsigned:
+		return true, u.UnmarshalJSON(strconv.AppendUint(nil, t.n, 10))
+	case t.class == negative:
+		return true, u.UnmarshalJSON(strconv.AppendInt(nil, int64(t.n), 10))
+	default:
+		f, _ := t.float()
+		return true, u.UnmarshalJSON(strconv.AppendFloat(nil, f, 'f', -1, 64))
 	}
 }
 

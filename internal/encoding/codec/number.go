@@ -56,15 +56,12 @@ func (d *decoder) numbers(kind reflect.Kind, data []byte, p *plan, v reflect.Val
 	}
 	// The sender has another element type. Each number takes the ordinary, checked way.
 	var buf []byte
-	after := d.rest
 	for i := range v.Len() {
 		buf = appendRaw(buf[:0], kind, data[i*size:][:size])
-		d.rest = buf
-		if err := d.value(p.elem, v.Index(i)); err != nil {
+		if err := d.aside(buf, p.elem, v.Index(i)); err != nil {
 			return err
 		}
 	}
-	d.rest = after
 	return nil
 }
 
@@ -89,6 +86,8 @@ func appendRaw(b []byte, kind reflect.Kind, raw []byte) []byte {
 	}
 }
 
+func (t *token) isNumber() bool { return unsigned <= t.class && t.class <= double }
+
 // float returns the number in t, and whether t is a number that a float64 holds exactly.
 func (t *token) float() (f float64, exact bool) {
 	switch t.class {
@@ -107,11 +106,23 @@ func (t *token) float() (f float64, exact bool) {
 	}
 }
 
-func fitsSingle(f float64) bool { return float64(float32(f)) == f || math.IsNaN(f) }
+// fits reports whether a float of the given size takes the number f, of which exact is as from
+// token.float. It must hold it exactly, but for a writer that is not troupe, which may have no other
+// floats than doubles.
+func (d *decoder) fits(f float64, exact bool, size int64) bool {
+	rounded := f
+	if size == 4 {
+		rounded = float64(float32(f))
+	}
+	if d.dialect == portable {
+		return math.IsInf(rounded, 0) == math.IsInf(f, 0)
+	}
+	return exact && rounded == f || math.IsNaN(f)
+}
 
-// setNumber stores the number in t, unless that would change it.
-func setNumber(t *token, p *plan, v reflect.Value) error {
-	if t.class < unsigned || t.class > double || !isNumber(p.kind) || v.CanComplex() {
+// number stores the number in t, unless that would change it.
+func (d *decoder) number(t *token, p *plan, v reflect.Value) error {
+	if !t.isNumber() || !isNumber(p.kind) || v.CanComplex() {
 		return mismatch(t, p)
 	}
 	f, exact := t.float()
@@ -129,7 +140,7 @@ func setNumber(t *token, p *plan, v reflect.Value) error {
 		v.SetInt(int64(n))
 	case v.CanUint() && c == unsigned && !v.OverflowUint(n):
 		v.SetUint(n)
-	case v.CanFloat() && exact && (p.kind == reflect.Float64 || fitsSingle(f)):
+	case v.CanFloat() && d.fits(f, exact, p.size):
 		v.SetFloat(f)
 	case t.class == unsigned:
 		return fmt.Errorf("%d does not fit in %s", n, p.typ)
@@ -148,7 +159,7 @@ func (d *decoder) complex(p *plan, v reflect.Value) error {
 	for i := range parts {
 		d.next(&t)
 		f, exact := t.float()
-		if !exact || p.kind == reflect.Complex64 && !fitsSingle(f) {
+		if !t.isNumber() || !d.fits(f, exact, p.size/2) {
 			return fmt.Errorf("found a pair that does not fit in %s", p.typ)
 		}
 		parts[i] = f

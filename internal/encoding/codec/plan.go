@@ -13,12 +13,16 @@ type plan struct {
 	typ       reflect.Type
 	kind      reflect.Kind
 	method    method
-	key, elem *plan
+	own       method       // what method would be without a proxy
+	proxy     *proxy       // for byProxy
+	inner     reflect.Type // the type whose method it is: typ, or the one field that typ embeds
+	key, elem *plan        // elem is also that of a proxy
 	fields    []field
 	byName    map[string]*field // aliases too
 	// weight is the memory that a decoded value is charged for: its size, less the parts that
 	// have no counterpart in the message.
 	weight int64
+	size   int64
 }
 
 type field struct {
@@ -35,12 +39,18 @@ func (known planner) plan(typ reflect.Type) (*plan, error) {
 	if p := known[typ]; p != nil {
 		return p, nil
 	}
-	p := &plan{typ: typ, kind: typ.Kind(), method: methodOf(typ), weight: weigh(typ)}
+	p := &plan{typ: typ, kind: typ.Kind(), method: methodOf(typ), own: ownMethod(typ), inner: unwrap(typ), weight: weigh(typ), size: int64(typ.Size())}
 	known[typ] = p
-	if p.method != byKind {
-		return p, nil
-	}
 	var err error
+	if p.method == byProxy {
+		if p.proxy = proxyOf(p.inner); methodOf(p.proxy.as) == byProxy {
+			return nil, fmt.Errorf("%s is registered to travel as %s, which has an encoding itself; register the plain form", typ, p.proxy.as)
+		}
+		p.elem, err = known.plan(p.proxy.as)
+	}
+	if p.method != byKind {
+		return p, err
+	}
 	switch p.kind {
 	case reflect.Chan, reflect.Func, reflect.UnsafePointer:
 		err = fmt.Errorf("a %s means nothing in another process; send data instead%s", p.kind, optOut)
@@ -88,6 +98,14 @@ func (known planner) planFields(p *plan) (err error) {
 
 const optOut = ", or leave a field out with the tag `msgpack:\"-\"`"
 
+var errUnexported = errors.New("it is unexported; export it" + optOut +
+	", or, if the type is not yours, give it an encoding with natsbus.RegisterEncoding")
+
+func tagName(f reflect.StructField) string {
+	name, _, _ := strings.Cut(f.Tag.Get("msgpack"), ",")
+	return name
+}
+
 // fieldsOf lists the fields that travel. As in the msgpack library, those of an embedded struct
 // count as the outer one's own, unless names would clash.
 func fieldsOf(typ reflect.Type) ([]field, error) {
@@ -100,7 +118,7 @@ func fieldsOf(typ reflect.Type) ([]field, error) {
 		case name == "-" || f.Name == "_" || !f.IsExported() && f.Type.Size() == 0:
 			continue
 		case !f.IsExported() && !embedded:
-			return nil, &fieldError{typ, f.Name, errors.New("it is unexported; export it" + optOut)}
+			return nil, &fieldError{typ, f.Name, errUnexported}
 		case embedded && name == "" && !slices.Contains(options, "noinline"):
 			inner, err := fieldsOf(f.Type)
 			if err != nil {

@@ -19,11 +19,14 @@ var (
 	errShort = errors.New("the msgpack is malformed or cut short")
 )
 
-// This package's msgpack extensions.
+// extTimestamp is the one extension that msgpack defines, -1.
+const extTimestamp = 0xff
+
+// This package's msgpack extensions. The numbers of the last three are stored.
 const (
 	extNumbers  = 0x70 + iota // a reflect.Kind, then numbers of that kind in little-endian order
 	extError                  // what fault.Append wrote
-	extType                   // an index in dynamicTypes; the first of a pair, whose second is the value
+	extType                   // the spelling of a type; the first of a pair, whose second is the value
 	extNilValue               // a pointer that is not nil, to something that is
 	extSeveral                // the values of an EncodeMsgpack method that did not write exactly one
 )

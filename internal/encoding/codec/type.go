@@ -8,8 +8,10 @@
 // A struct travels as a map from field names. The tag `msgpack:"name"` renames a field,
 // `msgpack:"name,alias:old"` also accepts an earlier name, and `msgpack:"-"` leaves a field out.
 // Empty fields are written too, whatever the tag says. Fields that only one side knows are skipped
-// or left zero. Pointers arrive as pointers to copies, and a time.Time keeps its offset but not the
-// name of its zone.
+// or left zero. Pointers arrive as pointers to copies.
+//
+// The msgpack has three dialects: for other nodes, for programs that are not troupe
+// ([AppendPortable]), and for storage ([AppendStored]).
 package codec
 
 import (
@@ -43,11 +45,12 @@ type Type struct {
 	Size int   // of the type, or of a PlainSlice's element
 	Err  error // why the type cannot travel between ranks
 
-	typ     reflect.Type
-	align   uintptr // of a PlainSlice's element
-	plan    *plan
-	packErr error     // why the type cannot travel as msgpack
-	boxes   sync.Pool // of zeroed *T, in which reflection sees a value without moving it to the heap
+	typ      reflect.Type
+	align    uintptr // of a PlainSlice's element
+	plan     *plan
+	spelling string    // of a type that an interface may hold
+	packErr  error     // why the type cannot travel as msgpack
+	boxes    sync.Pool // of zeroed *T, in which reflection sees a value without moving it to the heap
 }
 
 var (
@@ -98,7 +101,7 @@ func lookUp(typ reflect.Type) *Type {
 }
 
 func describe(typ reflect.Type) *Type {
-	t := &Type{Name: typ.String(), Size: int(typ.Size()), typ: typ}
+	t := &Type{Name: typ.String(), Size: int(typ.Size()), typ: typ, spelling: spell(typ)}
 	if t.plan, t.packErr = (planner{}).plan(typ); t.packErr != nil {
 		t.packErr = fmt.Errorf("%s cannot be sent: %w", typ, t.packErr)
 	}
@@ -129,7 +132,7 @@ func isPlain(typ reflect.Type) bool {
 		return isPlain(typ.Elem())
 	case reflect.Struct:
 		for f := range typ.Fields() {
-			if f.Tag.Get("msgpack") == "-" || !isPlain(f.Type) {
+			if tagName(f) == "-" || !isPlain(f.Type) {
 				return false
 			}
 		}

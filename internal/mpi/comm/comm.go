@@ -2,6 +2,7 @@ package comm
 
 import (
 	"maps"
+	"math"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/mpi/match"
@@ -88,6 +89,14 @@ func (c *Comm) CheckSize(bytes int) error {
 		return nil
 	}
 	return c.group.job.node.bus.CheckSize(int64(bytes))
+}
+
+// MaxMessage returns the size above which CheckSize fails.
+func (c *Comm) MaxMessage() int64 {
+	if c == nil {
+		return math.MaxInt64
+	}
+	return c.group.job.node.bus.Config().MaxMessage
 }
 
 // Dup returns the same ranks under a new subject. That of a freed communicator is freed too.

@@ -58,7 +58,7 @@ func (c *Comm) Ready(ctx context.Context) error {
 
 func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool) error {
 	kind := codec.Of[T]()
-	data, err := codec.Encode(kind, v)
+	data, err := codec.EncodeWithin(kind, v, c.MaxMessage())
 	if err != nil {
 		return err
 	}
