@@ -98,7 +98,7 @@ func (s *procPlan) exchange(r *comm.Round, from role, size int) error {
 	if err := s.tell(r, from); err != nil {
 		return err
 	}
-	to, size := from.other(), len(r.Ranks())
+	to, ranks := from.other(), len(r.Ranks())
 	if err := s.hear(r, to, size); err != nil {
 		return err
 	}
@@ -107,11 +107,11 @@ func (s *procPlan) exchange(r *comm.Round, from role, size int) error {
 	}
 	if size == 0 {
 		size = packedCost
-		if err := r.Share((*decoding)(s), size, s.links[to]*size); err != nil {
+		if err := r.Share((*decoding)(s), ranks, s.links[to]*size); err != nil {
 			return err
 		}
 	}
-	return r.Share((*folding)(s), size, s.links[to]*size+s.scattered[to]*scatteredCost)
+	return r.Share((*folding)(s), ranks, s.links[to]*size+s.scattered[to]*scatteredCost)
 }
 
 func (s *procPlan) tell(r *comm.Round, from role) error {
