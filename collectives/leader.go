@@ -14,6 +14,9 @@ type leader struct {
 	pass
 	items []comm.Item
 	spans []schedule.Span
+
+	stripe  stripe
+	vectors []*[]byte // from spareVectors
 }
 
 func leaderOf(r *comm.Round) *leader {
@@ -25,14 +28,10 @@ func leaderOf(r *comm.Round) *leader {
 	return l
 }
 
-// forget lets go of the ranks' buffers.
+// forget ends a call.
 func (l *leader) forget() {
-	if l.op == nil || l.unit > 0 { // a packed result is read after the round
-		l.r.Recycle()
-	}
-	l.reset()
-	clear(l.items)
-	l.items, l.op = l.items[:0], nil
+	l.endStripe()
+	l.op = nil
 }
 
 func (l *leader) open(items []comm.Item, combine func([]comm.Item) ([]comm.Item, error)) ([]comm.Item, error) {
@@ -44,13 +43,13 @@ func (l *leader) open(items []comm.Item, combine func([]comm.Item) ([]comm.Item,
 // cachedBytes is the most that one core's share of the caches is taken to hold.
 const cachedBytes = 8 << 20
 
-// spread copies data to the buffer of every position.
+// spread copies data to the stripe of the buffer of every position.
 func (l *leader) spread(data []byte) error {
 	l.unit, l.length = 1, len(data)
-	l.streaming = len(data)*len(l.r.Ranks()) > cachedBytes*l.r.Cores()
+	l.streaming = len(l.r.Data(0))*len(l.r.Ranks()) > cachedBytes*l.r.Cores()
 	l.inputs = append(l.inputs, piece{data: data})
 	for pos := range l.r.Ranks() {
-		l.sinks = append(l.sinks, sink{data: l.r.Data(pos)})
+		l.sinks = append(l.sinks, sink{data: l.data(pos)})
 	}
 	return l.run(l.r)
 }
@@ -58,13 +57,13 @@ func (l *leader) spread(data []byte) error {
 // sinkOf returns where the rank at a position wants its result.
 func (l *leader) sinkOf(pos int) sink {
 	if own, ok := l.r.Value(pos).(*sink); ok {
-		return *own
+		return sink{data: own.data, offset: own.offset - l.stripe.lo, whole: own.whole}
 	}
-	return sink{data: l.r.Data(pos)}
+	return sink{data: l.data(pos)}
 }
 
 func (l *leader) addRank(pos, rank int, expendable bool) {
-	l.inputs = append(l.inputs, piece{schedule.Span{Lo: rank, Hi: rank + 1}, l.r.Data(pos), expendable, false})
+	l.inputs = append(l.inputs, piece{schedule.Span{Lo: rank, Hi: rank + 1}, l.data(pos), expendable, false})
 }
 
 func (l *leader) addRanks(expendable bool) {
@@ -100,7 +99,7 @@ func (l *leader) partials(items []comm.Item, to int) ([]comm.Item, error) {
 		data := inputs[0].data
 		untouched := inputs[0].Span == span && len(l.prefixes) == 0
 		if l.unit > 0 && !inputs[0].expendable && !untouched {
-			data = make([]byte, l.length)
+			data = l.vector()
 		}
 		items = append(items, comm.Item{From: span.Lo, To: to, Mark: span.Hi, Data: data})
 		l.sinks = append(l.sinks, sink{subtree: i, data: data, whole: &items[start+i].Data})
@@ -188,7 +187,7 @@ func (l *leader) bySegments(partials []comm.Item, to int) ([]comm.Item, error) {
 	if !wants(r.Proc()) {
 		return nil, nil
 	}
-	whole := make([]byte, length)
+	whole := l.vector()
 	for owner := range owners {
 		got := own
 		if owner != r.Proc() {

@@ -86,18 +86,20 @@ func broadcastBytes(ctx context.Context, k *call, buf []byte) error {
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
 		l := leaderOf(r)
 		defer l.forget()
-		items := l.items
-		if pos, here := r.Position(k.Root); here {
-			items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: r.Data(pos)})
-		}
-		items, err := l.open(items, nil)
-		if err != nil {
-			return err
-		}
-		if len(items) != 1 || len(items[0].Data) != len(buf) {
-			return comm.ErrGarbled
-		}
-		return l.spread(items[0].Data)
+		return l.inStripes(len(buf), 1, 1, func() error {
+			items := l.items
+			if pos, here := r.Position(k.Root); here {
+				items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: l.stripe.of(r.Data(pos))})
+			}
+			items, err := l.open(items, nil)
+			if err != nil {
+				return err
+			}
+			if len(items) != 1 || len(items[0].Data) != len(l.stripe.of(buf)) {
+				return comm.ErrGarbled
+			}
+			return l.spread(items[0].Data)
+		})
 	})
 }
 
@@ -107,20 +109,31 @@ func allGatherBytes(ctx context.Context, k *call, buf []byte) error {
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
 		l := leaderOf(r)
 		defer l.forget()
-		items := l.items
-		for pos, rank := range r.Ranks() {
-			items = append(items, comm.Item{From: rank, To: comm.Everyone, Data: block(r.Data(pos), r.Size(), rank)})
-		}
-		items, err := l.open(items, nil)
-		if err != nil {
+		if err := l.inStripes(len(buf)/r.Size(), r.Size(), 1, l.gatherStripe); err != nil {
 			return err
 		}
-		for _, item := range items {
-			copy(block(r.Data(0), r.Size(), item.From), item.Data)
-		}
+		l.stripe = stripe{0, len(buf)}
 		return l.spread(r.Data(0))
 	})
 }
+
+func (l *leader) gatherStripe() error {
+	r, items := l.r, l.items
+	for pos, rank := range r.Ranks() {
+		items = append(items, comm.Item{From: rank, To: comm.Everyone, Data: l.block(pos, rank)})
+	}
+	items, err := l.open(items, nil)
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		copy(l.block(0, item.From), item.Data)
+	}
+	return nil
+}
+
+// block returns the stripe of one block of a position's buffer.
+func (l *leader) block(pos, i int) []byte { return l.stripe.of(block(l.r.Data(pos), l.r.Size(), i)) }
 
 // allToAllBytes needs no second buffer: blocks for other processes have been copied out by the time
 // that theirs come in, and ranks of one process swap blocks.
@@ -139,13 +152,21 @@ func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 
 func (l *leader) swapWithProcs() error {
 	defer l.forget()
+	r, most := l.r, 0
+	for proc := range r.Procs() {
+		most = max(most, len(r.RanksAt(proc)))
+	}
+	return l.inStripes(len(r.Data(0))/r.Size(), most*r.Size(), 1, l.swapStripe)
+}
+
+func (l *leader) swapStripe() error {
 	r, items := l.r, l.items
 	for to := range r.Size() {
 		if _, here := r.Position(to); here || len(r.Data(0)) == 0 {
 			continue
 		}
 		for pos, from := range r.Ranks() {
-			items = append(items, comm.Item{From: from, To: to, Data: block(r.Data(pos), r.Size(), to)})
+			items = append(items, comm.Item{From: from, To: to, Data: l.block(pos, to)})
 		}
 	}
 	items, err := l.open(items, nil)
@@ -157,7 +178,7 @@ func (l *leader) swapWithProcs() error {
 			return comm.ErrGarbled
 		}
 		pos, _ := r.Position(item.To)
-		copy(block(r.Data(pos), r.Size(), item.From), item.Data)
+		copy(l.block(pos, item.From), item.Data)
 	}
 	return nil
 }

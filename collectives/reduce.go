@@ -189,15 +189,18 @@ func (k *call) fold(ctx context.Context, data []byte, own any, op comm.Folder, u
 	return k.c.Collect(ctx, &k.Call, data, own, func(r *comm.Round) error {
 		l := leaderOf(r)
 		defer l.forget()
-		l.op, l.unit, l.length, l.ranks = op, unit, len(data), r.Size()
-		switch k.Kind {
-		case kindScan, kindExScan:
-			return l.scan(k.Kind == kindScan)
-		case kindReduce:
-			return l.reduce(k.Root, false)
-		default:
-			return l.reduce(comm.Everyone, k.Kind == kindAllReduce)
-		}
+		l.op, l.unit, l.ranks = op, unit, r.Size()
+		return l.inStripes(len(data), 1, unit, func() error {
+			l.length = l.stripe.hi - l.stripe.lo
+			switch k.Kind {
+			case kindScan, kindExScan:
+				return l.scan(k.Kind == kindScan)
+			case kindReduce:
+				return l.reduce(k.Root, false)
+			default:
+				return l.reduce(comm.Everyone, k.Kind == kindAllReduce)
+			}
+		})
 	})
 }
 
