@@ -81,6 +81,13 @@ func (c *actorCell) locate() location {
 	}
 }
 
+// idle reports whether none of the actor's code is running.
+func (c *actorCell) idle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.active
+}
+
 // unlockAndWake releases the lock, and sees to it that a worker looks at the cell.
 func (c *actorCell) unlockAndWake() {
 	idle := !c.active

@@ -81,6 +81,9 @@ func checkCycle(ctx context.Context, to address) error {
 	if ctx.Value(chainKey{}) == nil {
 		return nil
 	}
+	if c, local := to.(*actorCell); local && c.idle() { // which spares a walk along the chain
+		return nil
+	}
 	target := to.locate().identity()
 	if !isWaiting(ctx, target) {
 		return nil

@@ -23,7 +23,7 @@ type peer struct {
 	unwatch    func()
 	lastNumber uint64
 	asked      map[uint64]sentRequest
-	accounts   map[uint64]*account           // by actor; only those with tells that are not settled
+	accounts   map[uint64]*account           // by actor; only those that are not idle
 	closed     map[uint64]error              // actors that are known to take no more messages
 	serving    map[uint64]func(expired bool) // cancels the peer's requests, by number
 }
@@ -136,6 +136,9 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	p.mu.Lock()
 	asked, accounts, serving := p.asked, p.accounts, p.serving
 	p.lost, p.asked, p.accounts, p.serving = true, nil, nil, nil
+	for _, a := range accounts {
+		a.WakeSenders()
+	}
 	p.unlock()
 
 	for _, sent := range asked {
@@ -146,7 +149,7 @@ func (n *node) Lost(link *natsbus.Link, err error) {
 	}
 	// A node that is closing has had all its messages acknowledged, or Shutdown says so.
 	for _, a := range accounts {
-		if a.WakeSenders(); !n.closing.Load() {
+		if a.Owed() > 0 && !n.closing.Load() {
 			report := fmt.Errorf("%s on the way: %w (%w)", fault.Count(a.Owed(), "told message"), err, ErrOutcomeUnknown)
 			n.tasks.add(func() { a.to.deadLetter(a.method, nil, report) })
 		}

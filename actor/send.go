@@ -213,6 +213,8 @@ func (p *peer) borrow(ctx context.Context, to location, method string) error {
 	})
 	if err == nil {
 		a.method = method
+	} else if a != nil && a.Idle() && p.accounts[to.id] == a {
+		delete(p.accounts, to.id)
 	}
 	return err
 }
@@ -225,7 +227,7 @@ func (p *peer) credited(actor uint64, count int, refusal error) {
 		p.noteClosed(actor, refusal)
 	}
 	if a := p.accounts[actor]; a != nil {
-		if a.Settle(count, 0); a.Owed() <= 0 {
+		if a.Settle(count, 0); a.Idle() {
 			delete(p.accounts, actor)
 		}
 	}

@@ -3,6 +3,7 @@
 package flow
 
 import (
+	"container/list"
 	"context"
 	"fmt"
 	"sync"
@@ -21,9 +22,9 @@ const mostHeld = 8 << 20
 // refused. A peer has a credit for each plain actor, and a route has one for its rank. Its owner's
 // lock guards it.
 type Credit struct {
-	owed int
-	held int           // bytes of those tells that are kept here, to be sent again if a rank moves
-	room chan struct{} // if not nil, closed when senders should look again
+	owed    int
+	held    int       // bytes of those tells that are kept here, to be sent again if a rank moves
+	waiting list.List // a channel for each sender, which wakes the next as it leaves
 }
 
 // A Limit says when a sender waits for credit.
@@ -40,6 +41,8 @@ type Limit struct {
 // The caller holds mu, which Borrow lets go of while it waits. So find is called each time round, for
 // the credit or for why the actor takes no messages.
 func Borrow(ctx context.Context, mu *sync.Mutex, limit Limit, held int, find func() (*Credit, error)) error {
+	var line place
+	defer line.leave()
 	for overdraw := false; ; {
 		c, err := find()
 		switch {
@@ -50,13 +53,11 @@ func Borrow(ctx context.Context, mu *sync.Mutex, limit Limit, held int, find fun
 			return nil
 		case ctx.Err() != nil:
 			return fmt.Errorf("%w: %w", ErrFull, ctx.Err())
-		case c.room == nil:
-			c.room = make(chan struct{})
 		}
-		room := c.room
+		woken := line.join(c)
 		mu.Unlock()
 		select {
-		case <-room:
+		case <-woken:
 		case <-limit.Excused:
 			overdraw = true
 		case <-ctx.Done():
@@ -64,6 +65,31 @@ func Borrow(ctx context.Context, mu *sync.Mutex, limit Limit, held int, find fun
 		mu.Lock()
 	}
 }
+
+// A place is where a sender stands among those that wait for a credit.
+type place struct {
+	credit  *Credit
+	element *list.Element
+}
+
+// join keeps the sender's place if it has one at c, and returns the channel that wakes it.
+func (p *place) join(c *Credit) <-chan struct{} {
+	if p.credit != c {
+		p.leave()
+		p.credit, p.element = c, c.waiting.PushBack(make(chan struct{}, 1))
+	}
+	return p.element.Value.(chan struct{})
+}
+
+func (p *place) leave() {
+	if p.credit != nil {
+		p.credit.waiting.Remove(p.element)
+		p.credit.WakeSenders()
+	}
+}
+
+// Idle reports whether nothing is owed and no sender waits.
+func (c *Credit) Idle() bool { return c.owed <= 0 && c.waiting.Len() == 0 }
 
 // Owed is the number of tells that are not settled.
 func (c *Credit) Owed() int { return c.owed }
@@ -74,10 +100,12 @@ func (c *Credit) Settle(tells, held int) {
 	c.WakeSenders()
 }
 
-// WakeSenders has those who wait in Borrow call find again.
+// WakeSenders has those who wait in Borrow call find again, in turn, until one must go on waiting.
 func (c *Credit) WakeSenders() {
-	if c.room != nil {
-		close(c.room)
-		c.room = nil
+	if first := c.waiting.Front(); first != nil {
+		select {
+		case first.Value.(chan struct{}) <- struct{}{}:
+		default:
+		}
 	}
 }
