@@ -30,6 +30,7 @@ import (
 //	TROUPE_NAMESPACE           Bus.Namespace
 //	TROUPE_VIA_NATS            Bus.ViaNATS: 1 or 0
 //	TROUPE_DEAD_AFTER          Bus.DeadAfter, such as 30s
+//	TROUPE_MAILBOX_BYTES       Bus.MailboxBytes, such as 268435456 or 256MiB
 func FromEnv() (Config, error) {
 	jobenv.WarnOfUnknown(os.Environ())
 	cfg := Config{
@@ -57,6 +58,14 @@ func FromEnv() (Config, error) {
 	return cfg, nil
 }
 
+// parseBytes reads a positive size, which may have a unit as GOMEMLIMIT's may.
+func parseBytes(text string) (bytes int64, ok bool) {
+	digits := strings.TrimRightFunc(text, unicode.IsLetter)
+	shift, known := map[string]int{"": 0, "B": 0, "KiB": 10, "MiB": 20, "GiB": 30, "TiB": 40}[text[len(digits):]]
+	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 64-shift)
+	return n << shift, known && err == nil && n > 0
+}
+
 func busFromEnv() (cfg natsbus.Config, err error) {
 	if cfg.Namespace = natsconn.Getenv("TROUPE_NAMESPACE"); cfg.Namespace != "" {
 		if _, err := natsbus.Token(cfg.Namespace); err != nil {
@@ -66,6 +75,12 @@ func busFromEnv() (cfg natsbus.Config, err error) {
 	if text := natsconn.Getenv("TROUPE_VIA_NATS"); text != "" {
 		if cfg.ViaNATS, err = strconv.ParseBool(text); err != nil {
 			return cfg, fmt.Errorf("TROUPE_VIA_NATS has %q: want 1 or 0", text)
+		}
+	}
+	if text := natsconn.Getenv("TROUPE_MAILBOX_BYTES"); text != "" {
+		var ok bool
+		if cfg.MailboxBytes, ok = parseBytes(text); !ok {
+			return cfg, fmt.Errorf("TROUPE_MAILBOX_BYTES has %q: want a whole number of bytes, or of KiB, MiB or GiB, such as 256MiB", text)
 		}
 	}
 	if text := natsconn.Getenv("TROUPE_DEAD_AFTER"); text != "" {

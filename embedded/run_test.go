@@ -29,10 +29,10 @@ func setenv(t *testing.T, variables string) {
 }
 
 func TestFromEnv(t *testing.T) {
-	setenv(t, "NATS_URL=|NATS_TOKEN=secret\r\n|TROUPE_LISTEN=:1|TROUPE_CLUSTER_LISTEN=:2|TROUPE_ROUTES=a:2, b:2,|TROUPE_NAMESPACE=my app|TROUPE_VIA_NATS=1|TROUPE_DEAD_AFTER=3s")
+	setenv(t, "NATS_URL=|NATS_TOKEN=secret\r\n|TROUPE_LISTEN=:1|TROUPE_CLUSTER_LISTEN=:2|TROUPE_ROUTES=a:2, b:2,|TROUPE_NAMESPACE=my app|TROUPE_VIA_NATS=1|TROUPE_DEAD_AFTER=3s|TROUPE_MAILBOX_BYTES=256MiB")
 	want := embedded.Config{
 		Token: "secret", Listen: ":1", ClusterListen: ":2", Routes: []string{"a:2", "b:2"},
-		Bus: natsbus.Config{Namespace: "my app", ViaNATS: true, DeadAfter: 3 * time.Second},
+		Bus: natsbus.Config{Namespace: "my app", ViaNATS: true, DeadAfter: 3 * time.Second, MailboxBytes: 256 << 20},
 	}
 	if got, err := embedded.FromEnv(); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
@@ -44,6 +44,9 @@ func TestBadVariablesAreNamed(t *testing.T) {
 	for variables, want := range map[string]string{
 		"TROUPE_VIA_NATS=maybe":                        "TROUPE_VIA_NATS",
 		"TROUPE_DEAD_AFTER=10":                         "TROUPE_DEAD_AFTER",
+		"TROUPE_MAILBOX_BYTES=64MB":                    "TROUPE_MAILBOX_BYTES",
+		"TROUPE_MAILBOX_BYTES=0":                       "TROUPE_MAILBOX_BYTES",
+		"TROUPE_MAILBOX_BYTES=9000000TiB":              "TROUPE_MAILBOX_BYTES",
 		"TROUPE_DEAD_AFTER=1ns":                        "TROUPE_DEAD_AFTER",
 		"TROUPE_NAMESPACE=" + strings.Repeat("n", 300): "TROUPE_NAMESPACE",
 		"TROUPE_LISTEN=4222":                           "TROUPE_LISTEN",

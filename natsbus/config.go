@@ -29,7 +29,7 @@ type Config struct {
 	MaxMessage int64
 
 	// MailboxBytes is what a rank's mailbox holds, for each communicator, before senders wait.
-	// The default is 64 MiB.
+	// Even then, one that has less than an equal share there does not. The default is 64 MiB.
 	MailboxBytes int64
 
 	// Logger is told of trouble that no call can return. The default is [slog.Default].

@@ -26,8 +26,8 @@ type Status struct{ Source, Tag int }
 
 // Send copies v into the mailbox of rank to. Messages from one rank to another arrive in order.
 //
-// Send waits only while this rank's share of that mailbox is full and holds a message, so two ranks
-// can always send first and receive second. It does not wait to learn whether the message is read.
+// Send waits only while that mailbox is full and this rank has its share there, so two ranks can always
+// send one message first and receive second. It does not wait to learn whether the message is read.
 func Send[T any](ctx context.Context, c *Comm, to, tag int, v T) error {
 	return comm.Send(ctx, c.insides(), to, tag, &v)
 }

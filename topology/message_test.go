@@ -166,7 +166,7 @@ func TestSenderIsHeldBackWithinTheMailboxLimit(t *testing.T) {
 			if c.Rank() == 1 {
 				<-full
 				for i := range total {
-					if ahead := sent.Load() - int64(i); ahead*1024 > mailbox/2 {
+					if ahead := sent.Load() - int64(i); ahead*1024 > mailbox {
 						return fmt.Errorf("the sender is %d messages ahead", ahead)
 					}
 					if got, _, err := topology.Recv[kibibyte](ctx, c, 0, 0); err != nil || got[127] != i {

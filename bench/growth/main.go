@@ -1,4 +1,7 @@
-// Growth prints how time and memory grow with the ranks of one process, and with nodes.
+// Growth prints how time and memory grow with the ranks of one process, with nodes, and with the length
+// of chains and the number of those who wait.
+//
+//	growth [-n N] [ranks] [nodes] [cliffs]
 //
 // The nodes all live in this process, each with a TCP connection of its own to one server.
 // TestTraffic counts their messages.
@@ -7,12 +10,12 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"log/slog"
 	"os"
 	"runtime"
-	"sync"
 	"time"
 
 	"github.com/troupe/troupe/collectives"
@@ -22,8 +25,23 @@ import (
 )
 
 func main() {
-	if err := errors.Join(growRanks(), growNodes()); err != nil {
-		log.Fatal(err)
+	most := flag.Int("n", 100_000, "the longest chain and the largest crowd; at least 1000")
+	flag.Parse()
+	if *most < 1000 {
+		log.Fatalf("-n is %d: give at least 1000", *most)
+	}
+	tables := map[string]func() error{"ranks": growRanks, "nodes": growNodes, "cliffs": func() error { return growCliffs(*most) }}
+	names := flag.Args()
+	if len(names) == 0 {
+		names = []string{"ranks", "nodes", "cliffs"}
+	}
+	for _, name := range names {
+		if tables[name] == nil {
+			log.Fatalf("no table is called %q; there are ranks, nodes and cliffs", name)
+		}
+		if err := tables[name](); err != nil {
+			log.Fatal(err)
+		}
 	}
 }
 
@@ -112,7 +130,20 @@ func growNodes() error {
 
 var warnings = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 
-func measureNodes(count int) (err error) {
+func measureNodes(count int) error {
+	c := course{repeats: 4 + 2000/count, lap: func(string) {}}
+	err := withNodes(count, natsbus.Config{}, func(nodes []*embedded.Node) error {
+		c.began = time.Now()
+		return runOn(nodes, count, c.run)
+	})
+	if err == nil {
+		fmt.Printf("| %d | %.1f | %d | %d |\n", count, c.start.Seconds()*1e3, c.allReduce.Microseconds(), c.split.Microseconds())
+	}
+	return err
+}
+
+// withNodes starts a server and its nodes for as long as f takes.
+func withNodes(count int, cfg natsbus.Config, f func([]*embedded.Node) error) (err error) {
 	ctx := context.Background()
 	server, err := embedded.Start(ctx, embedded.Config{Listen: "127.0.0.1:0"})
 	if err != nil {
@@ -121,24 +152,19 @@ func measureNodes(count int) (err error) {
 	defer func() { err = errors.Join(err, server.Close(ctx)) }()
 	var nodes []*embedded.Node
 	for i := range count {
-		node, startErr := embedded.Start(ctx, embedded.Config{URL: server.URL(), Bus: natsbus.Config{Node: fmt.Sprintf("n%04d", i), Logger: warnings}})
+		cfg.Node, cfg.Logger = fmt.Sprintf("n%04d", i), warnings
+		node, startErr := embedded.Start(ctx, embedded.Config{URL: server.URL(), Bus: cfg})
 		if startErr != nil {
 			return startErr
 		}
 		defer func() { err = errors.Join(err, node.Close(ctx)) }()
 		nodes = append(nodes, node)
 	}
+	return f(nodes)
+}
 
-	c := course{repeats: 4 + 2000/count, began: time.Now(), lap: func(string) {}}
-	errs := make([]error, count)
-	var wg sync.WaitGroup
-	for i, node := range nodes {
-		wg.Go(func() { errs[i] = topology.Run(ctx, node.System(), count, c.run, topology.Across("growth", count)) })
-	}
-	wg.Wait()
-	if errs[0] != nil {
-		return errs[0]
-	}
-	fmt.Printf("| %d | %.1f | %d | %d |\n", count, c.start.Seconds()*1e3, c.allReduce.Microseconds(), c.split.Microseconds())
-	return errors.Join(errs...)
+func runOn(nodes []*embedded.Node, size int, body func(context.Context, *topology.Comm) error) error {
+	return inParallel(len(nodes), func(i int) error {
+		return topology.Run(context.Background(), nodes[i].System(), size, body, topology.Across("growth", len(nodes)))
+	})()
 }

@@ -193,7 +193,7 @@ func checkProgram(job launch.Job, remote bool) error {
 }
 
 var (
-	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER"}
+	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER", "TROUPE_MAILBOX_BYTES"}
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 

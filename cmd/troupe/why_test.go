@@ -118,8 +118,8 @@ var hangs = map[string]struct {
 			return errors.Join(err, compute(ctx))
 		},
 		[]string{
-			"rank 0 has waited TIME in send to rank 2, tag 5 (LINE); that rank's mailbox is full",
-			"rank 2 waits in recv from rank 3, tag 5 (LINE); its mailbox holds 11 messages, the oldest from rank 0, with tag 5",
+			"rank 0 has waited TIME in send to rank 2, tag 5 (LINE); that rank's mailbox is full, and so is the sender's share of it, 16 MiB of 64 MiB: receive sooner, or raise natsbus.Config.MailboxBytes or TROUPE_MAILBOX_BYTES",
+			"rank 2 waits in recv from rank 3, tag 5 (LINE); its mailbox holds 41 messages, the oldest from rank 0, with tag 5",
 			"straggler: rank 3 waits for no rank, and is still running on node NODE (LINE)",
 			"rank 1 is running",
 		},

@@ -83,6 +83,16 @@ func Count[N int | int64 | uint64](n N, noun string) string {
 // maxRuns keeps a list of scattered ranks to about a line.
 const maxRuns = 16
 
+// Bytes words a size, such as "100 bytes" or "21.3 MiB".
+func Bytes(n int64) string {
+	for i, unit := range [...]string{"GiB", "MiB", "KiB"} {
+		if size := int64(1) << (30 - 10*i); n >= size {
+			return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(n)/float64(size)), ".0") + " " + unit
+		}
+	}
+	return Count(n, "byte")
+}
+
 // Ranks words a sorted list: "rank 3", "ranks 0-2, 4-63". It cuts a very long one short.
 func Ranks(ranks []int) string {
 	switch len(ranks) {

@@ -21,9 +21,10 @@ type Comm struct {
 
 	// Other ranks read the fields above, and must not find them on a line that is often written.
 	// So box comes next: it starts with more such fields, and a gap.
-	box  match.Mailbox
-	coll collState
-	_    [64]byte
+	box    match.Mailbox
+	coll   collState
+	parked atomic.Int32 // goroutines in Await, which Free must wake
+	_      [64]byte
 }
 
 // Special ranks, tags and colors. Package topology exports and documents them.
@@ -128,7 +129,9 @@ func (c *Comm) Free() {
 	c.group.mu.Lock()
 	c.values = nil
 	c.group.mu.Unlock()
-	c.self.waiter.Wake()
+	if c.parked.Load() > 0 {
+		c.self.waiter.Wake()
+	}
 }
 
 // SetValue attaches a value to the handle.

@@ -16,20 +16,12 @@ import (
 // job has entered the call that makes it, so its packets can be early only during such a call.
 type directory struct {
 	// Guarded by node.inbound.
-	creating []uint64 // serial numbers of the calls under way that make a group, oldest first
-	serial   uint64
-	held     []heldPacket
-	untaken  map[uint64]*group // made, and not yet taken by all their local ranks
+	held    heldPackets
+	untaken map[uint64]*group // made, and not yet taken by all their local ranks
 
 	mu      sync.Mutex
 	known   map[uint64]weak.Pointer[lineage]
 	purgeAt int
-}
-
-type heldPacket struct {
-	packet
-	from   *peer
-	serial uint64 // of the latest such call when it came
 }
 
 // enter makes a group known to packets.
@@ -55,11 +47,12 @@ func (d *directory) lookup(id uint64) *lineage {
 	return d.known[id].Value()
 }
 
-// resolve reads an address. It returns nil for a communicator that is gone, or not yet created.
-func (d *directory) resolve(r *wire.Reader) *lineage {
-	id := r.ID()
-	l := d.lookup(id)
-	for number := r.Int(); number > 0; number = r.Int() {
+// resolve reads an address, and returns the id that it starts with. The lineage is nil for a
+// communicator that is gone, or not yet created.
+func (d *directory) resolve(r *wire.Reader) (start uint64, l *lineage) {
+	start = r.ID()
+	l = d.lookup(start)
+	for id, number := start, r.Int(); number > 0; number = r.Int() {
 		id = childID(id, kindDup, number, 0)
 		parent := l
 		if l = d.lookup(id); l != nil || parent == nil {
@@ -70,17 +63,17 @@ func (d *directory) resolve(r *wire.Reader) *lineage {
 			l = d.lookup(id)
 		}
 	}
-	return l
+	return start, l
 }
 
 // deliver hands a packet to its group. The caller holds node.inbound.
 func (d *directory) deliver(from *peer, pkt packet) error {
-	return d.offer(heldPacket{pkt, from, d.serial})
+	return d.offer(heldPacket{packet: pkt, from: from, serial: d.held.serial})
 }
 
 func (d *directory) offer(h heldPacket) error {
 	pkt := h.packet
-	l := d.resolve(&pkt.body)
+	start, l := d.resolve(&pkt.body)
 	var g *group
 	if l != nil {
 		g = l.group.Value()
@@ -88,9 +81,13 @@ func (d *directory) offer(h heldPacket) error {
 	switch {
 	case pkt.body.Err() != nil:
 	case pkt.kind == packetCheckMerge && h.from.rejectMerge(pkt.body.ID()):
-	case l == nil && len(d.creating) > 0 && d.creating[0] <= h.serial:
-		d.held = append(d.held, h)
+	case l == nil && d.held.mayBeEarly(h.serial):
+		d.held.add(start, h)
 	case pkt.kind == packetCheckMerge:
+	case pkt.kind == packetIntroduce:
+		if l != nil {
+			d.replay(d.held.take(l.id))
+		}
 	case pkt.kind == packetRevoke && l != nil:
 		h.from.job.hearRevoke(l, &pkt.body)
 	case g != nil:
@@ -107,23 +104,18 @@ func (j *Job) expect() (created func()) {
 	d, n := &j.groups, j.node
 	n.inbound.Lock()
 	defer n.inbound.Unlock()
-	d.serial++
-	b := d.serial
-	d.creating = append(d.creating, b)
+	call := d.held.begin()
 	return func() {
 		n.inbound.Lock()
 		defer n.inbound.Unlock()
-		d.creating = deleteFirst(d.creating, b)
-		j.replay()
+		d.replay(d.held.end(call))
 	}
 }
 
-// replay offers the held packets again. The caller holds node.inbound.
-func (j *Job) replay() {
-	held := j.groups.held
-	j.groups.held = nil
-	for _, h := range held {
-		j.node.complain(h.packet, j.groups.offer(h))
+// replay offers packets that were held again. The caller holds node.inbound.
+func (d *directory) replay(packets []heldPacket) {
+	for _, h := range packets {
+		h.from.job.node.complain(h.packet, d.offer(h))
 	}
 }
 
@@ -137,7 +129,7 @@ func (j *Job) assemble(l *lineage, ranks int, members func() *roster) *group {
 	if g == nil {
 		g = newGroup(j, l, members())
 		d.enter(g)
-		j.replay()
+		d.replay(d.held.take(l.id))
 	}
 	if g.unclaimed -= ranks; g.unclaimed > 0 {
 		if d.untaken == nil {

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/match"
 )
 
 // A group is one job's share of a communicator. Its ranks' handles keep it alive.
@@ -16,7 +17,7 @@ type group struct {
 	*roster
 	comms  []Comm
 	locals []localGroup
-	share  int64 // of each mailbox, for each sender
+	limits match.Limits // of each mailbox
 
 	unclaimed     int // local ranks that have not taken their handles; guarded by whatever holds the group for them
 	health        atomic.Pointer[health]
@@ -36,10 +37,11 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 	if l.parent != nil {
 		l.token = l.parent.token
 	}
+	capacity := j.node.bus.Config().MailboxBytes
 	g := &group{
 		job: j, lineage: l, roster: members,
 		comms:     make([]Comm, members.local),
-		share:     max(1, j.node.bus.Config().MailboxBytes/int64(len(members.members))),
+		limits:    match.Limits{Capacity: capacity, Share: max(1, capacity/int64(len(members.members)))},
 		unclaimed: members.local,
 	}
 	if j.self.viaNATS {
@@ -57,7 +59,7 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		for i, rank := range s.ranks {
 			c := &lg.comms[i]
 			c.group, c.local, c.rank, c.self = g, lg, rank, j.local(int(members.members[rank].world))
-			c.box.Init(g.share, &c.self.waiter, (*repayer)(c))
+			c.box.Init(g.limits, &c.self.waiter, (*repayer)(c))
 		}
 	}
 	if j.world != nil {
@@ -108,6 +110,9 @@ func (g *group) mailbox(rank int) string {
 
 // header starts a packet to the group's share in another process.
 func (g *group) header(b []byte, kind packetKind, to *peer) []byte {
+	if g.anchor != nil {
+		g.anchor.introduce(to)
+	}
 	return g.appendAddress(appendHeader(b, kind, to.run, g.job.run))
 }
 

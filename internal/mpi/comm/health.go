@@ -52,9 +52,9 @@ func (g *group) check() *health {
 	if f := g.job.failure.Load(); f != nil {
 		h.fatal, h.failed = f.calls, nil
 	}
-	for l := g.parent; l != nil && h.fatal == nil; l = l.parent {
-		if r := l.revoked.Load(); r != nil {
-			h.fatal = inherited(l, r)
+	if h.fatal == nil {
+		if l := g.parent.firstRevoked(faults); l != nil {
+			h.fatal = inherited(l, l.revoked.Load())
 		}
 	}
 	g.health.Store(h)

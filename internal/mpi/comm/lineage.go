@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"weak"
 
@@ -30,6 +31,10 @@ type lineage struct {
 	token  string  // the job name in its subjects, which after a merge is not that of every member's job
 	origin *origin // set if a merge has made it
 
+	dupDepth int     // how many Dups in a row have led to it
+	anchor   *anchor // the nearest among those, itself included, or nil
+
+	soundAt   atomic.Uint64 // a count of the job's faults at which neither it nor an ancestor was revoked
 	path      atomic.Pointer[string]
 	revoked   atomic.Pointer[revocation]
 	abandoned atomic.Pointer[revocation] // a rank has freed it, which ends only its collectives
@@ -37,7 +42,13 @@ type lineage struct {
 }
 
 func (l *lineage) child(kind string, number, color int) *lineage {
-	return &lineage{id: childID(l.id, kind, number, color), parent: l, kind: kind, number: number, color: color}
+	child := &lineage{id: childID(l.id, kind, number, color), parent: l, kind: kind, number: number, color: color}
+	if kind == kindDup {
+		if child.dupDepth, child.anchor = l.dupDepth+1, l.anchor; child.dupDepth%anchorEvery == 0 {
+			child.anchor = &anchor{lineage: child}
+		}
+	}
+	return child
 }
 
 func childID(parent uint64, kind string, number, color int) uint64 {
@@ -70,8 +81,11 @@ func (l *lineage) name() string {
 	return strings.Join(parts, "/")
 }
 
-// longestPath keeps a subject and its reply subject within a server's control line.
-const longestPath = 400
+// These keep a subject and its reply subject within a server's control line, whatever the namespace.
+const (
+	longestPath         = 400
+	longestTokenAndPath = 1024
+)
 
 // subjectPath returns the communicator's tokens in a subject, after the job's.
 func (l *lineage) subjectPath() string {
@@ -88,7 +102,7 @@ func (l *lineage) subjectPath() string {
 		path = fmt.Sprintf("%s-%012x", l.kind, l.id>>16)
 	}
 	if l.parent != nil {
-		if path = l.parent.subjectPath() + "." + path; len(path) > longestPath {
+		if path = l.parent.subjectPath() + "." + path; len(path) > min(longestPath, longestTokenAndPath-len(l.token)) {
 			path = fmt.Sprintf("deep-%012x", l.id>>16)
 		}
 	}
@@ -96,14 +110,51 @@ func (l *lineage) subjectPath() string {
 	return path
 }
 
-// appendAddress writes how a packet finds the communicator: the nearest ancestor that was made by
-// communicating, and the Dups from there, which the receiver may not have made yet.
+// firstRevoked returns the nearest of l and its ancestors that is revoked, or nil. faults is the job's
+// count, read beforehand. Until that changes, no later search passes the same ancestors again.
+func (l *lineage) firstRevoked(faults uint64) *lineage {
+	end := l
+	for ; end != nil && end.soundAt.Load() != faults; end = end.parent {
+		if end.revoked.Load() != nil {
+			return end
+		}
+	}
+	for ; l != end; l = l.parent {
+		l.soundAt.Store(faults)
+	}
+	return nil
+}
+
+// anchorEvery is the distance between the anchors of a chain of Dups, and so bounds an address.
+const anchorEvery = 16
+
+// An anchor is a Dup at which the addresses of itself and of its next descendants start.
+type anchor struct {
+	*lineage
+	introduced sync.Map // has the address of each peer that has been sent a packetIntroduce
+}
+
+// introduce has a peer make the anchor's group, if it has not yet, before later packets refer to it.
+func (a *anchor) introduce(to *peer) {
+	if _, done := a.introduced.Load(to.address); done {
+		return
+	}
+	if earlier := a.parent.anchor; earlier != nil {
+		earlier.introduce(to)
+	}
+	head := appendHeader(nil, packetIntroduce, to.run, to.job.run)
+	_ = to.post(controlMailbox, "", append(wire.AppendInt(a.parent.appendDups(head), a.number), 0)) // fails only with the link
+	a.introduced.Store(to.address, nil)
+}
+
+// appendAddress writes how a packet finds the communicator: the nearest ancestor that is an anchor or was
+// made by communicating, and the Dups from there, which the receiver may not have made yet.
 func (l *lineage) appendAddress(b []byte) []byte {
 	return append(l.appendDups(b), 0)
 }
 
 func (l *lineage) appendDups(b []byte) []byte {
-	if l.kind != kindDup {
+	if l.dupDepth%anchorEvery == 0 {
 		return wire.AppendID(b, l.id)
 	}
 	return wire.AppendInt(l.parent.appendDups(b), l.number)

@@ -46,6 +46,7 @@ const (
 	packetCheckMerge // I have this merged group: did your call succeed too?
 	packetInquire    // which of your ranks have not come to this collective?
 	packetAbsent     // the answer
+	packetIntroduce  // later addresses start at this Dup
 )
 
 // A packet is a message whose header has been read.

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/match"
 	"github.com/troupe/troupe/internal/report/tap"
@@ -75,7 +76,7 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 		defer c.recordSend(tap.Now(), to, tag, len(data))
 	}
 	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind}
-	wait := func(room *park.Signal) error { return c.awaitShare(ctx, room, to, tag) }
+	wait := func(room *park.Signal) error { return c.awaitRoom(ctx, room, to, tag) }
 	if g.procOf(to) == c.local.proc {
 		return g.handle(to).box.Put(e, data, overdraw, wait)
 	}
@@ -85,15 +86,25 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 	return c.sendRemote(to, e, data)
 }
 
-// awaitShare waits for room in a rank's mailbox.
-func (c *Comm) awaitShare(ctx context.Context, room *park.Signal, to, tag int) error {
+// awaitRoom waits for room in a rank's mailbox.
+func (c *Comm) awaitRoom(ctx context.Context, room *park.Signal, to, tag int) error {
 	c.Follow(to)
-	return c.Await(ctx, room, Waiting{
+	err := c.Await(ctx, room, Waiting{
 		Doomed: func() error { return c.Doomed(to) },
 		Describe: func() Wait {
-			return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's mailbox is full", For: []int{to}}
+			return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's " + c.group.full(), For: []int{to}}
 		},
 	})
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrFinished) {
+		return fmt.Errorf("%w; rank %d's %s", err, c.group.shown(to), c.group.full())
+	}
+	return err
+}
+
+// full says why a send waits.
+func (g *group) full() string {
+	return fmt.Sprintf("mailbox is full, and so is the sender's share of it, %s of %s: receive sooner, or raise natsbus.Config.MailboxBytes or TROUPE_MAILBOX_BYTES",
+		fault.Bytes(g.limits.Share), fault.Bytes(g.limits.Capacity))
 }
 
 func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
@@ -104,7 +115,7 @@ func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
 	head = wire.AppendInt(wire.AppendInt(head, to), c.rank)
 	head = wire.AppendLength(head, data)
 	head = wire.AppendSigned(head, e.Tag)
-	head = wire.AppendUint(head, uint64(g.share))
+	head = wire.AppendUint(head, uint64(g.limits.Share))
 	head = wire.AppendString(wire.AppendID(head, e.Type.ID), e.Type.Name)
 	c.self.waiter.Queued()
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)

@@ -35,6 +35,8 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	if s.Take() || w.Near && r.waiter.Spin(w.Idle, s.Take) {
 		return nil
 	}
+	c.parked.Add(1)
+	defer c.parked.Add(-1)
 	began := c.waitBegins()
 	defer c.waitEnds(began, w.Describe)
 

@@ -1,6 +1,6 @@
 // Package match pairs the messages to one rank with that rank's receives. It owns the [Mailbox]: its
 // queues, the index of their tags, the fast ring that spares small messages the lock, and the credit
-// that keeps each sender within its share.
+// that keeps senders within the [Limits].
 //
 // A message from the same process comes by [Mailbox.Put]. One from another process comes by
 // [Mailbox.Arrive], after its sender has called [Mailbox.Reserve] on its own mailbox. Either leaves

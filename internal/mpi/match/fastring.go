@@ -20,7 +20,7 @@ type fastRing struct {
 	_     [64]byte
 	head  atomic.Uint64 // slots that have been drained
 	_     [64]byte
-	// shut sends senders to the lock: a receive must be woken, or a share may be full.
+	// shut sends senders to the lock: a receive must be woken, or the mailbox may be full.
 	shut     atomic.Bool
 	bypasses atomic.Uint64 // messages that came by the lock
 }
@@ -28,11 +28,14 @@ type fastRing struct {
 const (
 	ringSlots = 128
 	// ringBytes is the longest message that a ring takes, and the most room with which a receive
-	// watches the ring. With more, it offers the room, which saves a copy.
+	// always watches the ring. With more, it offers the room, which saves a copy.
 	ringBytes = 1024
 	ringCost  = ringSlots * (overhead + ringBytes)
 	// ringAfter is how many small messages show that a mailbox repays the memory of a ring.
 	ringAfter = 64
+	// trustAfter is how many small messages in a row make a receive with more room watch the ring too.
+	// A large one then costs a copy, which is about what that many small ones save.
+	trustAfter = 16
 	// claimAhead is how many slots ahead a sender fetches. A store that others must see in order waits
 	// for its cache line, which the receiver has had since the lap before.
 	claimAhead = 4

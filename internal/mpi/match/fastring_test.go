@@ -137,11 +137,11 @@ func TestARingKeepsASenderWithinItsShare(t *testing.T) {
 	withRing(t, func(_ context.Context, b *Mailbox) {
 		e, data := Envelope{1, 0, bytesType}, make([]byte, 8)
 		var sent int64
-		for sent < 2*b.share && b.Put(e, data, false, noWait) == nil {
+		for sent < 2*b.Share && b.Put(e, data, false, noWait) == nil {
 			sent += Cost(len(data))
 		}
-		if sent < b.share || sent >= b.share+Cost(len(data)) {
-			t.Fatalf("the sender was held back after %d of %d bytes", sent, b.share)
+		if sent < b.Share || sent >= b.Share+Cost(len(data)) {
+			t.Fatalf("the sender was held back after %d of %d bytes", sent, b.Share)
 		}
 		must(t, b.Put(e, data, false, func(s *park.Signal) error {
 			if b.Close(); !s.Take() {
@@ -149,5 +149,25 @@ func TestARingKeepsASenderWithinItsShare(t *testing.T) {
 			}
 			return nil
 		}))
+	})
+}
+
+func TestAReceiveWithMuchRoomWatchesTheRingWhileMessagesAreSmall(t *testing.T) {
+	withRing(t, func(_ context.Context, b *Mailbox) {
+		room := make([]byte, 4*ringBytes)
+		pass := func(length int) {
+			must(t, b.Put(Envelope{1, 0, bytesType}, make([]byte, length), false, noWait))
+			_, err := b.recv(1, 0, &room, noWait)
+			must(t, err)
+		}
+		for range trustAfter {
+			pass(8)
+		}
+		if !b.CanTakeFast(cap(room)) {
+			t.Error("it does not after small messages")
+		}
+		if pass(2 * ringBytes); b.CanTakeFast(cap(room)) {
+			t.Error("it still does after a large one")
+		}
 	})
 }

@@ -2,7 +2,6 @@ package match
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -13,21 +12,24 @@ import (
 // A Mailbox matches the messages to one rank of a communicator with that rank's receives. No message
 // in it matches a receive that waits in it. It is safe for concurrent use, after Init.
 type Mailbox struct {
-	ring    atomic.Pointer[fastRing]
-	share   int64
+	ring atomic.Pointer[fastRing]
+	Limits
 	waiter  *park.Waiter
 	repayer Repayer
 
 	// Senders read the fields above, and must not find them on a line that is often written.
 	_ [64]byte
 
-	mu       sync.Mutex
-	receives []*Receive // that wait, oldest first
-	backlog  backlog
-	smalls   int // small messages from this process, until there is a ring
-	closed   bool
-	reuses   bool // a receive has had room of its own, so copies are worth recycling
+	mu        sync.Mutex
+	receives  waitList
+	held      int64   // the cost of the messages in the mailbox
+	borrowers []*flow // that have filled their shares, and wait for held to fall
+	backlog   backlog
+	smalls    int // small messages from this process, until there is a ring
+	closed    bool
+	reuses    bool // a receive has had room of its own, so copies are worth recycling
 
+	roomUnused atomic.Int32 // by how many receives in a row that had more than ringBytes of it
 	firstTaken atomic.Bool
 	first      Receive // saves the usual, single receive an allocation
 }
@@ -41,15 +43,14 @@ type Repayer interface {
 // A WaitFunc returns nil when s fires, or an error if its caller gives up. No lock is held meanwhile.
 type WaitFunc func(s *park.Signal) error
 
-// Init sets the share of each mailbox of the communicator that one sender may fill, and the waiter
-// of this mailbox's rank.
-func (b *Mailbox) Init(share int64, waiter *park.Waiter, repayer Repayer) {
-	b.share, b.waiter, b.repayer = share, waiter, repayer
+// Init sets the limits of each mailbox of the communicator, and the waiter of this mailbox's rank.
+func (b *Mailbox) Init(limits Limits, waiter *park.Waiter, repayer Repayer) {
+	b.Limits, b.waiter, b.repayer = limits, waiter, repayer
 }
 
-// Put delivers a message from a rank of this process, and waits first while that rank's share is full.
+// Put delivers a message from a rank of this process, and waits first if the Limits say so.
 // It copies data once if a receive is waiting with room for it, and twice if not.
-// With overdraw, it may pass a full share by as much again.
+// With overdraw, it may pass them by one more share.
 func (b *Mailbox) Put(e Envelope, data []byte, overdraw bool, wait WaitFunc) error {
 	ring := b.ring.Load()
 	if ring == nil || len(data) > ringBytes || ring.shut.Load() || !ring.put(e, data) {
@@ -67,12 +68,13 @@ func (b *Mailbox) putByLock(e Envelope, data []byte, overdraw bool, wait WaitFun
 	b.mu.Lock()
 	b.drain()
 	f, cost := b.backlog.flow(e.Source), Cost(len(data))
-	if err := b.awaitShare(f, e.Tag, cost, overdraw, wait); err != nil {
+	f.near = true
+	if err := b.awaitRoom(f, e.Tag, cost, overdraw, wait); err != nil {
 		b.mu.Unlock()
 		return err
 	}
-	r := b.claim(e)
-	b.charge(f, cost)
+	r := b.receives.claim(e)
+	b.hold(f, cost)
 	f.count(len(data))
 	var (
 		private []byte
@@ -82,12 +84,12 @@ func (b *Mailbox) putByLock(e Envelope, data []byte, overdraw bool, wait WaitFun
 		b.mu.Unlock()
 		private, recycle = privateCopy(data, reuse)
 		b.mu.Lock()
-		r = b.claim(e)
+		r = b.receives.claim(e)
 	}
 	if r == nil && !b.closed {
 		b.keep(f, e, data, private).recycle = recycle
 	} else {
-		f.repay(cost, b.share)
+		b.consumed(f, cost)
 	}
 	b.bypassed(len(data) <= ringBytes)
 	b.mu.Unlock()
@@ -99,11 +101,11 @@ func (b *Mailbox) putByLock(e Envelope, data []byte, overdraw bool, wait WaitFun
 }
 
 // Reserve takes credit for a message of that length from this mailbox's rank to a rank of another
-// process, and waits first while its share there is full. overdraw is as for Put.
+// process, and waits first while it has none. overdraw is as for Put.
 func (b *Mailbox) Reserve(to, tag, length int, overdraw bool, wait WaitFunc) error {
 	b.mu.Lock()
 	f := b.backlog.flow(to)
-	err := b.awaitShare(f, tag, Cost(length), overdraw, wait)
+	err := b.awaitRoom(f, tag, Cost(length), overdraw, wait)
 	if err == nil {
 		f.used += Cost(length)
 	}
@@ -115,7 +117,7 @@ func (b *Mailbox) Reserve(to, tag, length int, overdraw bool, wait WaitFunc) err
 func (b *Mailbox) Repaid(by int, sum int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.backlog.flow(by).repay(sum, b.share)
+	b.repay(b.backlog.flow(by), sum)
 }
 
 // A Remote is a message from a rank of another process.
@@ -140,9 +142,9 @@ func (b *Mailbox) Arrive(m *Remote) {
 	}
 	f.share = m.Share
 	f.count(len(m.Data))
-	b.repayRemote(f, f.ledger.arrive(cost, f.share))
+	b.hold(f, cost)
 	e := Envelope{m.Source, m.Tag, f.remoteType}
-	if r := b.claim(e); r != nil {
+	if r := b.receives.claim(e); r != nil {
 		r.got.recycle = m.Recycle
 		r.complete(e, m.Data, m.Data)
 	} else if !b.closed {
@@ -192,7 +194,7 @@ func (b *Mailbox) match(from, tag int, want *codec.Type, room []byte, exact bool
 		b.mu.Unlock()
 		return r, nil
 	}
-	b.receives = append(b.receives, r)
+	b.receives.add(r)
 	b.mu.Unlock()
 
 	if err := wait(&r.signal); err != nil {
@@ -209,15 +211,14 @@ func (b *Mailbox) match(from, tag int, want *codec.Type, room []byte, exact bool
 func (b *Mailbox) withdraw(r *Receive) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	i := slices.Index(b.receives, r)
-	if i >= 0 {
-		b.receives = slices.Delete(b.receives, i, i+1)
-	}
-	return i >= 0
+	return b.receives.remove(r)
 }
 
 // Release ends the use of a Receive.
 func (b *Mailbox) Release(r *Receive) {
+	if len(r.room) > ringBytes {
+		b.noteRoomy(len(r.got.data))
+	}
 	r.got.data, r.got.recycle, r.room = nil, nil, nil
 	if r == &b.first {
 		b.firstTaken.Store(false)
@@ -225,7 +226,20 @@ func (b *Mailbox) Release(r *Receive) {
 }
 
 // CanTakeFast reports whether a receive with that many bytes of room should try TakeFast before Match.
-func (b *Mailbox) CanTakeFast(room int) bool { return b.ring.Load() != nil && room <= ringBytes }
+// One with much room does so only while that room has lately been of no use.
+func (b *Mailbox) CanTakeFast(room int) bool {
+	return b.ring.Load() != nil && (room <= ringBytes || b.roomUnused.Load() >= trustAfter)
+}
+
+// noteRoomy notes the length of a message that a receive with much room has taken by Match.
+func (b *Mailbox) noteRoomy(length int) {
+	switch n := b.roomUnused.Load(); {
+	case length > ringBytes && n > 0:
+		b.roomUnused.Store(0)
+	case length <= ringBytes && n < trustAfter:
+		b.roomUnused.Add(1)
+	}
+}
 
 // TakeFast calls take with the data of the fast ring's next message, if that matches, is of the wanted
 // type, and nothing is ahead of it. With spin it waits a moment for the message. take runs with the
@@ -233,9 +247,9 @@ func (b *Mailbox) CanTakeFast(room int) bool { return b.ring.Load() != nil && ro
 func (b *Mailbox) TakeFast(from, tag int, want *codec.Type, spin bool, take func([]byte)) (e Envelope, ok bool) {
 	ring := b.ring.Load()
 	b.mu.Lock()
-	for b.backlog.all.oldest == nil && len(b.receives) == 0 {
+	for b.backlog.all.oldest == nil && b.receives.empty() {
 		if ring.shut.Load() {
-			ring.shut.Store(false) // nobody waits, and no share is in use
+			ring.shut.Store(false) // nobody waits, and the mailbox is empty
 		}
 		at := ring.head.Load()
 		if next := ring.published(at); next != nil {
@@ -277,17 +291,6 @@ func (b *Mailbox) Close() {
 
 // The methods below need b.mu.
 
-// claim removes and returns the oldest receive that takes a message in such an envelope, or nil.
-func (b *Mailbox) claim(e Envelope) *Receive {
-	for i, r := range b.receives {
-		if r.want != nil && r.want.ID == e.Type.ID && e.matches(r.from, r.tag) {
-			b.receives = slices.Delete(b.receives, i, i+1)
-			return r
-		}
-	}
-	return nil
-}
-
 // keep queues a message that no receive has claimed, and shows it to the probes and the receives
 // of other types that match it.
 func (b *Mailbox) keep(f *flow, e Envelope, data, private []byte) *entry {
@@ -297,59 +300,10 @@ func (b *Mailbox) keep(f *flow, e Envelope, data, private []byte) *entry {
 		private, m.recycle = privateCopy(data, b.reuses)
 	}
 	m.fill(data, private)
-	if len(b.receives) > 0 {
-		b.receives = slices.DeleteFunc(b.receives, func(r *Receive) bool {
-			if !e.matches(r.from, r.tag) {
-				return false
-			}
-			r.got.Envelope = e
-			r.signal.Fire()
-			return true
-		})
+	if !b.receives.empty() {
+		b.receives.show(e)
 	}
 	return m
-}
-
-// awaitShare waits until a flow has room, and releases the lock meanwhile.
-func (b *Mailbox) awaitShare(f *flow, tag int, cost int64, overdraw bool, wait WaitFunc) error {
-	for f.used >= b.share && tag >= 0 {
-		if overdraw && f.overdrawn < b.share {
-			f.overdrawn += cost
-			return nil
-		}
-		room := new(park.Signal)
-		f.blocked = append(f.blocked, room)
-		b.mu.Unlock()
-		err := wait(room)
-		b.mu.Lock()
-		if err != nil {
-			f.blocked = slices.DeleteFunc(f.blocked, func(s *park.Signal) bool { return s == room })
-			return err
-		}
-	}
-	return nil
-}
-
-// charge counts a message against the share of a rank of this process.
-func (b *Mailbox) charge(f *flow, cost int64) {
-	if f.used += cost; f.used > b.share-ringCost {
-		b.shutRing()
-	}
-}
-
-// consumed returns a message's cost to its sender.
-func (b *Mailbox) consumed(f *flow, cost int64) {
-	if f.remoteType == nil {
-		f.repay(cost, b.share)
-	} else {
-		b.repayRemote(f, f.ledger.consume(cost, f.share))
-	}
-}
-
-func (b *Mailbox) repayRemote(f *flow, sum int64) {
-	if sum > 0 {
-		b.repayer.Repay(f.rank, sum)
-	}
 }
 
 // drain moves all messages from the ring to their receives or to the backlog.
@@ -369,10 +323,10 @@ func (b *Mailbox) drain() {
 		e, data := ring.slots[at%ringSlots].envelope(), ring.data(at)
 		f := b.backlog.flow(e.Source)
 		f.count(len(data))
-		if r := b.claim(e); r != nil {
+		if r := b.receives.claim(e); r != nil {
 			r.complete(e, data, nil)
 		} else if !b.closed {
-			b.charge(f, Cost(len(data)))
+			b.hold(f, Cost(len(data)))
 			b.keep(f, e, data, nil)
 		}
 	}
@@ -390,7 +344,7 @@ func (b *Mailbox) bypassed(fits bool) {
 	if ring := b.ring.Load(); ring != nil {
 		ring.bypasses.Add(1)
 	} else if fits {
-		if b.smalls++; b.smalls >= ringAfter && b.share > 2*ringCost && b.waiter.CanSpin(0) {
+		if b.smalls++; b.smalls >= ringAfter && b.Capacity > 2*ringCost && b.waiter.CanSpin(0) {
 			ring = new(fastRing)
 			ring.shut.Store(true)
 			b.ring.Store(ring)

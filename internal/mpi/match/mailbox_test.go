@@ -24,7 +24,7 @@ func newMailbox(share int64, repay repayFunc) *Mailbox {
 	b, cores, waiter := new(Mailbox), new(park.Cores), new(park.Waiter)
 	cores.Refresh()
 	waiter.Init(cores)
-	b.Init(share, waiter, repay)
+	b.Init(Limits{share, share}, waiter, repay)
 	return b
 }
 

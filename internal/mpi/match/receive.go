@@ -1,6 +1,8 @@
 package match
 
 import (
+	"container/list"
+
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/rt/park"
 )
@@ -14,6 +16,10 @@ type Receive struct {
 	want      *codec.Type // nil for a probe
 	room      []byte      // memory of the destination, which a sender may copy to
 	exact     bool        // only a message that fills room may be copied there
+
+	// Set while it is among the older receives of a waitList.
+	filed  *list.Element
+	serial uint64
 }
 
 // Envelope returns that of the message that has matched.
@@ -42,6 +48,12 @@ func (r *Receive) Read(take func([]byte)) {
 // fits reports whether a message of that length may be copied to r's room.
 func (r *Receive) fits(length int) bool {
 	return length == len(r.room) || length < len(r.room) && !r.exact
+}
+
+// see ends a probe, or a receive of another type, that has left the mailbox's list.
+func (r *Receive) see(e Envelope) {
+	r.got.Envelope = e
+	r.signal.Fire()
 }
 
 // complete gives a message to a receive that has been claimed. private is as for fill.

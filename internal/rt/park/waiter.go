@@ -1,7 +1,6 @@
 package park
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +24,7 @@ type Waiter struct {
 // A Parker is where one goroutine sleeps. It may be woken for no reason.
 type Parker struct {
 	woken chan struct{}
+	index int // in Waiter.extra; guarded by Waiter.mu
 
 	// Since when it has been in use, at least. Both are guarded by Waiter.mu.
 	since time.Duration
@@ -91,7 +91,7 @@ func (w *Waiter) enter() *Parker {
 	p := &Parker{woken: make(chan struct{}, 1)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.extra = append(w.extra, p)
+	p.index, w.extra = len(w.extra), append(w.extra, p)
 	w.extraParks++
 	return p
 }
@@ -103,8 +103,10 @@ func (w *Waiter) leave(p *Parker) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	i := slices.Index(w.extra, p)
-	w.extra = slices.Delete(w.extra, i, i+1)
+	last := len(w.extra) - 1
+	moved := w.extra[last]
+	moved.index, w.extra[p.index] = p.index, moved
+	w.extra[last], w.extra = nil, w.extra[:last]
 	w.extraParks++
 }
 
