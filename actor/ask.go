@@ -22,7 +22,7 @@ import (
 //
 // An error from another process keeps its text, and [errors.Is] matches it by the text of each error
 // in its chain, and troupe's own errors however a release words them. There [errors.As] finds only
-// troupe's own types.
+// troupe's own types, and those given to [RegisterError].
 func Ask[A, M, R any](ctx context.Context, to Ref[A], method func(A, context.Context, M) (R, error), msg M) (reply R, err error) {
 	m, err := askable(method)
 	if err != nil {

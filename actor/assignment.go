@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/actors/gateway"
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
@@ -15,6 +16,7 @@ type assignment struct {
 	id     uint64 // the cell's
 	epoch  uint64
 	inner  creator
+	public gateway.Quota
 
 	cell     *actorCell // not for its worker, which may start before this is set
 	creation *creation  // until SpawnPool has waited for it, if it does

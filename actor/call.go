@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // An asked is a payload that someone waits for: a call, with the types or the bytes of its message.
@@ -28,7 +30,7 @@ type call struct {
 	ending      lazyCancel
 
 	deferred atomic.Pointer[hook]        // set by Defer
-	span     atomic.Pointer[func(error)] // ends it, if the call is traced
+	span     atomic.Pointer[func(error)] // ends it, if the call is followed
 	started  atomic.Bool
 	running  atomic.Bool
 	answered atomic.Bool
@@ -76,8 +78,8 @@ func (k *call) deliver(inc *incarnation, _ int) {
 	k.running.Store(true)
 	defer k.running.Store(false)
 	ctx := k.participant.context(k)
-	if tracer := k.cell.node.tracer(); tracer != nil {
-		ctx = k.trace(ctx, tracer)
+	if tap.Following() {
+		ctx = k.follow(ctx)
 	}
 	k.payload.(asked).invoke(ctx, inc)
 }

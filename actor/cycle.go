@@ -120,8 +120,16 @@ func checkLineage(ctx context.Context, c *actorCell) error {
 	return nil
 }
 
-// holdsUp reports whether the actor can take nothing from its mailbox while the caller waits.
+// whenFullKey finds the context.CancelCauseFunc of a sender that never waits for room.
+type whenFullKey struct{}
+
+// holdsUp reports whether the actor can take nothing from its mailbox while the caller waits. Every
+// sender asks that before it waits for room, so one that never waits has its context ended here.
 func holdsUp(ctx context.Context, actor identity) bool {
+	if giveUp, ok := ctx.Value(whenFullKey{}).(context.CancelCauseFunc); ok {
+		giveUp(ErrFull)
+		return false
+	}
 	if isWaiting(ctx, actor) {
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // A DeadLetter is a told message that was dropped, or whose method failed. A message for which
@@ -51,6 +52,7 @@ func (l location) deadLetter(method string, msg any, err error) {
 		logDeadLetter(slog.Default(), dead)
 		return
 	}
+	l.via.host.Tap().Emit(tap.Event{Kind: tap.DeadLetter, Source: tap.Source{Name: l.group}, Rank: l.rank})
 	d := &l.via.deadLetters
 	d.mu.Lock()
 	handlers := d.handlers

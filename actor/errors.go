@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/actors/shard"
+	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
@@ -43,6 +45,34 @@ var (
 //		Line  string // of the program, such as "solve.go:41"
 //	}
 type PanicError = fault.PanicError
+
+// RegisterError lets [errors.As] find an E in an error from another process. Both sides call it, with
+// the same name, usually in an init function. The first E in an error's chain travels as a message would.
+//
+// It panics if E is an interface or could not be a message, or if E or the name is registered with another.
+func RegisterError[E error](name string) {
+	typ := reflect.TypeFor[E]()
+	err := codec.Check(typ)
+	switch {
+	case name == "":
+		err = errors.New("the name is empty")
+	case typ.Kind() == reflect.Interface:
+		err = errors.New("that is an interface: register the types that satisfy it")
+	case err == nil:
+		err = fault.Register(fault.Registration{
+			Name: name, Type: typ,
+			Encode: func(e error) ([]byte, error) { return codec.Append(nil, e.(E)) }, //nolint:errorlint // It has that type.
+			Decode: func(data []byte) (error, error) {
+				var e E
+				err := codec.Unmarshal(data, &e)
+				return e, err
+			},
+		})
+	}
+	if err != nil {
+		panic(fmt.Sprintf("actor: register the error %v as %q: %v", typ, name, err))
+	}
+}
 
 var (
 	errShutdown = shard.ErrShutdown

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // An encoded is a message as it came from NATS.
@@ -24,7 +25,15 @@ func (e encoded) decode(actor reflect.Type) (m *method.Named, msg reflect.Value,
 	return m, msg, m.Decode(e.body, msg)
 }
 
-func (e encoded) deliver(inc *incarnation) { new(dispatcher).deliver(inc, e) }
+func (e encoded) deliver(inc *incarnation) { new(dispatcher).deliver(inc, e, "") }
+
+// A tracedMessage is an encoded one with its sender's carrier.
+type tracedMessage struct {
+	encoded
+	trace string
+}
+
+func (t tracedMessage) deliver(inc *incarnation) { new(dispatcher).deliver(inc, t.encoded, t.trace) }
 
 func (e encoded) deadLetter(c *actorCell, err error) {
 	var value any = e.body
@@ -42,7 +51,7 @@ type dispatcher struct {
 	ctx         context.Context
 }
 
-func (d *dispatcher) deliver(inc *incarnation, e encoded) {
+func (d *dispatcher) deliver(inc *incarnation, e encoded, trace string) {
 	var err error
 	if d.incarnation == inc {
 		err = d.method.Decode(e.body, d.message)
@@ -57,7 +66,15 @@ func (d *dispatcher) deliver(inc *incarnation, e encoded) {
 	}
 	d.ctx = inc.enter()
 	defer inc.leave()
-	if _, err := d.method.Call(&d.ctx, inc.value, d.message); err != nil {
+	if tap.Following() {
+		err = inc.followTold(d.ctx, e.method, trace, func(ctx context.Context) error {
+			_, err := d.method.Call(&ctx, inc.value, d.message)
+			return err
+		})
+	} else {
+		_, err = d.method.Call(&d.ctx, inc.value, d.message)
+	}
+	if err != nil {
 		inc.cell.locate().deadLetter(e.method, d.message.Interface(), err)
 	}
 }
@@ -68,6 +85,7 @@ type inboundBatch struct {
 	from       *peer
 	actor      uint64
 	method     string
+	trace      string // of the first message
 	bodies     [][]byte
 	owed       bool // the peer is yet to get its credit back
 	dispatcher dispatcher
@@ -79,7 +97,7 @@ var spareBatches = sync.Pool{New: func() any { return new(inboundBatch) }}
 // started, so a sender is ahead of its share by one part at most.
 const creditSteps = 16
 
-func (p *peer) serveTell(actor uint64, name, body []byte) {
+func (p *peer) serveTell(actor uint64, name, trace, body []byte) {
 	c := p.node.exports.find(actor)
 	if c == nil {
 		method := string(name)
@@ -94,13 +112,13 @@ func (p *peer) serveTell(actor uint64, name, body []byte) {
 	var dropped func()
 	var err error
 	if r, ok := c.box.open(c.size).(*inboundBatch); ok && r.from == p && r.method == string(name) && !c.closed &&
-		len(r.bodies) < min(c.size/creditSteps, maxBatch) && r.claimed.Load() == 0 {
+		len(r.bodies) < min(c.size/creditSteps, maxBatch) && r.claimed.Load() == 0 && len(trace) == 0 {
 		r.bodies = append(r.bodies, body)
 		c.box.extend()
 	} else {
 		r := spareBatches.Get().(*inboundBatch)
 		r.payload, r.from, r.actor, r.method, r.owed = r, p, actor, string(name), c.whenFull == Block
-		r.bodies = append(r.bodies, body)
+		r.bodies, r.trace = append(r.bodies, body), string(trace)
 		if dropped, err = c.accept(&r.mailboxEntry); err != nil {
 			dropped = r.abort(c, 0, err)
 		}
@@ -132,7 +150,7 @@ func (r *inboundBatch) repay() {
 
 func (r *inboundBatch) deliver(inc *incarnation, i int) {
 	r.repay()
-	r.dispatcher.deliver(inc, encoded{r.method, r.bodies[i]})
+	r.dispatcher.deliver(inc, encoded{r.method, r.bodies[i]}, firstOnly(r.trace, i))
 }
 
 func (r *inboundBatch) abort(c *actorCell, i int, err error) func() {

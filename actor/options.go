@@ -14,6 +14,10 @@ type settings struct {
 	whenFull Overflow
 	policy   Policy
 	name     *string // nil without Name
+
+	limited bool     // by Expose,
+	expose  []any    // to these method expressions,
+	exposed []string // whose names these are, sorted
 }
 
 var defaults = settings{size: 10_000, policy: Policy{Restarts: 5, Within: 10 * time.Second}}

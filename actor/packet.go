@@ -42,6 +42,8 @@ const (
 	kindStates // the states of ranks that are coming
 	kindPart   // its ranks' share of a kindTogether
 	kindRevoke // end such a share early
+
+	kindTracedTell // a kindTell with a trace
 )
 
 // A request is what one node asks of an actor on another.
@@ -52,7 +54,7 @@ type request struct {
 	method string
 	period time.Duration // a timer's; or the time left to an ask, 0 if it has no deadline
 	chain  []hop         // the actors that wait for an ask
-	trace  string        // links the spans of an ask
+	trace  string        // links the spans of the sender and the method
 	body   []byte
 }
 
@@ -61,6 +63,8 @@ func (r *request) appendHeader(b []byte) []byte {
 	b = wire.AppendString(wire.AppendUint(append(b, byte(r.kind)), r.actor), r.method)
 	if r.kind == kindTell {
 		return b
+	} else if r.kind == kindTracedTell {
+		return wire.AppendString(b, r.trace)
 	}
 	b = wire.AppendUint(wire.AppendUint(b, r.number), uint64(max(r.period, 0)))
 	b = wire.AppendInt(b, len(r.chain))

@@ -98,7 +98,11 @@ func (p *peer) receive(data []byte) error {
 	switch kind := packetKind(in.Byte()); {
 	case kind == kindTell:
 		if actor, method := in.Uint(), in.Take(in.Int()); in.Err() == nil {
-			p.serveTell(actor, method, in.Rest())
+			p.serveTell(actor, method, nil, in.Rest())
+		}
+	case kind == kindTracedTell:
+		if actor, method, trace := in.Uint(), in.Take(in.Int()), in.Take(in.Int()); in.Err() == nil {
+			p.serveTell(actor, method, trace, in.Rest())
 		}
 	case kind > kindTell && kind <= kindPing, kind >= kindJSON && kind <= kindRevoke:
 		if req := readRequest(kind, &in); in.Err() == nil {

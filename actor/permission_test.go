@@ -1,8 +1,10 @@
 package actor_test
 
 import (
+	"bytes"
 	"context"
-	"errors"
+	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +17,26 @@ import (
 )
 
 func TestNamedPoolsNeedOnlyTheDocumentedPermissions(t *testing.T) {
+	t.Run("with discovery", func(t *testing.T) { testPermissions(t, true) })
+	t.Run("without", func(t *testing.T) { testPermissions(t, false) })
+}
+
+// A warningCount counts the lines of a log that are about discovery.
+type warningCount struct{ atomic.Int32 }
+
+func (w *warningCount) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("$SRV")) {
+		w.Add(1)
+	}
+	return len(line), nil
+}
+
+func testPermissions(t *testing.T, discovery bool) {
+	subscribe, wantWarnings := []string{"troupe.>", "_INBOX.>"}, int32(2) // one for each node
+	if discovery {
+		subscribe, wantWarnings = append(subscribe, "$SRV.>"), 0
+	}
+	var warnings warningCount
 	allow := func(subjects ...string) *natsserver.SubjectPermission {
 		return &natsserver.SubjectPermission{Allow: subjects}
 	}
@@ -25,7 +47,7 @@ func TestNamedPoolsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 				"$JS.API.STREAM.INFO.KV_troupe-troupe", "$JS.API.STREAM.CREATE.KV_troupe-troupe",
 				"$JS.API.STREAM.MSG.GET.KV_troupe-troupe", "$JS.API.STREAM.PURGE.KV_troupe-troupe",
 			),
-			Subscribe: allow("troupe.>", "_INBOX.>"),
+			Subscribe: allow(subscribe...),
 			Response:  &natsserver.ResponsePermission{MaxMsgs: 1, Expires: time.Minute},
 		}}, {Username: "client", Permissions: &natsserver.Permissions{
 			Publish: allow("troupe.to.tenants.>"), Subscribe: allow("_INBOX.>"),
@@ -37,6 +59,7 @@ func TestNamedPoolsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	for range 2 {
 		var cfg natsbus.Config
 		quiet(&cfg)
+		cfg.Logger = slog.New(slog.NewTextHandler(&warnings, nil))
 		sys, err := actor.Start(f.ctx, natstest.Connect(t, server, nats.UserInfo("node", "")), cfg)
 		f.ok(err)
 		t.Cleanup(func() { f.ok(sys.Shutdown(context.WithoutCancel(f.ctx))) })
@@ -58,8 +81,15 @@ func TestNamedPoolsNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	equal(f.stage, []int{len(f.survey(pools[0])[0].Log)}, 2)
 	f.ok(pools[1].Stop(f.ctx))
 	for _, sys := range systems {
+		again, err := actor.SpawnPool(f.ctx, sys, 1, f.create, actor.Name("more"))
+		f.ok(err)
+		f.ok(again.Stop(f.ctx))
 		keys, err := sys.Bus().Keys(f.ctx, "")
-		f.ok(errors.Join(err, sys.Bus().Conn().LastError()))
+		f.ok(err)
 		equal(f.stage, keys)
+		if err := sys.Bus().Conn().LastError(); err != nil {
+			f.fails(err, `Subscription to "$SRV.PING"`)
+		}
 	}
+	equal(f.stage, []int32{warnings.Load()}, wantWarnings)
 }

@@ -143,7 +143,7 @@ func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome
 	if err := route.Confirm(ctx); err != nil {
 		return outcome{notRun, err}
 	}
-	r, to := &poolRequest{request: request{kind: kindOffer, method: method, body: slices.Clone(body)}}, a.locate()
+	r, to := &poolRequest{request: request{kind: kindOffer, method: method, trace: carrierOf(ctx), body: slices.Clone(body)}}, a.locate()
 	limit := flow.Limit{Share: shareOf(&to), HoldsUp: func() bool { return holdsUp(ctx, to.identity()) }, Excused: vacating(ctx)}
 	verdict := to.whenFull == Reject // only the mailbox can say whether it is full
 	return responseOf(route.Tell(ctx, r.forShard(), limit, verdict)).outcome

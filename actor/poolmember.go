@@ -6,8 +6,10 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/actors/background"
+	"github.com/troupe/troupe/internal/actors/gateway"
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 // A poolMember is this process as a host of a named pool, from SpawnPool until it leaves or is evicted.
@@ -17,7 +19,7 @@ type poolMember struct {
 	client  *poolClient
 	node    *node
 	spec    *spawnSpec
-	gateway gateway
+	gateway *gateway.Gateway
 	series  *comm.Series // set before it has a rank
 
 	mu    sync.Mutex
@@ -33,7 +35,9 @@ func (spec *spawnSpec) hostPool(ctx context.Context, size int) error {
 	spec.group, spec.pool = c.name, c.pool()
 	m := &poolMember{client: c, node: c.node, spec: spec, parts: map[uint64]func(error, bool){}}
 	m.Member = shard.NewMember(c.Client, m, spec.size, int(spec.whenFull))
-	m.gateway = gateway{member: m, drained: make(chan struct{}), idle: background.NewWakeup()}
+	if m.gateway, err = m.newGateway(); err != nil {
+		return err
+	}
 	if err := m.register(); err != nil {
 		return err
 	}
@@ -69,10 +73,10 @@ func (m *poolMember) parentEnds(cause error) {
 	<-m.Ended()
 }
 
-func (m *poolMember) Open(ctx context.Context) error      { return m.gateway.open(ctx) }
-func (m *poolMember) Drain(ctx context.Context) error     { return m.gateway.drain(ctx) }
-func (m *poolMember) AwaitIdle(ctx context.Context) error { return m.gateway.wait(ctx) }
-func (m *poolMember) Close()                              { m.gateway.shut() }
+func (m *poolMember) Open(ctx context.Context) error      { return m.gateway.Open(ctx) }
+func (m *poolMember) Drain(ctx context.Context) error     { return m.gateway.Drain(ctx) }
+func (m *poolMember) AwaitIdle(ctx context.Context) error { return m.gateway.AwaitIdle(ctx) }
+func (m *poolMember) Close()                              { m.gateway.Close() }
 
 func (m *poolMember) Joined(pool uint64) {
 	m.series = m.node.host.OpenSeries(pool, m.client.name)
@@ -95,6 +99,9 @@ func (m *poolMember) Spawn(given shard.Assignment) (_ shard.Rank, err error) {
 		return nil, err
 	}
 	m.node.named.cells.Store(a.id, a.cell)
+	if given.Startup == nil {
+		a.cell.record(tap.Move, "", tap.Now())
+	}
 	return a, nil
 }
 

@@ -36,8 +36,10 @@ func (p *peer) serveNamed(req request) *actorCell {
 	c := found.(*actorCell)
 	m := c.assignment.member
 	switch req.kind {
-	case kindAsk, kindJSON, kindMsgpack:
+	case kindAsk:
 		m.serveAsk(from, c, req)
+	case kindJSON, kindMsgpack:
+		m.servePublic(from, c, req)
 	case kindTogether:
 		m.serveTogether(from, c, req)
 	case kindOffer, kindNotice:
@@ -66,7 +68,6 @@ func (m *poolMember) serve(from ticket, req request) {
 func (m *poolMember) serveAsk(from ticket, c *actorCell, req request) {
 	m.Accept()
 	a := newServedAsk(c, req)
-	a.format = formats[req.kind]
 	a.sink = func(r response) { m.Reply(from, r.forShard()) }
 	from.Track(a.abandon)
 	c.reportLater(a.submit())
@@ -77,11 +78,12 @@ func (m *poolMember) serveAsk(from ticket, c *actorCell, req request) {
 type toldMessage struct {
 	mailboxEntry
 	message encoded
+	trace   string
 	from    ticket // zero once it is answered
 }
 
 func (m *poolMember) serveTold(from ticket, c *actorCell, req request) {
-	t := &toldMessage{message: encoded{req.method, req.body}}
+	t := &toldMessage{message: encoded{req.method, req.body}, trace: req.trace}
 	t.payload, t.unbounded = t, req.kind == kindNotice
 	if c.whenFull == Block {
 		t.from = from
@@ -108,7 +110,7 @@ func (t *toldMessage) deliver(inc *incarnation, _ int) {
 		t.from = ticket{}
 		from.answer(outcome{})
 	}
-	t.message.deliver(inc)
+	new(dispatcher).deliver(inc, t.message, t.trace)
 }
 
 func (t *toldMessage) abort(c *actorCell, _ int, err error) func() {

@@ -44,9 +44,7 @@ func (l location) begin(ctx context.Context, req request, done func(response)) (
 	req.number, req.actor = number, l.id
 	if req.kind == kindAsk {
 		req.chain = chainOf(ctx)
-		if l.via.tracer() != nil {
-			req.trace = carrierOf(ctx)
-		}
+		req.trace = carrierOf(ctx)
 		if deadline, ok := ctx.Deadline(); ok {
 			req.period = max(time.Until(deadline), 1) // a duration, as clocks differ
 		}
@@ -177,7 +175,10 @@ func shareOf(to *location) int {
 }
 
 func (l location) tell(ctx context.Context, method string, body []byte) outcome {
-	req := request{kind: kindTell, actor: l.id, method: method, body: body}
+	req := request{kind: kindTell, actor: l.id, method: method, trace: carrierOf(ctx), body: body}
+	if req.trace != "" {
+		req.kind = kindTracedTell
+	}
 	if l.whenFull == Reject { // only the mailbox can say whether it is full
 		req.kind = kindOffer
 		return roundTrip(ctx, l, req).outcome

@@ -103,6 +103,9 @@ func newSpawnSpec[A any](ctx context.Context, parent Parent, create createFunc[A
 	if spec.settings, err = configure(opts); err != nil {
 		return nil, err
 	}
+	if err := spec.nameExposed(spec.typ); err != nil {
+		return nil, err
+	}
 	return spec, ctx.Err()
 }
 

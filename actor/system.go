@@ -12,7 +12,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/troupe/troupe/internal/actors/gateway"
 	"github.com/troupe/troupe/internal/actors/system"
+	"github.com/troupe/troupe/internal/actors/topic"
 	"github.com/troupe/troupe/internal/debug/inspect"
 	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/internal/rt/rankctx"
@@ -43,6 +45,8 @@ type node struct {
 	peers       peers
 	loopback    *peer // to this node's share of named pools, without NATS
 	named       namedPools
+	discovery   gateway.Discovery
+	topics      *topic.Client
 	deadLetters deadLetters
 	tasks       taskQueue
 	exits       taskQueue // of other nodes' actors, apart so that no dead letter handler delays a watcher
@@ -61,7 +65,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 	}
 	cfg = bus.Config()
 	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, server: serverOf(nc), closed: make(chan struct{})}
-	n.loopback = newPeer(n, nil)
+	n.loopback, n.topics = newPeer(n, nil), topic.NewClient(bus)
 	if n.host, err = comm.NewNode(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
 	}
@@ -127,6 +131,7 @@ func (s *System) Shutdown(ctx context.Context) error {
 	}
 	defer close(n.closed)
 	err := errors.Join(n.leavePools(ctx), n.host.Close(ctx), n.stopActors(ctx), n.closePools(ctx))
+	n.topics.Close()
 	n.responder.Close(ctx) // late, so that a shutdown that hangs can be looked at
 	err = errors.Join(err, n.bus.Close(ctx))
 	running.update(func(all []*node) []*node {

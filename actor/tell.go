@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -45,6 +46,11 @@ func askable[A, M, R any](f func(A, context.Context, M) (R, error)) (*method.Typ
 func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none], msg M) outcome {
 	if err := ctx.Err(); err != nil {
 		return outcome{notRun, err}
+	}
+	if tap.Following() {
+		if tracer := tracerFor(to); tracer != nil {
+			return tellTraced(ctx, tracer, to, m, msg)
+		}
 	}
 	if c, local := to.(*actorCell); local && !c.node.viaNATS {
 		return outcome{notRun, tellCell(ctx, c, m, msg)}
@@ -104,6 +110,7 @@ type tellBatch[A, M any] struct {
 	mailboxEntry
 	method   *method.Typed[A, M, none]
 	messages []M
+	trace    string // of the first message
 }
 
 func tellCell[A, M any](ctx context.Context, c *actorCell, m *method.Typed[A, M, none], msg M) error {
@@ -123,7 +130,7 @@ func startBatch[A, M any](ctx context.Context, c *actorCell, m *method.Typed[A, 
 	if !ok {
 		r = &tellBatch[A, M]{method: m}
 	}
-	r.payload, r.messages = r, append(r.messages, msg)
+	r.payload, r.messages, r.trace = r, append(r.messages, msg), carrierOf(ctx)
 	dropped, err := c.accept(&r.mailboxEntry)
 	if err != nil {
 		r.release()
@@ -159,14 +166,20 @@ func (c *actorCell) awaitRoom(ctx context.Context, e *mailboxEntry) error {
 	return fullUntil(ctx)
 }
 
-func (r *tellBatch[A, M]) deliver(inc *incarnation, i int) { deliverTold(inc, r.method, r.messages[i]) }
+func (r *tellBatch[A, M]) deliver(inc *incarnation, i int) {
+	deliverTold(inc, r.method, r.messages[i], firstOnly(r.trace, i))
+}
 
-func deliverTold[A, M any](inc *incarnation, m *method.Typed[A, M, none], msg M) {
+func deliverTold[A, M any](inc *incarnation, m *method.Typed[A, M, none], msg M, trace string) {
 	actor, err := valueOf[A](inc)
 	if err == nil {
 		told := inc.enter()
 		defer inc.leave()
-		err = m.Do(actor, told, msg)
+		if tap.Following() {
+			err = inc.followTold(told, m.Name, trace, func(ctx context.Context) error { return m.Do(actor, ctx, msg) })
+		} else {
+			err = m.Do(actor, told, msg)
+		}
 	}
 	if err != nil {
 		inc.cell.locate().deadLetter(m.Name, msg, err)

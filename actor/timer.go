@@ -75,7 +75,7 @@ type typed[A, M any] struct {
 	value  M
 }
 
-func (t typed[A, M]) deliver(inc *incarnation) { deliverTold(inc, t.method, t.value) }
+func (t typed[A, M]) deliver(inc *incarnation) { deliverTold(inc, t.method, t.value, "") }
 func (t typed[A, M]) deadLetter(c *actorCell, err error) {
 	c.locate().deadLetter(t.method.Name, t.value, err)
 }

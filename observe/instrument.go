@@ -23,11 +23,12 @@ type Config struct {
 	MeterProvider metric.MeterProvider
 
 	// TracerProvider gets a client span for each ask, and a server span for the method that answers
-	// it, whose context carries that span. If it is nil, asks are not traced.
+	// it, whose context carries that span. A told or published message gets a producer and a consumer
+	// span likewise. If it is nil, nothing is traced.
 	TracerProvider trace.TracerProvider
 
-	// Propagator carries a span from the asker to the method, within a process as between two. The
-	// default is W3C Trace Context, without baggage.
+	// Propagator carries a span from the asker to the method, within a process as between two, and
+	// in the headers of topics and of plain NATS clients. The default is W3C Trace Context, without baggage.
 	Propagator propagation.TextMapPropagator
 }
 

@@ -49,9 +49,13 @@ func totals(t *testing.T, reader metric.Reader) map[string]int64 {
 	for _, scope := range collected.ScopeMetrics {
 		for _, m := range scope.Metrics {
 			add := func(set attribute.Set, n int64) {
-				group, _ := set.Value("troupe.group")
-				call, _ := set.Value("troupe.call")
-				sums[strings.TrimSpace(m.Name+" "+group.AsString()+" "+call.AsString())] += n
+				name := m.Name
+				for _, key := range []attribute.Key{"troupe.group", "troupe.call", "rpc.method", "error.type"} {
+					if value, ok := set.Value(key); ok {
+						name += " " + value.AsString()
+					}
+				}
+				sums[name] += n
 			}
 			var points []metricdata.DataPoint[int64]
 			switch data := m.Data.(type) {
@@ -70,6 +74,25 @@ func totals(t *testing.T, reader metric.Reader) map[string]int64 {
 		}
 	}
 	return sums
+}
+
+func awaitTotals(t *testing.T, reader metric.Reader, want map[string]int64) map[string]int64 {
+	var got map[string]int64
+	defer func() {
+		if t.Failed() {
+			t.Log(got)
+		}
+	}()
+	eventually(t, fmt.Sprint(want), func() bool {
+		got = totals(t, reader)
+		for name, n := range want {
+			if got[name] != n {
+				return false
+			}
+		}
+		return true
+	})
+	return got
 }
 
 func TestMetricsCountWhatHappens(t *testing.T) {
@@ -98,21 +121,7 @@ func TestMetricsCountWhatHappens(t *testing.T) {
 			"troupe.actor.messages observe_test.Indexer": 2, "troupe.actor.restarts observe_test.Indexer": 2,
 			"troupe.mailbox.depth observe_test.Indexer": 10,
 		}
-		var got map[string]int64
-		defer func() {
-			if t.Failed() {
-				t.Log(got)
-			}
-		}()
-		eventually(t, fmt.Sprint(want), func() bool {
-			got = totals(t, reader)
-			for name, n := range want {
-				if got[name] != n {
-					return false
-				}
-			}
-			return true
-		})
+		got := awaitTotals(t, reader, want)
 		if remote := !strings.HasSuffix(t.Name(), "memory"); remote != (got["troupe.link.messages"] >= 4 && got["troupe.link.io"] > 3200) {
 			t.Error("the links' counts do not fit the layout")
 		}

@@ -2,8 +2,12 @@ package observe
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/textproto"
 	"net/url"
+	"strconv"
+	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -11,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/tap"
 )
 
@@ -29,8 +34,12 @@ func newTracer(sys *actor.System, cfg Config) *tracer {
 	return t
 }
 
-func (t *tracer) Ask(ctx context.Context, call tap.Call) (carrier string, end func(error)) {
-	ctx, end = t.start(ctx, call, trace.SpanKindClient)
+func (t *tracer) Send(ctx context.Context, call tap.Call) (carrier string, end func(error)) {
+	kind := trace.SpanKindClient
+	if call.Told {
+		kind = trace.SpanKindProducer
+	}
+	ctx, end = t.startCall(ctx, call, kind)
 	fields := url.Values{}
 	t.propagator.Inject(ctx, propagation.HeaderCarrier(fields))
 	return fields.Encode(), end
@@ -38,21 +47,63 @@ func (t *tracer) Ask(ctx context.Context, call tap.Call) (carrier string, end fu
 
 func (t *tracer) Handle(ctx context.Context, call tap.Call, carrier string) (_ context.Context, end func(error)) {
 	fields, _ := url.ParseQuery(carrier) // what is malformed is left out, and the span starts a trace
-	return t.start(t.propagator.Extract(ctx, propagation.HeaderCarrier(fields)), call, trace.SpanKindServer)
+	kind := trace.SpanKindServer
+	if call.Told {
+		kind = trace.SpanKindConsumer
+	}
+	return t.startCall(t.propagator.Extract(ctx, propagation.HeaderCarrier(fields)), call, kind)
 }
 
-func (t *tracer) start(ctx context.Context, call tap.Call, kind trace.SpanKind) (_ context.Context, end func(error)) {
+// Publish names the headers in lower case, as W3C does: NATS clients tell the cases apart.
+func (t *tracer) Publish(ctx context.Context, topic string) (header map[string][]string, end func(error)) {
+	topic = strings.ToValidUTF8(topic, "\uFFFD")
+	ctx, end = t.start(ctx, "publish "+topic, trace.SpanKindProducer, t.node, destinationKey.String(topic))
+	fields := propagation.MapCarrier{}
+	t.propagator.Inject(ctx, fields)
+	header = make(map[string][]string, len(fields))
+	for name, value := range fields {
+		header[strings.ToLower(name)] = []string{value}
+	}
+	return header, end
+}
+
+// Carrier passes on only the headers that the propagator reads, in whatever case they came.
+func (t *tracer) Carrier(header map[string][]string) string {
+	fields := url.Values{}
+	for _, field := range t.propagator.Fields() {
+		for name, values := range header {
+			if strings.EqualFold(name, field) {
+				fields[textproto.CanonicalMIMEHeaderKey(field)] = values
+			}
+		}
+	}
+	return fields.Encode()
+}
+
+func (t *tracer) startCall(ctx context.Context, call tap.Call, kind trace.SpanKind) (_ context.Context, end func(error)) {
 	group := series(call.Group)
 	attributes := []attribute.KeyValue{t.node, groupKey.String(group), methodKey.String(call.Method)}
 	if call.Rank != tap.AllRanks {
 		attributes = append(attributes, rankKey.Int(call.Rank))
 	}
-	ctx, span := t.spans.Start(ctx, group+"/"+call.Method, trace.WithSpanKind(kind), trace.WithAttributes(attributes...))
+	return t.start(ctx, group+"/"+call.Method, kind, attributes...)
+}
+
+func (t *tracer) start(ctx context.Context, name string, kind trace.SpanKind, attributes ...attribute.KeyValue) (_ context.Context, end func(error)) {
+	ctx, span := t.spans.Start(ctx, name, trace.WithSpanKind(kind), trace.WithAttributes(attributes...))
 	return ctx, func(err error) {
-		if err != nil { // only its type, since the text may quote the message
+		if err != nil {
 			span.SetStatus(codes.Error, "")
-			span.SetAttributes(attribute.String("error.type", fmt.Sprintf("%T", err)))
+			span.SetAttributes(errorKey.String(errorType(err)))
 		}
 		span.End()
 	}
+}
+
+// errorType is the code that an error has from actor.WithCode, or else its type. Its text may quote the message.
+func errorType(err error) string {
+	if coded, ok := errors.AsType[*fault.CodedError](err); ok {
+		return strconv.Itoa(coded.Code)
+	}
+	return fmt.Sprintf("%T", err)
 }

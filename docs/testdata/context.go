@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -26,7 +27,7 @@ import (
 )
 
 var _ = []any{
-	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, syscall.SIGTERM, testing.Short, time.Now,
+	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, syscall.SIGTERM, testing.Short, synctest.Wait, time.Now,
 	collectives.Barrier, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
 }
 
@@ -38,7 +39,6 @@ var (
 	w        *window.Window[float64]
 	sys      *actor.System
 	mux      *http.ServeMux
-	newCart  func(context.Context) (*Cart, error)
 	parent   actor.Parent
 	create   func(context.Context) (*struct{}, error)
 	relax    func([]float64)
@@ -49,7 +49,3 @@ var (
 	ghosts                                     []int
 	cells, halo, balance, boundary             []float64
 )
-
-type Cart struct{}
-
-func (*Cart) Add(context.Context, string) (int, error) { return 0, nil }

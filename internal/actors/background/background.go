@@ -17,6 +17,21 @@ func Go(f func()) {
 	}()
 }
 
+// Call runs f as [Go] does, and returns its error, or that of ctx if f has not returned by its end.
+// It suits a call on a NATS connection, which may block, and whose callbacks inherit the goroutine's rank.
+func Call(ctx context.Context, f func() error) error {
+	var err error
+	done := make(chan struct{})
+	Go(func() {
+		defer close(done)
+		err = f()
+	})
+	if late := Await(ctx, done); late != nil {
+		return late
+	}
+	return err
+}
+
 // Await waits for done, and prefers it to the end of ctx.
 func Await(ctx context.Context, done <-chan struct{}) error {
 	select {

@@ -71,8 +71,9 @@ func defaults(log *slog.Logger) []nats.Option {
 		nats.ReconnectJitter(100*time.Millisecond, 250*time.Millisecond),
 		// The client's own handler would print to standard error.
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			level := slog.LevelDebug // links make up for lost messages and connections
-			if errors.Is(err, nats.ErrPermissionViolation) || refusedCredentials(err) {
+			level := slog.LevelDebug                             // links make up for lost messages and connections
+			discovery := strings.Contains(err.Error(), `"$SRV.`) // a named pool warns of that itself, once
+			if errors.Is(err, nats.ErrPermissionViolation) && !discovery || refusedCredentials(err) {
 				level = slog.LevelWarn
 			}
 			log.Log(context.Background(), level, "troupe: NATS reported an error", "error", err)

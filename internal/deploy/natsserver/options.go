@@ -20,6 +20,12 @@ const (
 	// handshakeSeconds replaces the server's 2 s, which a host that is starting many processes at
 	// once can miss.
 	handshakeSeconds = 10
+
+	// By default a peer that vanished would stay connected for six minutes or more. It is dropped after
+	// three to four pings. A client that is stopped takes its share of a queue group's calls until
+	// then, so it goes within the default DeadAfter.
+	pingInterval       = 10 * time.Second
+	clientPingInterval = 2 * time.Second
 )
 
 func (cfg Config) options() (*server.Options, error) {
@@ -33,14 +39,14 @@ func (cfg Config) options() (*server.Options, error) {
 		TLSTimeout:    handshakeSeconds,
 		JetStream:     true,
 		StoreDir:      cfg.StoreDir,
-		// By default a host that vanished would stay connected for six minutes.
-		PingInterval: 10 * time.Second,
-		MaxPingsOut:  2,
+		PingInterval:  pingInterval,
+		MaxPingsOut:   2,
 		// A cluster member cannot start without a client listener, so it gets this one at least.
 		Host: "127.0.0.1",
 		Port: server.RANDOM_PORT,
 	}
 	if cfg.Listen != "" {
+		opts.PingInterval = clientPingInterval
 		var err error
 		if opts.Host, opts.Port, err = cfg.listener(cfg.Listen); err != nil {
 			return nil, fmt.Errorf("bad Listen (TROUPE_LISTEN): %w", err)
@@ -61,13 +67,14 @@ func (cfg Config) cluster(opts *server.Options) error {
 		return fmt.Errorf("bad ClusterListen (TROUPE_CLUSTER_LISTEN): %w", err)
 	}
 	opts.Cluster = server.ClusterOpts{
-		Name:        clusterName,
-		Host:        host,
-		Port:        port,
-		AuthTimeout: handshakeSeconds,
-		TLSConfig:   cfg.TLS.Clone(),
-		TLSTimeout:  handshakeSeconds,
-		NoAdvertise: cfg.Listen == "",
+		Name:         clusterName,
+		Host:         host,
+		Port:         port,
+		AuthTimeout:  handshakeSeconds,
+		TLSConfig:    cfg.TLS.Clone(),
+		TLSTimeout:   handshakeSeconds,
+		NoAdvertise:  cfg.Listen == "",
+		PingInterval: pingInterval,
 	}
 	var user *url.Userinfo
 	if cfg.Token != "" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io/fs"
+	"iter"
 	"os"
 	"slices"
 
@@ -19,6 +20,7 @@ const (
 	isPanic
 	isFailed
 	isRank
+	isCarrying // an isOther, and then errors of registered types
 )
 
 const (
@@ -38,6 +40,8 @@ type remote struct {
 	text  string
 	marks []uint64 // of every error in the original's tree
 	typed []error  // the first error of each of this package's types in that tree
+
+	carried []carried
 }
 
 func (e *remote) Error() string   { return e.text }
@@ -68,7 +72,7 @@ func mark(err error) uint64 {
 
 // Append appends err, which may be nil. The error that [Read] makes of it has the same text.
 // With errors.Is it matches whatever has the [Number] or the text of an error in err's tree, and
-// errors.As finds this package's three types in it.
+// errors.As finds this package's three types in it, and those given to [Register].
 func Append(b []byte, err error) (out []byte) {
 	defer func() {
 		// The methods of a nil pointer in an error may panic. Package fmt has words for that.
@@ -102,7 +106,11 @@ func appendError(b []byte, err error, depth int) []byte {
 	if depth >= maxDepth {
 		typed = nil
 	}
-	b = wire.AppendInt(wire.AppendString(append(b, isOther), err.Error()), len(marks))
+	kind, values := byte(isOther), carriedBy(err)
+	if len(values) > 0 {
+		kind = isCarrying
+	}
+	b = wire.AppendInt(wire.AppendString(append(b, kind), err.Error()), len(marks))
 	for _, m := range marks {
 		b = wire.AppendID(b, m)
 	}
@@ -110,10 +118,34 @@ func appendError(b []byte, err error, depth int) []byte {
 	for _, e := range typed {
 		b = appendError(b, e, depth+1)
 	}
+	if kind == isCarrying {
+		b = appendCarried(b, values)
+	}
 	return b
 }
 
-// survey walks a tree in the order of errors.As. The RankError comes last in typed, so that what
+// tree yields an error and all that it wraps, in the order of errors.As.
+func tree(root error) iter.Seq[error] {
+	return func(yield func(error) bool) {
+		pending := []error{root}
+		for n := 0; n < maxTree && len(pending) > 0; n++ {
+			err := pending[len(pending)-1]
+			if pending = pending[:len(pending)-1]; err != nil && !yield(err) {
+				return
+			}
+			switch e := err.(type) { //nolint:errorlint // This is the walk.
+			case interface{ Unwrap() error }:
+				pending = append(pending, e.Unwrap())
+			case interface{ Unwrap() []error }:
+				for _, inner := range slices.Backward(e.Unwrap()) {
+					pending = append(pending, inner)
+				}
+			}
+		}
+	}
+}
+
+// survey finds the marks and the typed errors of a tree. The RankError comes last in typed, so that what
 // it wraps cannot hide an earlier error of another type.
 func survey(root error) (marks []uint64, typed []error) {
 	var panicked, failed, ranked error
@@ -122,13 +154,8 @@ func survey(root error) (marks []uint64, typed []error) {
 			*first = err
 		}
 	}
-	pending := []error{root}
-	for n := 0; n < maxTree && len(pending) > 0; n++ {
-		err := pending[len(pending)-1]
-		pending = pending[:len(pending)-1]
+	for err := range tree(root) {
 		switch e := err.(type) { //nolint:errorlint // This is the walk.
-		case nil:
-			continue
 		case *PanicError:
 			keepFirst(&panicked, e)
 		case *FailedError:
@@ -147,14 +174,6 @@ func survey(root error) (marks []uint64, typed []error) {
 			}
 		}
 		marks = append(marks, mark(err))
-		switch e := err.(type) { //nolint:errorlint // This is the walk.
-		case interface{ Unwrap() error }:
-			pending = append(pending, e.Unwrap())
-		case interface{ Unwrap() []error }:
-			for _, inner := range slices.Backward(e.Unwrap()) {
-				pending = append(pending, inner)
-			}
-		}
 	}
 	slices.Sort(marks)
 	typed = slices.DeleteFunc([]error{panicked, failed, ranked}, func(err error) bool { return err == nil })
@@ -168,7 +187,7 @@ func read(r *wire.Reader, depth int) error {
 	if depth > maxDepth {
 		r.Reject()
 	}
-	switch r.Byte() {
+	switch kind := r.Byte(); kind {
 	case isNil:
 	case isPanic:
 		return &PanicError{Value: r.Text(), Stack: r.Text(), Line: r.Text()}
@@ -180,7 +199,7 @@ func read(r *wire.Reader, depth int) error {
 		return e
 	case isRank:
 		return &RankError{Rank: r.Signed(), Node: r.Text(), Err: read(r, depth+1)}
-	case isOther:
+	case isOther, isCarrying:
 		e := &remote{text: r.Text()}
 		e.marks = make([]uint64, r.Below(r.Len()/8+1))
 		for i := range e.marks {
@@ -190,6 +209,9 @@ func read(r *wire.Reader, depth int) error {
 			if inner := read(r, depth+1); inner != nil {
 				e.typed = append(e.typed, inner)
 			}
+		}
+		if kind == isCarrying {
+			e.carried = readCarried(r)
 		}
 		return e
 	default:

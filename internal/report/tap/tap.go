@@ -29,7 +29,15 @@ const (
 	Wait            // the part of a call for which a goroutine was parked
 	Method          // an actor handles a message
 	Restart
+
+	Handled    // as Method, but it has Err, and a call lasts until it is answered
+	DeadLetter // or a report of several
+	Move       // a named pool's rank has come to this host
 )
+
+// UnknownMethod stands for a name from the network that is no method of the actor. OpenTelemetry's
+// conventions have the word.
+const UnknownMethod = "_OTHER"
 
 // A Source is the job or pool that a rank belongs to, or the type of a lone actor.
 type Source struct {
@@ -48,12 +56,25 @@ type Event struct {
 	Comm             interface{ Name() string } // nil for an actor
 	CommID           uint64
 	Peer, Tag, Bytes int // as far as the call has them
+
+	Err error
 }
 
 // A Listener is called on the goroutine that the event happened on, and must not block.
 type Listener interface {
 	Hear(Event)
 }
+
+// followers counts the tracers, and the taps that listen for Handled, of the whole process.
+var followers struct {
+	_ [64]byte
+	n atomic.Int32
+	_ [64]byte
+}
+
+// Following reports whether any Tap has a tracer or listens for Handled. It spares the path of a message
+// the search for its own Tap.
+func Following() bool { return followers.n.Load() != 0 }
 
 // A Tap is ready to use, with no listeners.
 type Tap struct {
@@ -113,26 +134,34 @@ func (t *Tap) update(change func([]*listening) []*listening) {
 		kinds |= l.kinds
 	}
 	t.listeners.Store(&all)
-	t.kinds.Store(kinds)
+	before := t.kinds.Swap(kinds)
+	followers.n.Add(int32(kinds>>Handled&1) - int32(before>>Handled&1))
 }
 
-// A Call says whom an ask is for.
+// A Call says whom an ask or a told message is for.
 type Call struct {
 	Group, Method string
 	Rank          int
+	Told          bool
 }
 
 // AllRanks is the Rank of a call to a whole pool.
 const AllRanks = -1
 
-// A Tracer follows asks from caller to method. The carrier is all that passes between its two halves,
+// A Tracer follows messages from caller to method. The carrier is all that passes between its two halves,
 // in one process as between two.
 type Tracer interface {
-	// Ask is called before a call is sent, and end with its outcome.
-	Ask(ctx context.Context, call Call) (carrier string, end func(error))
+	// Send is called before a call is sent, and end with its outcome.
+	Send(ctx context.Context, call Call) (carrier string, end func(error))
 
 	// Handle returns the context for the method. The carrier is empty if the caller has no Tracer.
 	Handle(ctx context.Context, call Call, carrier string) (_ context.Context, end func(error))
+
+	// Publish is Send for a topic's message, and returns its NATS headers.
+	Publish(ctx context.Context, topic string) (header map[string][]string, end func(error))
+
+	// Carrier reads the headers of a NATS message.
+	Carrier(header map[string][]string) string
 }
 
 // Tracer returns the tracer, or nil.
@@ -145,5 +174,12 @@ func (t *Tap) Tracer() Tracer {
 
 // Trace installs a tracer, unless there is one.
 func (t *Tap) Trace(tracer Tracer) (stop func(), ok bool) {
-	return func() { t.tracer.CompareAndSwap(&tracer, nil) }, t.tracer.CompareAndSwap(nil, &tracer)
+	if ok = t.tracer.CompareAndSwap(nil, &tracer); ok {
+		followers.n.Add(1)
+	}
+	return func() {
+		if t.tracer.CompareAndSwap(&tracer, nil) {
+			followers.n.Add(-1)
+		}
+	}, ok
 }

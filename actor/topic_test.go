@@ -1,0 +1,153 @@
+package actor_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/natsbus"
+)
+
+func (s *stage) publish(sys *actor.System, messages ...int) {
+	s.Helper()
+	for _, n := range messages {
+		s.ok(actor.Publish(s.ctx, actor.NewTopic[int](sys, "numbers"), n))
+	}
+}
+
+func (s *stage) subscribe(to actor.Ref[*probe]) (stop func()) {
+	s.Helper()
+	stop, err := actor.Subscribe(s.ctx, actor.NewTopic[int](s.caller, "numbers"), to, (*probe).Note)
+	s.ok(err)
+	return stop
+}
+
+func TestATopicReachesEachSubscriberInOrder(t *testing.T) {
+	inLayouts(t, func(s *stage) {
+		far, farJournal := s.spawn()
+		near, nearJournal := s.spawnUnder(s.caller)
+		s.subscribe(far)
+		s.subscribe(near)
+		var want []int
+		for n := range 300 {
+			want = append(want, n)
+		}
+		s.publish(s.host, want...)
+		for _, j := range []*journal{farJournal, nearJournal} {
+			natstest.Eventually(s, "all messages", func() bool { return len(j.messages()) >= len(want) })
+			equal(s, j.messages(), want...)
+		}
+	})
+}
+
+func TestASubscriptionEndsWithStopOrItsActor(t *testing.T) {
+	inBubble(t, func(s *stage) {
+		conn := s.host.Bus().Conn()
+		kept, j := s.spawn()
+		ending, _ := s.spawn()
+		before := conn.NumSubscriptions()
+		s.publish(s.host, 0)
+		stop := s.subscribe(kept)
+		s.subscribe(ending)
+		s.crash(kept)
+		s.finish(ending)
+		pass(time.Second)
+		s.publish(s.host, 1)
+		pass(time.Second)
+		stop()
+		stop()
+		s.publish(s.host, 2)
+		pass(time.Second)
+		equal(s, slices.DeleteFunc(j.messages(), func(n int) bool { return n < 0 }), 1)
+		equal(s, []int{conn.NumSubscriptions(), len(s.deadLetters())}, before, 0)
+	})
+}
+
+func TestASubscriptionFromCreateIsNotDoubledByARestart(t *testing.T) {
+	inBubble(t, func(s *stage) {
+		j := newJournal()
+		ref, err := actor.Spawn(s.ctx, s.host, func(ctx context.Context) (*probe, error) {
+			_, err := actor.Subscribe(ctx, actor.NewTopic[int](s.host, "numbers"), actor.Self[*probe](ctx), (*probe).Note)
+			return &probe{journal: j}, err
+		})
+		s.ok(err)
+		s.crash(ref)
+		pass(time.Second)
+		s.publish(s.host, 1)
+		pass(time.Second)
+		equal(s, slices.DeleteFunc(j.messages(), func(n int) bool { return n < 0 }), 1)
+	})
+}
+
+func TestSubscriptionsFollowARankThatMoves(t *testing.T) {
+	f := newFleet(t, 3, 2)
+	create := func(ctx context.Context) (*tenant, error) {
+		if _, err := actor.Subscribe(ctx, actor.NewTopic[int](actor.SystemOf(ctx), "numbers"), actor.Self[*tenant](ctx), (*tenant).Note); err != nil {
+			return nil, err
+		}
+		return f.create(ctx)
+	}
+	first, err := actor.SpawnPool(f.ctx, f.cluster.System(0), 2, create, actor.Name("tenants"))
+	f.ok(err)
+	_, err = actor.Subscribe(f.ctx, actor.NewTopic[int](f.cluster.System(2), "numbers"), f.lookUp(2).Rank(0), (*tenant).Note)
+	f.ok(err)
+	second, err := actor.SpawnPool(f.ctx, f.cluster.System(1), 2, create, actor.Name("tenants"))
+	f.ok(err)
+	f.ok(first.Stop(f.ctx))
+	f.survey(second) // both ranks are created
+	f.publish(f.cluster.System(0), 1, 2)
+	natstest.Eventually(t, "the last message", func() bool { return len(f.ranOn(2)) >= 3 })
+	equal(f.stage, f.ranOn(1), "node1", "node1", "node1")
+}
+
+func TestATopicMakesDeadLettersAndWaitsForNobody(t *testing.T) {
+	for _, whenFull := range []actor.Overflow{actor.Block, actor.Reject, actor.DropOldest} {
+		inLayouts(t, func(s *stage) {
+			ref, j := s.spawn(actor.Mailbox(2, whenFull))
+			s.subscribe(ref)
+			release := s.hold(ref, j)
+			other, _ := s.spawn()
+			s.count(other) // its reply comes after the credit for Hold
+			s.publish(s.host, 1, 2, 3, 4, 5)
+			s.ok(s.host.Bus().Conn().Publish("troupe.topic.numbers", []byte(`"six"`)))
+			natstest.Eventually(s, "four dead letters", func() bool { return len(s.deadLetters()) == 4 })
+			for _, d := range s.deadLetters() {
+				if body, undecoded := d.Message.([]byte); undecoded {
+					s.fails(d.Err, `topic "numbers": the message does not fit int`)
+					equal(s, []string{string(body)}, `"six"`)
+				} else {
+					s.fails(d.Err, actor.ErrFull)
+				}
+			}
+			release()
+			natstest.Eventually(s, "the other two", func() bool { return len(j.messages()) == 2 })
+		})
+	}
+}
+
+func TestTopicsRefuseWhatCannotWork(t *testing.T) {
+	s := oneNode(t, false)
+	ref, _ := s.spawn()
+	ended, _ := s.spawn()
+	s.finish(ended)
+	numbers := actor.NewTopic[int](s.host, "numbers")
+	subscribe := func(t actor.Topic[int], to actor.Ref[*probe]) error {
+		_, err := actor.Subscribe(s.ctx, t, to, (*probe).Note)
+		return err
+	}
+	s.fails(subscribe(numbers, actor.Ref[*probe]{}), "the Ref is zero")
+	s.fails(subscribe(numbers, ended), actor.ErrStopped)
+	s.fails(subscribe(actor.Topic[int]{}, ref), "NewTopic")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[int](nil, "numbers"), 1), "NewTopic")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[int](s.host, ""), 1), "the name is empty")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[float64](s.host, "x"), math.NaN()), "NaN")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[string](s.host, "x"), strings.Repeat(" ", 2<<20)), natsbus.ErrTooLarge)
+	s.ok(errors.Join(subscribe(numbers, ref), s.host.Shutdown(s.ctx)))
+	s.fails(actor.Publish(s.ctx, numbers, 1), natsbus.ErrClosed)
+}
