@@ -24,18 +24,24 @@ import (
 //	NATS_USER, NATS_PASSWORD   a user, for URL
 //	NATS_CA                    a PEM file of the authorities to trust
 //	NATS_CERT, NATS_KEY        PEM files: the client's certificate for URL, or else the embedded server's
+//	NATS_TLSFIRST              1 starts TLS before the server's greeting, for URL
+//	NATS_INBOX_PREFIX          what the subjects of replies start with, for URL
+//	NATS_JS_DOMAIN             Bus.JetStreamDomain, for URL
+//	TROUPE_STORE               StoreDir
 //	TROUPE_LISTEN              Listen
 //	TROUPE_CLUSTER_LISTEN      ClusterListen
 //	TROUPE_ROUTES              Routes, separated by commas
 //	TROUPE_NAMESPACE           Bus.Namespace
 //	TROUPE_VIA_NATS            Bus.ViaNATS: 1 or 0
 //	TROUPE_DEAD_AFTER          Bus.DeadAfter, such as 30s
-//	TROUPE_MAILBOX_BYTES       Bus.MailboxBytes, such as 268435456 or 256MiB
+//	TROUPE_MAX_MESSAGE         Bus.MaxMessage: bytes, or a size such as 4GiB
+//	TROUPE_MAILBOX_BYTES       Bus.MailboxBytes, likewise
 func FromEnv() (Config, error) {
 	jobenv.WarnOfUnknown(os.Environ())
 	cfg := Config{
 		URL:           natsconn.Getenv("NATS_URL"),
 		Token:         natsconn.Getenv("NATS_TOKEN"),
+		StoreDir:      natsconn.Getenv("TROUPE_STORE"),
 		Listen:        natsconn.Getenv("TROUPE_LISTEN"),
 		ClusterListen: natsconn.Getenv("TROUPE_CLUSTER_LISTEN"),
 	}
@@ -48,7 +54,9 @@ func FromEnv() (Config, error) {
 	}
 	switch {
 	case cfg.URL != "":
-		cfg.Options, err = natsconn.CredentialsFromEnv()
+		if cfg.Options, err = natsconn.CredentialsFromEnv(); err == nil {
+			cfg.Bus.JetStreamDomain, err = natsconn.Variables(nil).Domain()
+		}
 	case cfg.Listen != "" || cfg.ClusterListen != "":
 		cfg.TLS, err = natsconn.ServerTLSFromEnv()
 	}
@@ -56,6 +64,19 @@ func FromEnv() (Config, error) {
 		return Config{}, err
 	}
 	return cfg, nil
+}
+
+// bytesFromEnv returns 0 for a variable that is unset.
+func bytesFromEnv(name string) (int64, error) {
+	text := natsconn.Getenv(name)
+	if text == "" {
+		return 0, nil
+	}
+	n, ok := parseBytes(text)
+	if !ok {
+		return 0, fmt.Errorf("%s has %q: want a whole number of bytes, or of KiB, MiB or GiB, such as 256MiB", name, text)
+	}
+	return n, nil
 }
 
 // parseBytes reads a positive size, which may have a unit as GOMEMLIMIT's may.
@@ -77,11 +98,11 @@ func busFromEnv() (cfg natsbus.Config, err error) {
 			return cfg, fmt.Errorf("TROUPE_VIA_NATS has %q: want 1 or 0", text)
 		}
 	}
-	if text := natsconn.Getenv("TROUPE_MAILBOX_BYTES"); text != "" {
-		var ok bool
-		if cfg.MailboxBytes, ok = parseBytes(text); !ok {
-			return cfg, fmt.Errorf("TROUPE_MAILBOX_BYTES has %q: want a whole number of bytes, or of KiB, MiB or GiB, such as 256MiB", text)
-		}
+	if cfg.MaxMessage, err = bytesFromEnv("TROUPE_MAX_MESSAGE"); err != nil {
+		return cfg, err
+	}
+	if cfg.MailboxBytes, err = bytesFromEnv("TROUPE_MAILBOX_BYTES"); err != nil {
+		return cfg, err
 	}
 	if text := natsconn.Getenv("TROUPE_DEAD_AFTER"); text != "" {
 		if cfg.DeadAfter, err = time.ParseDuration(text); err != nil || cfg.DeadAfter < 10*time.Millisecond {

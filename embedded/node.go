@@ -47,8 +47,8 @@ type Config struct {
 	// TLS secures Listen and ClusterListen. Routes also use it as clients, so it needs RootCAs. It
 	// does not go with URL.
 	TLS *tls.Config
-	// StoreDir is the embedded server's JetStream folder. By default it is a temporary one that
-	// Close removes.
+	// StoreDir is the embedded server's JetStream folder. Each write to it is synced, and each server
+	// needs its own. By default it is a temporary one that Close removes.
 	StoreDir string
 
 	// Bus configures the node's attachment to NATS. Its Logger is also this package's.
@@ -128,7 +128,7 @@ func (n *Node) connect(ctx context.Context, cfg Config) (err error) {
 func (n *Node) System() *actor.System { return n.system }
 
 // Conn returns the node's NATS connection, which the program may use too. Close closes it.
-func (n *Node) Conn() *nats.Conn { return n.conn }
+func (n *Node) Conn() *nats.Conn { return n.system.Bus().Conn() }
 
 // URL returns the address at which the embedded server listens, without its token. It is empty if
 // nothing in this node listens.
@@ -136,15 +136,21 @@ func (n *Node) URL() string { return n.url }
 
 // Close shuts the actor system down, closes the connection and stops the embedded server. While
 // other nodes are connected to that server it waits for them to leave; other clients are cut off.
+// In a cluster it also waits, up to 10 s, for members that are closing too and still need JetStream.
 // When ctx ends it stops waiting, releases everything, and says what was unfinished. Further calls
 // return what the first did.
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
-		n.closeErr = n.system.Shutdown(ctx)
-		n.conn.Close()
-		if n.server != nil {
-			n.closeErr = errors.Join(n.closeErr, n.server.WaitForNodes(ctx), n.server.Close())
+		shutdown := func() {
+			n.closeErr = n.system.Shutdown(ctx)
+			n.conn.Close()
 		}
+		if n.server == nil {
+			shutdown()
+			return
+		}
+		n.server.Leave(ctx, shutdown)
+		n.closeErr = errors.Join(n.closeErr, n.server.WaitForNodes(ctx), n.server.Close())
 	})
 	return n.closeErr
 }

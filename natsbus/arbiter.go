@@ -7,7 +7,8 @@ import "context"
 // safe to call it again.
 //
 // The calls that take a key use the arbiter, a JetStream key-value bucket that is made on first use.
-// They wait out elections and reconnects, and fail with [ErrNoJetStream] if the server has none.
+// They wait out elections and reconnects, and fail with [ErrNoJetStream] if the server has none. They
+// also fail if other nodes of the namespace reach another JetStream: see [Config.JetStreamDomain].
 func (b *Bus) Decide(ctx context.Context, key string, proposal []byte) ([]byte, error) {
 	return b.arbiter.Decide(ctx, key, proposal)
 }
@@ -22,8 +23,9 @@ func (b *Bus) CompareAndForget(ctx context.Context, key string, revision uint64)
 	return b.arbiter.CompareAndForget(ctx, key, revision)
 }
 
-// Load reads a key from the arbiter's leader. If the key holds nothing, the value is nil. Either way
-// the revision is the one to give to [Bus.CompareAndSwap].
+// Load reads a key from the arbiter's leader, once that has shown that most replicas follow it. So a
+// node that is cut off from them waits, as it does to write. If the key holds nothing, the value is nil.
+// Either way the revision is the one to give to [Bus.CompareAndSwap].
 func (b *Bus) Load(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	return b.arbiter.Load(ctx, key)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/store/kv"
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/mux"
 	"github.com/troupe/troupe/internal/transport/natspath"
@@ -23,7 +24,6 @@ const (
 
 // A Bus is one process's attachment to NATS: a node. It is safe for concurrent use.
 type Bus struct {
-	nc        *nats.Conn
 	cfg       Config
 	self      Node
 	namespace string // as a token
@@ -58,7 +58,6 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Bus, error) {
 
 func newBus(nc *nats.Conn, cfg Config) *Bus {
 	b := &Bus{
-		nc:        nc,
 		cfg:       cfg,
 		self:      Node{cfg.Node, rand.Uint64() | 1},
 		namespace: string(natspath.AppendEscaped(nil, cfg.Namespace, '%')),
@@ -77,7 +76,11 @@ func newBus(nc *nats.Conn, cfg Config) *Bus {
 		AttachTimeout: max(link.Patience*cfg.DeadAfter, minAttachTimeout),
 		Warn:          b.log.warn,
 	})
-	b.arbiter = kv.New(nc, kv.Config{
+	b.arbiter = kv.New(kv.Config{
+		Conn:      b.Conn,
+		Streams:   stream.NewClient(stream.Config{Conn: b.Conn, Domain: cfg.JetStreamDomain, Warn: b.log.warn}),
+		Topics:    b.path,
+		Self:      b.self.ID,
 		Namespace: b.namespace,
 		Timeout:   max(link.Patience*cfg.DeadAfter, minArbiterTimeout),
 		SelfLink:  func() kv.Link { return b.Link(b.self) },
@@ -93,8 +96,9 @@ func (b *Bus) Self() Node { return b.self }
 // Config returns the configuration, with its defaults filled in.
 func (b *Bus) Config() Config { return b.cfg }
 
-// Conn returns the connection that was given to [Open].
-func (b *Bus) Conn() *nats.Conn { return b.nc }
+// Conn returns the connection that was given to [Open]. If the server has closed that because its
+// max_payload was lowered, Conn returns the one that the Bus has made in its place, and will close.
+func (b *Bus) Conn() *nats.Conn { return b.path.Conn() }
 
 // Close waits until what was sent is acknowledged or its link is lost, tells the other nodes, and
 // detaches. From its start, sending fails with [ErrClosed]. If ctx ends first, Close drops what is

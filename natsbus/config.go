@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe/troupe/internal/store/stream"
 )
 
 // Config tunes a Bus. The zero value is ready to use.
@@ -31,6 +33,10 @@ type Config struct {
 	// MailboxBytes is what a rank's mailbox holds, for each communicator, before senders wait.
 	// Even then, one that has less than an equal share there does not. The default is 64 MiB.
 	MailboxBytes int64
+
+	// JetStreamDomain names the JetStream that holds what the namespace stores. The default is that of
+	// the connection's own server. Where nodes connect through leaf nodes, give all the hub's.
+	JetStreamDomain string
 
 	// Logger is told of trouble that no call can return. The default is [slog.Default].
 	Logger *slog.Logger
@@ -57,6 +63,9 @@ func (c *Config) complete() error {
 	}
 	if _, err := Token(c.Node); err != nil {
 		return fmt.Errorf("Config.Node: %w", err)
+	}
+	if err := stream.CheckDomain(c.JetStreamDomain); err != nil {
+		return fmt.Errorf("Config.JetStreamDomain: %w", err)
 	}
 	switch {
 	case c.DeadAfter < minDeadAfter || c.DeadAfter > maxDeadAfter:

@@ -30,4 +30,7 @@
 //	$JS.API.STREAM.CREATE.KV_B
 //	$JS.API.STREAM.MSG.GET.KV_B
 //	$JS.API.STREAM.PURGE.KV_B
+//
+// With a [Config.JetStreamDomain] D, a server that is not in D sees "$JS.D.API." in place of "$JS.API.",
+// and before "$KV.".
 package natsbus

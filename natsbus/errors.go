@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/store/kv"
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/mux"
 	"github.com/troupe/troupe/internal/transport/natspath"
@@ -23,7 +24,7 @@ var (
 	ErrTooLarge = natspath.ErrTooLarge
 
 	// ErrNoJetStream means that a call needs the arbiter, and the server or account cannot provide it.
-	ErrNoJetStream = kv.ErrNoJetStream
+	ErrNoJetStream = stream.ErrNoJetStream
 
 	// ErrConflict means that [Bus.CompareAndSwap] found another revision than it was given.
 	ErrConflict = kv.ErrConflict
@@ -116,6 +117,6 @@ func (b *Bus) CheckSize(bytes int64) error {
 }
 
 func (b *Bus) tooLarge(bytes int64) error {
-	return fmt.Errorf("%w: %d bytes, and the limit is %d: send it in pieces, or raise Config.MaxMessage",
+	return fmt.Errorf("%w: %d bytes, and the limit is %d: send it in pieces, or raise Config.MaxMessage (TROUPE_MAX_MESSAGE)",
 		ErrTooLarge, bytes, b.cfg.MaxMessage)
 }

@@ -30,6 +30,8 @@ var settings = []struct{ flag, variable, usage string }{
 	{"tlsca", "NATS_CA", "trust the authorities in `FILE`"},
 	{"tlscert", "NATS_CERT", "present the certificate in `FILE`"},
 	{"tlskey", "NATS_KEY", "take the certificate's key from `FILE`"},
+	{"inbox-prefix", "NATS_INBOX_PREFIX", "take replies on subjects that start with `PREFIX`"},
+	{"js-domain", "NATS_JS_DOMAIN", "use the JetStream of `DOMAIN`"},
 	{"namespace", "TROUPE_NAMESPACE", "look at the nodes in `NAMESPACE`"},
 }
 
@@ -49,7 +51,7 @@ func withConnectionFlags(flags ...cli.Flag) []cli.Flag {
 		flags = append(flags, flag)
 	}
 	return append(flags,
-		&cli.BoolFlag{Name: "tlsfirst", Usage: "start TLS before the server's greeting", Category: category},
+		&cli.BoolFlag{Name: "tlsfirst", Usage: "start TLS before the server's greeting [$NATS_TLSFIRST]", Category: category},
 		&cli.DurationFlag{
 			Name: "timeout", Usage: "take a node for silent after `DURATION`", Category: category,
 			Value: inspect.DefaultPatience, Sources: cli.EnvVars("NATS_TIMEOUT"),
@@ -74,7 +76,7 @@ func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
 		return nil, usageError(cmd, "-timeout must be more than 0")
 	}
 	jobenv.WarnOfUnknown(os.Environ())
-	vars := map[string]string{}
+	vars := map[string]string{"NATS_TLSFIRST": os.Getenv("NATS_TLSFIRST")}
 	for _, s := range settings {
 		vars[s.variable] = cmp.Or(cmd.String(s.flag), os.Getenv(s.variable))
 	}
@@ -98,6 +100,10 @@ func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, 
 	if err != nil {
 		return nil, err
 	}
+	domain, err := vars.Domain()
+	if err != nil {
+		return nil, err
+	}
 	if token := vars.Get("NATS_TOKEN"); token != "" {
 		opts = append(opts, nats.Token(token))
 	}
@@ -106,7 +112,7 @@ func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, 
 	if err != nil {
 		return nil, err
 	}
-	bus, err := natsbus.Open(ctx, nc, natsbus.Config{Namespace: vars.Get("TROUPE_NAMESPACE"), Logger: log})
+	bus, err := natsbus.Open(ctx, nc, natsbus.Config{Namespace: vars.Get("TROUPE_NAMESPACE"), JetStreamDomain: domain, Logger: log})
 	if err != nil {
 		nc.Close()
 		return nil, err

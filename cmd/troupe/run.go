@@ -111,7 +111,7 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		if layout.remote() {
 			listen = "0.0.0.0:0"
 		}
-		server, startErr := natsserver.Start(natsserver.Config{Listen: cmp.Or(cmd.String("listen"), listen), Token: token})
+		server, startErr := natsserver.Start(natsserver.Config{Listen: cmp.Or(cmd.String("listen"), listen), Token: token, StoreDir: natsconn.Getenv("TROUPE_STORE")})
 		if startErr != nil {
 			return startErr
 		}
@@ -193,7 +193,7 @@ func checkProgram(job launch.Job, remote bool) error {
 }
 
 var (
-	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER", "TROUPE_MAILBOX_BYTES"}
+	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES"}
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 

@@ -29,7 +29,7 @@ func serveCommand() *cli.Command {
 With NATS_CERT and NATS_KEY the server uses TLS.`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Usage: "serve at `HOST:PORT`", Value: "0.0.0.0:4222", Sources: cli.EnvVars("TROUPE_LISTEN")},
-			&cli.StringFlag{Name: "store", Usage: "keep JetStream's data in `FOLDER`", DefaultText: "a temporary one", TakesFile: true},
+			&cli.StringFlag{Name: "store", Usage: "keep JetStream's data in `FOLDER`", DefaultText: "a temporary one", TakesFile: true, Sources: cli.EnvVars("TROUPE_STORE")},
 			&cli.StringFlag{Name: "job", Usage: "print `NAME` as the job's name", Value: "job"},
 			&cli.IntFlag{Name: "nodes", Usage: "print `K` as the job's number of processes", Value: 2},
 		},
@@ -51,7 +51,7 @@ func serve(ctx context.Context, cmd *cli.Command) (err error) {
 	cfg := natsserver.Config{
 		Listen:   cmp.Or(cmd.String("listen"), "0.0.0.0:4222"),
 		Token:    cmp.Or(natsconn.Getenv("NATS_TOKEN"), rand.Text()),
-		StoreDir: cmd.String("store"),
+		StoreDir: strings.TrimSpace(cmd.String("store")),
 	}
 	if cfg.TLS, err = natsconn.ServerTLSFromEnv(); err != nil {
 		return err

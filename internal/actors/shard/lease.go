@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/lease"
+	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -88,7 +89,7 @@ func (l *leaseHolder) keep() {
 		switch wait = l.checkPeriod(); {
 		case err == nil:
 			wait, warned = l.interval(), false
-		case errors.Is(err, errEvicted), errors.Is(err, natsbus.ErrClosed):
+		case errors.Is(err, errEvicted), errors.Is(err, natsbus.ErrClosed), errors.Is(err, kv.ErrTwoArbiters):
 			m.End(err)
 		case m.leaving.Load() && time.Since(*l.end.Load()) > c.Patience():
 			m.End(fmt.Errorf("without the arbiter its ranks could not be handed over: %w", err))

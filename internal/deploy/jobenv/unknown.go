@@ -12,7 +12,7 @@ import (
 var known = []string{
 	"TROUPE_JOB", "TROUPE_NODES", "TROUPE_NODE", "TROUPE_RANKS", "TROUPE_SLOTS", "TROUPE_PLACE", "TROUPE_LISTEN",
 	"TROUPE_CLUSTER_LISTEN", "TROUPE_ROUTES", "TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER",
-	"TROUPE_MAILBOX_BYTES",
+	"TROUPE_STORE", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES",
 }
 
 // forOthers matches a NAME=value that is for the troupe command or troupe's tests, or that Kubernetes

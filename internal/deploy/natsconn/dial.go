@@ -63,18 +63,24 @@ func DialInProcess(ctx context.Context, server nats.InProcessConnProvider, log *
 }
 
 func defaults(log *slog.Logger) []nats.Option {
+	var lastWarning string // the handler runs on one goroutine at a time
+	var warned time.Time
 	return []nats.Option{
 		nats.Timeout(connectTimeout),
 		nats.SkipHostLookup(), // the dialer looks names up, within the timeout
 		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(), // a reload may take the user away for a moment
 		nats.ReconnectWait(100 * time.Millisecond),
 		nats.ReconnectJitter(100*time.Millisecond, 250*time.Millisecond),
 		// The client's own handler would print to standard error.
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			level := slog.LevelDebug                             // links make up for lost messages and connections
 			discovery := strings.Contains(err.Error(), `"$SRV.`) // a named pool warns of that itself, once
-			if errors.Is(err, nats.ErrPermissionViolation) && !discovery || refusedCredentials(err) {
-				level = slog.LevelWarn
+			if errors.Is(err, nats.ErrPermissionViolation) && !discovery || errors.Is(err, nats.ErrMaxSubscriptionsExceeded) || refusedCredentials(err) {
+				// Refused credentials are tried again several times a second.
+				if err.Error() != lastWarning || time.Since(warned) > 10*time.Second {
+					level, lastWarning, warned = slog.LevelWarn, err.Error(), time.Now()
+				}
 			}
 			log.Log(context.Background(), level, "troupe: NATS reported an error", "error", err)
 		}),
@@ -149,7 +155,7 @@ func advice(err error) string {
 	case errors.Is(err, nats.ErrTLS) || strings.Contains(err.Error(), "tls"):
 		return "; check the certificates (NATS_CA, NATS_CERT and NATS_KEY)"
 	case errors.As(err, &netErr), errors.Is(err, nats.ErrNoInfoReceived):
-		return "; check that NATS_URL names a NATS server's client port, and that no firewall blocks it"
+		return "; check that NATS_URL names a NATS server's client port, that no firewall blocks it, and whether it needs NATS_TLSFIRST=1"
 	}
 	return ""
 }

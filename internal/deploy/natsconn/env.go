@@ -6,20 +6,27 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 // Getenv drops the spaces and line ends that files of variables and secrets tend to add.
 func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
-// CredentialsFromEnv returns the credentials and TLS settings that the nats command would use.
+// CredentialsFromEnv returns the credentials, inbox prefix and TLS settings that the nats command would use.
 func CredentialsFromEnv() ([]nats.Option, error) { return Variables(nil).Credentials() }
 
 // VariableNames are the variables that say which server to use and how to log in. Nodes and the troupe
 // command read the same ones.
-var VariableNames = []string{"NATS_URL", "NATS_TOKEN", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY"}
+var VariableNames = []string{
+	"NATS_URL", "NATS_TOKEN", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY",
+	"NATS_TLSFIRST", "NATS_INBOX_PREFIX", "NATS_JS_DOMAIN",
+}
 
 // Variables stand in for the environment. Nil is the environment itself.
 type Variables map[string]string
@@ -61,11 +68,38 @@ func (v Variables) Credentials() ([]nats.Option, error) {
 	case password != "":
 		return nil, errors.New("NATS_PASSWORD is set but NATS_USER is not")
 	}
+	if prefix := v.Get("NATS_INBOX_PREFIX"); prefix != "" {
+		if natspath.CheckMailbox(prefix) != nil {
+			return nil, fmt.Errorf("NATS_INBOX_PREFIX has %q: want a subject without wildcards or a last dot, such as _INBOX_app", prefix)
+		}
+		opts = append(opts, nats.CustomInboxPrefix(prefix))
+	}
 	config, err := v.tls()
+	if err != nil {
+		return nil, err
+	}
 	if config != nil {
 		opts = append(opts, nats.Secure(config))
 	}
-	return opts, err
+	if text := v.Get("NATS_TLSFIRST"); text != "" {
+		first, err := strconv.ParseBool(text)
+		if err != nil {
+			return nil, fmt.Errorf("NATS_TLSFIRST has %q: want 1 or 0", text)
+		}
+		if first {
+			opts = append(opts, nats.TLSHandshakeFirst())
+		}
+	}
+	return opts, nil
+}
+
+// Domain returns the JetStream domain that NATS_JS_DOMAIN names, if any.
+func (v Variables) Domain() (string, error) {
+	domain := v.Get("NATS_JS_DOMAIN")
+	if err := stream.CheckDomain(domain); err != nil {
+		return "", fmt.Errorf("NATS_JS_DOMAIN: %w", err)
+	}
+	return domain, nil
 }
 
 // ServerTLSFromEnv returns the TLS settings for an embedded server, or nil if no variable asks for TLS.

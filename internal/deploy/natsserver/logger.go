@@ -15,6 +15,7 @@ type logger struct {
 	token        string
 	fatal        chan error // holds the first
 	refusedRoute sync.Once  // the server tries again every second
+	sameName     sync.Once
 }
 
 func newLogger(log *slog.Logger, token string) *logger {
@@ -24,7 +25,7 @@ func newLogger(log *slog.Logger, token string) *logger {
 func (l *logger) Fatalf(format string, v ...any) {
 	text := l.text(format, v)
 	if strings.Contains(text, "JetStream") {
-		text += "; set StoreDir, or TMPDIR, to a folder that can be written"
+		text += "; set StoreDir (TROUPE_STORE), or TMPDIR, to a folder that can be written"
 	}
 	select {
 	case l.fatal <- errors.New(text):
@@ -38,6 +39,11 @@ func (l *logger) Errorf(format string, v ...any) {
 	if onRoute && (strings.Contains(text, "Authorization Violation") || strings.Contains(text, "TLS")) {
 		l.refusedRoute.Do(func() {
 			l.log.Warn("troupe: a route between NATS servers was refused; all need the same token and must trust each other's certificates", "error", text)
+		})
+	}
+	if strings.Contains(text, "duplicate name") {
+		l.sameName.Do(func() {
+			l.log.Warn("troupe: two NATS servers have one name; each needs its own address in Routes, and a store that is no copy of another's", "error", text)
 		})
 	}
 	l.log.Debug(text, "from", "nats-server")

@@ -1,7 +1,6 @@
 package natsserver
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -30,7 +29,7 @@ const (
 
 func (cfg Config) options() (*server.Options, error) {
 	opts := &server.Options{
-		ServerName:    "troupe-" + rand.Text(),
+		ServerName:    randomName(),
 		NoSigs:        true,
 		DontListen:    cfg.Listen == "" && cfg.ClusterListen == "",
 		Authorization: cfg.Token,
@@ -39,6 +38,7 @@ func (cfg Config) options() (*server.Options, error) {
 		TLSTimeout:    handshakeSeconds,
 		JetStream:     true,
 		StoreDir:      cfg.StoreDir,
+		SyncAlways:    cfg.StoreDir != "", // by default an acknowledged write may wait two minutes for the disk
 		PingInterval:  pingInterval,
 		MaxPingsOut:   2,
 		// A cluster member cannot start without a client listener, so it gets this one at least.

@@ -37,7 +37,9 @@ type Server struct {
 	nats    *server.Server
 	log     *slog.Logger
 	url     string
-	tempDir string // to be removed; empty if the folder is the caller's
+	tempDir string  // to be removed; empty if the folder is the caller's
+	store   *store  // nil unless the folder is the caller's
+	member  *member // nil outside a cluster
 }
 
 // Start returns a server that is ready for connections.
@@ -53,15 +55,27 @@ func Start(cfg Config) (*Server, error) {
 	if cfg.StoreDir == "" {
 		s.tempDir = filepath.Join(os.TempDir(), "troupe-"+rand.Text())
 		opts.StoreDir = s.tempDir
+	} else if s.store, err = openStore(cfg.StoreDir); err != nil {
+		return nil, err
+	}
+	if cfg.ClusterListen != "" {
+		if opts.ServerName, err = s.memberName(opts); err != nil {
+			return nil, errors.Join(err, s.store.close())
+		}
 	}
 	if s.nats, err = server.NewServer(opts); err != nil {
-		return nil, fmt.Errorf("configure the NATS server: %w", err)
+		return nil, errors.Join(fmt.Errorf("configure the NATS server: %w", err), s.store.close())
 	}
 	log := newLogger(s.log, cfg.Token)
 	s.nats.SetLogger(log, false, false)
 	s.nats.Start()
 	if err := s.await(log.fatal, cfg.ClusterListen != ""); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the NATS server: %w", err), s.Close())
+	}
+	if cfg.ClusterListen != "" {
+		if s.member, err = startMember(s, cfg.Token); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
 	}
 	if !opts.DontListen {
 		s.url = s.nats.ClientURL()
@@ -93,6 +107,9 @@ func (s *Server) await(fatal <-chan error, clustered bool) error {
 
 // URL returns the address of the client listener, or "" if there is none.
 func (s *Server) URL() string { return s.url }
+
+// TemporaryStore reports whether JetStream's data ends with the server.
+func (s *Server) TemporaryStore() bool { return s.store == nil }
 
 // InProcessConn connects to the server without a socket.
 func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.InProcessConn() }
@@ -145,8 +162,14 @@ func isMailboxes(subject string) bool {
 
 // Close stops the server at once and removes its temporary folder.
 func (s *Server) Close() error {
+	if s.member != nil {
+		s.member.stop()
+	}
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
+	if s.store != nil {
+		return s.store.close()
+	}
 	if _, err := os.Stat(s.tempDir); err != nil {
 		return nil //nolint:nilerr // There is no folder.
 	}

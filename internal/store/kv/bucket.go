@@ -4,33 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/internal/store/stream"
 )
 
-const (
-	// replicaWait is how long a cluster that is still forming has to find room for more replicas.
-	replicaWait = 2 * time.Second
-
-	maxReplicas = 3
-)
-
-// JetStream's error codes that nats.go does not name.
-const (
-	codeNoPeers      jetstream.ErrorCode = 10005
-	codeNoResources  jetstream.ErrorCode = 10023
-	codeMaxStreams   jetstream.ErrorCode = 10027
-	codeNoStorage    jetstream.ErrorCode = 10047
-	codeNotClustered jetstream.ErrorCode = 10074
-	codeNeedMaxBytes jetstream.ErrorCode = 10113
-)
+// reserve is the bucket's size where an account demands one. A pool's keys take some hundred bytes a host.
+const reserve = 8 << 20
 
 // A bucket is used through its stream, since the key-value client reads from followers.
 type bucket struct {
-	js     jetstream.JetStream
-	stream jetstream.Stream
+	js        jetstream.JetStream
+	stream    jetstream.Stream
+	identity  identity
+	clustered bool // its leader may have been replaced without knowing it
 }
 
 // bucketName shows the namespace if that is safe as the name of a folder on any system, and else its hash.
@@ -41,111 +32,68 @@ func bucketName(ns string) string {
 	return "troupe_" + digest(ns)
 }
 
-// An opener finds or makes the bucket, over the attempts of one call.
-type opener struct {
-	*Store
-	replicas int
-	refused  time.Time // when the cluster first lacked the servers for that many
-	absent   int       // answers in a row that there is no JetStream
-}
-
-func (o *opener) attempt(ctx context.Context, timeout time.Duration, subject string, op operation) (record, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	bkt := o.opened.Load()
-	if bkt == nil {
-		var err error
-		if bkt, err = o.open(ctx); err != nil {
-			return record{}, err
-		}
-		o.opened.Store(bkt)
-	}
-	r, err := op(ctx, keyRef{*bkt, subject})
-	if err == nil && (r.revision > 0 || r.value != nil) {
-		o.used.Store(true)
-	}
-	if errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, jetstream.ErrStreamNotFound) {
-		// An election, or the bucket is gone. Opening it again tells which.
-		o.opened.CompareAndSwap(bkt, nil)
-	}
-	return r, err
-}
-
-func (o *opener) open(ctx context.Context) (*bucket, error) {
-	js, err := jetstream.New(o.nc)
-	if err != nil {
-		return nil, permanent{err}
-	}
-	if err := o.findJetStream(ctx, js); err != nil {
-		return nil, err
-	}
-	// Read before asking: another call of this node may make the bucket while this one finds none.
-	used := o.used.Load()
-	stream, err := js.Stream(ctx, "KV_"+o.name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		// A cluster may deny a stream that it has, and then creating it succeeds and changes nothing.
-		if stream, err = o.create(ctx, js); err == nil && used && stream.CachedInfo().State.LastSeq == 0 {
-			o.cfg.Warn("the arbiter's bucket had vanished, and earlier decisions with it", "bucket", o.name)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if cfg := stream.CachedInfo().Config; cfg.AllowDirect || cfg.Storage != jetstream.FileStorage || cfg.MaxAge != 0 {
-		return nil, permanent{fmt.Errorf("the bucket %s could forget a decision or read a stale one: give it file storage, no TTL and no direct gets, or delete it", o.name)}
-	}
-	o.seen.Store(true)
-	return &bucket{js, stream}, nil
-}
-
-func (o *opener) findJetStream(ctx context.Context, js jetstream.JetStream) error {
-	if o.seen.Load() {
-		return nil
-	}
-	_, err := js.AccountInfo(ctx)
-	switch {
-	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return permanent{fmt.Errorf("%w for this account: enable it in the account's settings", ErrNoJetStream)}
-	case errors.Is(err, jetstream.ErrJetStreamNotEnabled):
-		// A server that has just joined a cluster may not know yet that others have it.
-		if o.absent++; o.absent > 10 || o.nc.ConnectedClusterName() == "" {
-			return permanent{fmt.Errorf("%w: start it with -js, or add a jetstream block to its configuration", ErrNoJetStream)}
-		}
-	default:
-		o.absent = 0
-	}
-	return err
-}
-
-// create makes the bucket with as many replicas as there is room for. Of nodes that try at once, each
-// either succeeds or finds the bucket on its next attempt.
-func (o *opener) create(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
-	if o.nc.ConnectedClusterName() == "" && o.nc.IsConnected() {
-		o.replicas = 1
-	}
-	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{
-		Name:              "KV_" + o.name,
-		Description:       "troupe's decisions",
-		Subjects:          []string{"$KV." + o.name + ".>"},
+// opener returns what finds or makes the bucket, over the attempts of one call.
+func (s *Store) opener() *stream.Opener {
+	return s.cfg.Streams.Opener(jetstream.StreamConfig{
+		Name:              "KV_" + s.name,
+		Description:       fmt.Sprintf(description, rand.Uint64()),
+		Subjects:          []string{"$KV." + s.name + ".>"},
 		Storage:           jetstream.FileStorage,
-		Replicas:          o.replicas,
 		MaxMsgsPerSubject: 1,
 		Discard:           jetstream.DiscardNew,
 		AllowRollup:       true,
 		DenyDelete:        true,
-	})
-	switch code := errorCode(err); {
-	case code == codeNotClustered:
-		o.replicas = 1
-	case code == codeNoPeers && o.replicas > 1:
-		if o.refused.IsZero() {
-			o.refused = time.Now()
-		} else if time.Since(o.refused) > replicaWait {
-			o.replicas, o.refused = o.replicas-1, time.Time{}
-			o.cfg.Warn("the cluster has too few servers to keep the arbiter through the loss of one", "error", err)
-		}
-	case code == codeNoResources, code == codeMaxStreams, code == codeNoStorage, code == codeNeedMaxBytes:
-		return nil, permanent{fmt.Errorf("create the bucket %s: %w: raise the account's JetStream limits", o.name, err)}
+	}, reserve)
+}
+
+// open returns the bucket, which it looks for unless it is known.
+func (s *Store) open(ctx context.Context, opener *stream.Opener, timeout time.Duration) (*bucket, error) {
+	if b := s.opened.Load(); b != nil && b.js.Conn() == s.cfg.Conn() {
+		return b, nil
 	}
-	return stream, err
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	js, err := s.cfg.Streams.JetStream()
+	if err != nil {
+		return nil, stream.Permanent(err)
+	}
+	// Read before asking: another call of this node may make the bucket while this one finds none.
+	used := s.used.Load()
+	found, missing, err := opener.Open(ctx, js)
+	if err != nil {
+		return nil, err
+	}
+	info := found.CachedInfo()
+	// A cluster may deny a stream that it has, so only an empty one is surely another.
+	if missing && used && info.State.LastSeq == 0 {
+		s.cfg.Warn("the arbiter's bucket had vanished, and earlier decisions with it", "bucket", s.name)
+	}
+	if cfg := info.Config; cfg.AllowDirect || cfg.Storage != jetstream.FileStorage || cfg.MaxAge != 0 {
+		return nil, stream.Permanent(fmt.Errorf("the bucket %s could forget a decision or read a stale one: give it file storage, no TTL and no direct gets, or delete it", s.name))
+	}
+	b := &bucket{js, found, identityOf(info), info.Config.Replicas > 1 || info.Cluster != nil && info.Cluster.Name != ""}
+	s.opened.Store(b)
+	return b, nil
+}
+
+// attempt tries op once, on a bucket that the other nodes use too.
+func (s *Store) attempt(ctx context.Context, opener *stream.Opener, timeout time.Duration, subject string, op operation) (record, error) {
+	b, err := s.open(ctx, opener, timeout)
+	if err == nil {
+		err = s.guard.admit(ctx, b.identity)
+	}
+	if err != nil {
+		return record{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	r, err := op(ctx, keyRef{b, s, subject})
+	if err == nil && (r.revision > 0 || r.value != nil) {
+		s.used.Store(true)
+	}
+	if errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, context.DeadlineExceeded) {
+		// An election, or the bucket is gone. Opening it again tells which.
+		s.opened.CompareAndSwap(b, nil)
+	}
+	return r, stream.Explain(err)
 }

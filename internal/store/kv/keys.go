@@ -35,6 +35,9 @@ func (s *Store) Keys(ctx context.Context, prefix string) ([]string, error) {
 	root := "$KV." + s.name + "."
 	var subjects map[string]uint64
 	_, err := s.withRetry(ctx, "list", prefix, func(ctx context.Context, k keyRef) (record, error) {
+		if err := k.confirmLeader(ctx); err != nil {
+			return record{}, err
+		}
 		stream, err := k.js.Stream(ctx, "KV_"+s.name) // Info writes to its handle, so the shared one will not do
 		if err != nil {
 			return record{}, err

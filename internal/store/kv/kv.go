@@ -1,7 +1,7 @@
 // Package kv is compare-and-swap on a JetStream key-value bucket, which it makes on first use.
 //
-// It owns the bucket's name and settings, the stored form of keys and values, and the retries that
-// wait out elections and reconnects. It may import the transport and the layers below that.
+// It owns the bucket's name, settings and identity, the stored form of keys and values, and the retries
+// that wait out elections and reconnects. It may import stream, the transport and the layers below that.
 package kv
 
 import (
@@ -14,18 +14,19 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/transport/link"
 )
 
-var (
-	// ErrNoJetStream means that the server or the account has no JetStream.
-	ErrNoJetStream = fault.NoJetStream.New("the NATS server has no JetStream")
-
-	// ErrConflict means that [Store.CompareAndSwap] found another revision than it was given.
-	ErrConflict = fault.Conflict.New("the key has changed")
-)
+// ErrConflict means that [Store.CompareAndSwap] found another revision than it was given.
+var ErrConflict = fault.Conflict.New("the key has changed")
 
 // Config is what a Store needs from its node. Every field must be set.
 type Config struct {
+	Conn      func() *nats.Conn // the node's present connection
+	Streams   *stream.Client
+	Topics    Topics
+	Self      uint64        // the node's ID
 	Namespace string        // as a token of a subject
 	Timeout   time.Duration // how long one call goes on trying
 
@@ -39,6 +40,13 @@ type Config struct {
 	Warn func(message string, args ...any)
 }
 
+// Topics are a node's announcements, as package natspath has them.
+type Topics interface {
+	Announce(topic string, data []byte) error
+	Subscribe(topic string, f func(from link.Peer, data []byte)) (stop func(), err error)
+	HasSubscribers(topic string, wait time.Duration) bool
+}
+
 // A Link tells whether NATS still carries a node's messages, for as long as it is watched.
 type Link interface {
 	Watch() (stop func())
@@ -47,18 +55,19 @@ type Link interface {
 
 // A Store is one node's client of its namespace's bucket. A key is any text. It is safe for concurrent use.
 type Store struct {
-	nc   *nats.Conn
 	cfg  Config
 	name string // the bucket's
 
 	opened atomic.Pointer[bucket]
-	seen   atomic.Bool // JetStream has answered, so its absence is an outage
+	guard  guard
 	used   atomic.Bool // a write has been seen in the bucket, so an empty one is another
 }
 
 // New returns a Store. It does no I/O, so a node that never calls the Store needs no JetStream.
-func New(nc *nats.Conn, cfg Config) *Store {
-	return &Store{nc: nc, cfg: cfg, name: bucketName(cfg.Namespace)}
+func New(cfg Config) *Store {
+	s := &Store{cfg: cfg, name: bucketName(cfg.Namespace)}
+	s.guard = guard{store: s, admitted: make(chan struct{})}
+	return s
 }
 
 // Bucket returns the name of the bucket.
@@ -71,7 +80,7 @@ func (s *Store) Decide(ctx context.Context, key string, proposal []byte) ([]byte
 	var revision uint64
 	winner, err := s.withRetry(ctx, "decide", key, func(ctx context.Context, k keyRef) (record, error) {
 		_, err := k.put(ctx, revision, data)
-		if !lostRace(err) {
+		if !stream.LostRace(err) {
 			return mine, err
 		}
 		// The write that won may still be in flight, and may yet fail.
@@ -105,8 +114,8 @@ func (s *Store) CompareAndForget(ctx context.Context, key string, revision uint6
 	return err
 }
 
-// Load reads a key from the stream's leader. If the key holds nothing, the value is nil. Either way
-// the revision is the one to give to [Store.CompareAndSwap].
+// Load reads a key from a leader that most replicas follow. If the key holds nothing, the value is nil.
+// Either way the revision is the one to give to [Store.CompareAndSwap].
 func (s *Store) Load(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	stored, err := s.withRetry(ctx, "load", key, func(ctx context.Context, k keyRef) (record, error) {
 		return k.get(ctx)
@@ -121,7 +130,7 @@ func (s *Store) CompareAndSwap(ctx context.Context, key string, revision uint64,
 	mine, data := newRecord(value)
 	stored, err := s.withRetry(ctx, "swap", key, func(ctx context.Context, k keyRef) (record, error) {
 		next, err := k.put(ctx, revision, data)
-		if !lostRace(err) {
+		if !stream.LostRace(err) {
 			return record{revision: next}, err
 		}
 		stored, readErr := k.get(ctx)
@@ -131,7 +140,7 @@ func (s *Store) CompareAndSwap(ctx context.Context, key string, revision uint64,
 		case stored.revision == revision: // the write that won is in flight, and may yet fail
 			return record{}, err
 		}
-		return record{}, permanent{fmt.Errorf("%w: it is at revision %d, not %d", ErrConflict, stored.revision, revision)}
+		return record{}, stream.Permanent(fmt.Errorf("%w: it is at revision %d, not %d", ErrConflict, stored.revision, revision))
 	})
 	return stored.revision, err
 }

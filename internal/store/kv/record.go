@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
-	"github.com/troupe/troupe/internal/transport/natspath"
+	"github.com/troupe/troupe/internal/store/stream"
 )
 
 // recordVersion is the first byte of every stored value. A random number for the write follows, by
@@ -33,14 +33,15 @@ func newRecord(value []byte) (record, []byte) {
 
 // A keyRef is one key's place in the bucket.
 type keyRef struct {
-	bucket
+	*bucket
+	store   *Store
 	subject string
 }
 
 func (k keyRef) put(ctx context.Context, revision uint64, data []byte) (uint64, error) {
-	ack, err := k.js.Publish(ctx, k.subject, data, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
+	ack, err := k.js.Publish(ctx, k.store.cfg.Streams.PublishSubject(k.subject), data, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
 	if errors.Is(err, nats.ErrMaxPayload) {
-		return 0, permanent{fmt.Errorf("%w: %d bytes: raise the NATS server's max_payload", natspath.ErrTooLarge, len(data))}
+		return 0, fmt.Errorf("a value of %d bytes: %w", len(data), stream.Explain(err))
 	}
 	if err != nil {
 		return 0, err
@@ -49,6 +50,9 @@ func (k keyRef) put(ctx context.Context, revision uint64, data []byte) (uint64, 
 }
 
 func (k keyRef) get(ctx context.Context) (record, error) {
+	if err := k.confirmLeader(ctx); err != nil {
+		return record{}, err
+	}
 	m, err := k.stream.GetLastMsgForSubject(ctx, k.subject)
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
@@ -61,19 +65,17 @@ func (k keyRef) get(ctx context.Context) (record, error) {
 	r := wire.Read(m.Data)
 	version, write, value := r.Byte(), r.ID(), r.Rest()
 	if r.Err() != nil || version != recordVersion {
-		return record{}, permanent{fmt.Errorf("the stored value has format %d, and this node reads %d: build every node with the same release", version, recordVersion)}
+		return record{}, stream.Permanent(fmt.Errorf("the stored value has format %d, and this node reads %d: build every node with the same release", version, recordVersion))
 	}
 	return record{revision: m.Sequence, write: write, value: bytes.Clone(value)}, nil
 }
 
-func lostRace(err error) bool {
-	code := errorCode(err)
-	return code == jetstream.JSErrCodeStreamWrongLastSequence || code == jetstream.JSErrCodeStreamWrongLastSequenceConstant
-}
-
-func errorCode(err error) jetstream.ErrorCode {
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode
+// confirmLeader returns once the bucket's leader has heard from most replicas. One that is cut off from
+// them answers reads for ten seconds, from what it last knew. A purge goes through the replicas' log as a
+// write does, and one of a subject that no key has stores nothing, so it also works in a full account.
+func (k keyRef) confirmLeader(ctx context.Context) error {
+	if !k.clustered {
+		return nil
 	}
-	return 0
+	return k.stream.Purge(ctx, jetstream.WithPurgeSubject("$KV."+k.store.name+".="))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
@@ -20,9 +21,6 @@ const (
 	firstAttempt = 500 * time.Millisecond
 	lastAttempt  = 4 * time.Second
 )
-
-// A permanent error is one that another attempt would not cure.
-type permanent struct{ error }
 
 // An operation is an attempt on one key. It must be safe to repeat, whatever became of the last.
 type operation func(context.Context, keyRef) (record, error)
@@ -74,21 +72,18 @@ func (s *Store) withRetry(ctx context.Context, verb, key string, op operation) (
 
 // retry makes the attempts of withRetry, and leaves the error of the latest in last.
 func (s *Store) retry(ctx context.Context, self Link, subject string, op operation, last *atomic.Pointer[error]) (record, error) {
-	_, old := natspath.Refusal(s.nc, nil)
-	opener := opener{Store: s, replicas: maxReplicas}
+	_, old := natspath.Refusal(s.cfg.Conn(), nil)
+	opener := s.opener()
 	timeout, pause := firstAttempt, time.Millisecond
 	for self.Err() == nil {
-		r, err := opener.attempt(ctx, timeout, subject, op)
-		if f, ok := errors.AsType[permanent](err); ok {
-			return r, f.error
-		}
-		if err == nil || ctx.Err() != nil {
+		r, err := s.attempt(ctx, opener, timeout, subject, op)
+		if err == nil || stream.IsPermanent(err) || ctx.Err() != nil {
 			return r, err
 		}
 		last.Store(&err)
 		if errors.Is(err, context.DeadlineExceeded) {
 			timeout = min(2*timeout, lastAttempt)
-			if err := s.permissionError(old); err != nil {
+			if err := s.refusal(old); err != nil {
 				return r, err
 			}
 		}
@@ -102,13 +97,20 @@ func (s *Store) retry(ctx context.Context, self Link, subject string, op operati
 	return record{}, self.Err()
 }
 
-// permissionError returns an error if permissions are why JetStream does not answer.
-func (s *Store) permissionError(old error) error {
+// refusal returns an error if the server's permissions or limits are why JetStream does not answer.
+func (s *Store) refusal(old error) error {
 	// The inbox is subscribed to once, so its refusal stands however old it is.
-	subject, err := natspath.Refusal(s.nc, nil)
-	inbox := strings.HasPrefix(subject, nats.InboxPrefix) || s.nc.Opts.InboxPrefix != "" && strings.HasPrefix(subject, s.nc.Opts.InboxPrefix+".")
-	ours := subject == "$JS.API.INFO" || strings.HasPrefix(subject, "$") && strings.Contains(subject, s.name)
-	if inbox || ours && !errors.Is(err, old) {
+	nc := s.cfg.Conn()
+	if err := natspath.SubscriptionLimit(nc); err != nil && !s.cfg.Streams.Seen() {
+		return err
+	}
+	subject, err := natspath.Refusal(nc, nil)
+	inbox := strings.HasPrefix(subject, nats.InboxPrefix) || nc.Opts.InboxPrefix != "" && strings.HasPrefix(subject, nc.Opts.InboxPrefix+".")
+	ours := subject == s.cfg.Streams.APIPrefix()+"INFO" || strings.HasPrefix(subject, "$") && strings.Contains(subject, s.name)
+	switch {
+	case inbox:
+		return fmt.Errorf("%w: allow this user its inboxes, or set the prefix that it is held to (NATS_INBOX_PREFIX)", err)
+	case ours && !errors.Is(err, old):
 		return fmt.Errorf("%w: allow this user the arbiter's subjects, which the documentation of package natsbus lists", err)
 	}
 	return nil

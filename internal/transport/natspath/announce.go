@@ -1,8 +1,11 @@
 package natspath
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -28,7 +31,7 @@ func (p *Path) Announce(topic string, data []byte) error {
 		return fmt.Errorf("announce: %w", err)
 	}
 	message := frame.Append(nil, &frame.Header{Kind: frame.Announce, Node: p.self.ID}, p.self.Name)
-	if room := p.maxPayload.Load() - int64(len(message)); int64(len(data)) > room {
+	if room := p.payloadLimit() - int64(len(message)); int64(len(data)) > room {
 		return fmt.Errorf("announce: %w: %d bytes, and the NATS server's max_payload leaves room for %d", ErrTooLarge, len(data), room)
 	}
 	message = append(message, data...)
@@ -44,6 +47,19 @@ func (p *Path) Announce(topic string, data []byte) error {
 	})
 }
 
+// HasSubscribers reports false if the server says, within wait, that nobody subscribes to a topic. It
+// needs the connection's inbox, and may block.
+func (p *Path) HasSubscribers(topic string, wait time.Duration) bool {
+	subject, err := p.topicSubject(topic)
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
+	defer cancel()
+	_, err = p.Conn().RequestWithContext(ctx, subject, nil) // subscribers ignore an empty message
+	return !errors.Is(err, nats.ErrNoResponders)
+}
+
 // Subscribe calls f for each announcement on a topic, until stop is called. It never blocks, and takes
 // effect before any later announcement of this node.
 func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (stop func(), err error) {
@@ -51,10 +67,7 @@ func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (sto
 	if err != nil {
 		return nil, fmt.Errorf("subscribe: %w", err)
 	}
-	var (
-		stopped atomic.Bool
-		sub     *nats.Subscription // the writer's
-	)
+	var stopped atomic.Bool
 	hear := func(m *nats.Msg) {
 		var fr frame.Frame
 		switch {
@@ -65,11 +78,13 @@ func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (sto
 			f(link.Peer{Name: fr.Name, ID: fr.Node}, fr.Body)
 		}
 	}
+	sub := &subscription{subject: subject, handler: hear}
 	err = p.mux.Do(func() {
-		var err error
-		if sub, err = p.subscribe(subject, hear); err != nil {
+		if err := p.subscribe(sub); err != nil {
 			p.cfg.Warn("could not subscribe", "subject", subject, "error", err)
+			return
 		}
+		go p.confirm(p.Conn(), sub.nats)
 	})
 	if err != nil {
 		return nil, err

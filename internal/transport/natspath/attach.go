@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/transport/frame"
-	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/mux"
 )
 
@@ -31,23 +30,15 @@ func (p *Path) Attach(ctx context.Context) error {
 
 // handshake is the writer's part of Attach.
 func (p *Path) handshake() error {
-	_, p.lastRefusal = Refusal(p.nc, nil)
-	sub, err := p.subscribe(p.inbox+">", p.receive)
-	if err != nil {
-		return err
-	}
-	sub.SetClosedHandler(func(string) {
-		if p.mux.Err() == nil {
-			p.mux.End(link.CutOff, p.connClosed())
-		}
-	})
-	// The links' budget bounds what is pending, and the connection's own limits may be lower.
-	if err := sub.SetPendingLimits(-1, 4*link.Budget); err != nil {
+	nc := p.Conn()
+	_, p.lastRefusal = Refusal(nc, nil)
+	wasAtLimit := SubscriptionLimit(nc) != nil
+	if err := p.subscribe(&subscription{subject: p.inbox + ">", handler: p.receive, inbox: true}); err != nil {
 		return err
 	}
 	topic := fmt.Sprintf("%s.all.%s.%016x", p.cfg.Namespace, linkMailbox, p.self.ID)
-	trial, err := p.subscribe(topic, func(*nats.Msg) {})
-	if err != nil {
+	trial := &subscription{subject: topic, handler: func(*nats.Msg) {}}
+	if err := p.subscribe(trial); err != nil {
 		return err
 	}
 	defer p.unsubscribe(trial)
@@ -64,19 +55,22 @@ func (p *Path) handshake() error {
 			return p.connClosed()
 		case <-time.After(wait):
 		}
-		if subject, err := Refusal(p.nc, p.lastRefusal); strings.HasPrefix(subject, p.cfg.Namespace+".") {
+		if subject, err := Refusal(nc, p.lastRefusal); strings.HasPrefix(subject, p.cfg.Namespace+".") {
 			return p.needsPermission(err)
 		}
-		if n := p.nc.MaxPayload(); n > 0 && n < minPayload {
+		if err := SubscriptionLimit(nc); err != nil && !wasAtLimit {
+			return err
+		}
+		if n := nc.MaxPayload(); n > 0 && n < minPayload {
 			return fmt.Errorf("the NATS server's max_payload is %d bytes: raise it to %d or more", n, minPayload)
 		}
 	}
-	p.maxPayload.Store(p.nc.MaxPayload())
+	p.maxPayload.Store(nc.MaxPayload())
 	return nil
 }
 
 func (p *Path) connClosed() error {
-	if err := p.nc.LastError(); err != nil {
+	if err := p.Conn().LastError(); err != nil {
 		return fmt.Errorf("%w with its NATS connection, whose last error was: %w", mux.ErrClosed, err)
 	}
 	return fmt.Errorf("%w with its NATS connection", mux.ErrClosed)

@@ -10,12 +10,13 @@ import (
 
 // A carrier publishes frames on the subjects of one node.
 type carrier struct {
-	path   *Path
-	prefix string
+	path    *Path
+	prefix  string
+	resends resendWatch // only the writer uses it
 }
 
 // To returns the carrier of frames to a node.
-func (p *Path) To(peer link.Peer) mux.Carrier { return &carrier{p, p.prefix(peer)} }
+func (p *Path) To(peer link.Peer) mux.Carrier { return &carrier{path: p, prefix: p.prefix(peer)} }
 
 func (c *carrier) Check(r link.Route) error {
 	if err := CheckMailbox(r.Mailbox); err != nil {
@@ -36,8 +37,9 @@ func (c *carrier) Send(out *link.Outgoing) {
 	s := append(p.subject[:0], c.prefix...)
 	if out.Kind == frame.Data {
 		s = append(s, out.Mailbox...)
+		c.watchResends(out)
 	} else {
-		s = append(s, linkMailbox...)
+		s = p.appendLinkMailbox(s)
 	}
 	n := len(s)
 	if out.ReplyTo != "" {

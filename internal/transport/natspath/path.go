@@ -40,13 +40,14 @@ type Config struct {
 
 // A Path is a [mux.Path] over one NATS connection. It is safe for concurrent use.
 type Path struct {
-	nc    *nats.Conn
+	conn  atomic.Pointer[nats.Conn] // written by the writer
 	mux   *mux.Mux
 	cfg   Config
 	self  link.Peer
 	inbox string // the prefix of this node's subjects
 
-	maxPayload atomic.Int64
+	maxPayload atomic.Int64 // of the connection's own server
+	ceiling    ceiling      // of servers further on
 	announcing atomic.Int64 // bytes of announcements that wait for the writer
 
 	echoed   chan struct{} // closed when the first echo has come
@@ -54,27 +55,31 @@ type Path struct {
 
 	// Only the writer uses these.
 	subject     []byte
-	subs        map[*nats.Subscription]struct{}
+	subs        map[*subscription]struct{}
+	ownsConn    bool  // the connection has taken the place of the caller's
 	lastRefusal error // the last permission error that was dealt with
 }
 
 // New returns a path for m. Start m with it, and then call [Path.Attach].
 func New(nc *nats.Conn, m *mux.Mux, cfg Config) *Path {
 	p := &Path{
-		nc:     nc,
 		mux:    m,
 		cfg:    cfg,
 		self:   m.Self(),
 		echoed: make(chan struct{}),
-		subs:   map[*nats.Subscription]struct{}{},
+		subs:   map[*subscription]struct{}{},
 	}
+	p.conn.Store(nc)
 	p.inbox = p.prefix(p.self)
 	p.maxPayload.Store(minPayload)
 	return p
 }
 
-// MaxFrame returns the size of the largest frame that fits the server's max_payload, as that was last seen.
-func (p *Path) MaxFrame() int { return int(min(p.maxPayload.Load(), link.MaxFrame)) }
+// Conn returns the present connection.
+func (p *Path) Conn() *nats.Conn { return p.conn.Load() }
+
+// MaxFrame returns the size of the largest frame that fits every max_payload that is known to be in the way.
+func (p *Path) MaxFrame() int { return int(min(p.payloadLimit(), link.MaxFrame)) }
 
 // receive takes every NATS message for this node. Handlers run on its goroutine.
 func (p *Path) receive(m *nats.Msg) {
@@ -85,7 +90,11 @@ func (p *Path) receive(m *nats.Msg) {
 	if f.Kind == frame.Echo && f.Node == p.self.ID {
 		p.echoOnce.Do(func() { close(p.echoed) })
 	}
-	p.mux.Deliver(&f, strings.TrimPrefix(m.Subject, p.inbox))
+	mailbox := strings.TrimPrefix(m.Subject, p.inbox)
+	if f.Kind != frame.Data && f.Node != p.self.ID {
+		p.hearLimit(mailbox)
+	}
+	p.mux.Deliver(&f, mailbox)
 }
 
 func (p *Path) decode(f *frame.Frame, m *nats.Msg) bool {
@@ -102,48 +111,38 @@ func (p *Path) decode(f *frame.Frame, m *nats.Msg) bool {
 
 // publish treats failure as one more way for the network to lose a frame.
 func (p *Path) publish(subject, reply string, data []byte) {
-	if len(data) > minPayload && !p.nc.IsConnected() {
+	nc := p.Conn()
+	if len(data) > minPayload && !nc.IsConnected() {
 		// The connection would keep the frame for its next server, and one with a lower max_payload
 		// would close the connection for good.
 		return
 	}
 	var err error
 	if reply == "" {
-		err = p.nc.Publish(subject, data)
+		err = nc.Publish(subject, data)
 	} else {
-		err = p.nc.PublishRequest(subject, reply, data)
+		err = nc.PublishRequest(subject, reply, data)
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
 		// The connection has moved to a stricter server. The frame will be resent in smaller pieces.
-		p.maxPayload.Store(max(p.nc.MaxPayload(), minPayload))
-	}
-}
-
-func (p *Path) subscribe(subject string, f nats.MsgHandler) (*nats.Subscription, error) {
-	sub, err := p.nc.Subscribe(subject, f)
-	if err == nil {
-		p.subs[sub] = struct{}{}
-	}
-	return sub, err
-}
-
-func (p *Path) unsubscribe(sub *nats.Subscription) {
-	if sub != nil {
-		delete(p.subs, sub)
-		_ = sub.Unsubscribe() // fails only if the subscription has ended already
+		p.maxPayload.Store(max(nc.MaxPayload(), minPayload))
 	}
 }
 
 // Close ends the subscriptions, and flushes the last frames to the server if it can. It leaves the
-// connection open.
+// caller's connection open.
 func (p *Path) Close() {
 	for sub := range p.subs {
 		p.unsubscribe(sub)
 	}
-	if p.nc.IsConnected() {
+	nc := p.Conn()
+	if p.ownsConn {
+		defer nc.Close()
+	}
+	if nc.IsConnected() {
 		// FlushTimeout would take its timer from a global pool, which is fatal under testing/synctest.
 		ctx, cancel := context.WithTimeout(context.Background(), mux.PathCloseTimeout)
-		_ = p.nc.FlushWithContext(ctx) // a peer that misses its goodbye notices the silence
+		_ = nc.FlushWithContext(ctx) // a peer that misses its goodbye notices the silence
 		cancel()
 	}
 }

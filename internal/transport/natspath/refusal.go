@@ -29,7 +29,7 @@ func Refusal(nc *nats.Conn, old error) (subject string, err error) {
 // checkPermissions reports a refusal of one of the namespace's subjects, and ends the link that
 // needs the subject, which could never get past it.
 func (p *Path) checkPermissions() {
-	subject, err := Refusal(p.nc, p.lastRefusal)
+	subject, err := Refusal(p.Conn(), p.lastRefusal)
 	if err == nil || !strings.HasPrefix(subject, p.cfg.Namespace+".") {
 		return
 	}
@@ -43,6 +43,14 @@ func (p *Path) checkPermissions() {
 	if ok && bad == nil {
 		p.mux.Lose(id, link.Blocked, err)
 	}
+}
+
+// SubscriptionLimit returns an error if the connection's last one says that it has too many subscriptions.
+func SubscriptionLimit(nc *nats.Conn) error {
+	if err := nc.LastError(); errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+		return fmt.Errorf("%w: raise max_subscriptions for this user, account or server", err)
+	}
+	return nil
 }
 
 func (p *Path) needsPermission(err error) error {

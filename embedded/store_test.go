@@ -1,0 +1,220 @@
+package embedded_test
+
+import (
+	"archive/zip"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/natsbus"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A cluster is nodes whose servers have routes to each other.
+type cluster struct {
+	t       *testing.T
+	configs []embedded.Config
+	nodes   []*embedded.Node
+}
+
+// newCluster starts nothing yet. With a folder, each node has a store in it.
+func newCluster(t *testing.T, size int, folder string) *cluster {
+	c := &cluster{t: t, nodes: make([]*embedded.Node, size)}
+	var routes []string
+	for range size {
+		routes = append(routes, testkit.FreeAddress(t))
+	}
+	for i, route := range routes {
+		cfg := embedded.Config{ClusterListen: route, Routes: routes, Bus: natsbus.Config{Logger: slog.New(slog.DiscardHandler)}}
+		if folder != "" {
+			cfg.StoreDir = filepath.Join(folder, fmt.Sprint("cluster", i))
+		}
+		c.configs = append(c.configs, cfg)
+	}
+	return c
+}
+
+func (c *cluster) start(nodes ...int) {
+	for _, i := range nodes {
+		c.nodes[i] = start(c.t, c.configs[i])
+	}
+}
+
+func (c *cluster) stop(nodes ...int) {
+	for _, i := range nodes {
+		check(c.t, c.nodes[i].Close(c.t.Context()))
+	}
+}
+
+func decide(t *testing.T, n *embedded.Node, key, proposal, want string) {
+	t.Helper()
+	if got, err := n.System().Bus().Decide(t.Context(), key, []byte(proposal)); string(got) != want {
+		t.Fatalf("%s is %q, want %q: %v", key, got, want, err)
+	}
+}
+
+// holders returns the nodes that have an up-to-date replica of the bucket, the leader last, if there are three.
+func (c *cluster) holders(asker int) (holders []int) {
+	js, err := jetstream.New(c.nodes[asker].Conn())
+	check(c.t, err)
+	ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+	defer cancel()
+	s, err := js.Stream(ctx, "KV_troupe-troupe")
+	if err != nil {
+		return nil
+	}
+	info := s.CachedInfo().Cluster
+	for _, r := range append(info.Replicas, &jetstream.PeerInfo{Name: info.Leader, Current: true}) {
+		i := slices.IndexFunc(c.nodes, func(n *embedded.Node) bool { return n.Conn().ConnectedServerName() == r.Name })
+		if i < 0 || !r.Current {
+			time.Sleep(50 * time.Millisecond) // the caller polls
+			return nil
+		}
+		holders = append(holders, i)
+	}
+	return holders
+}
+
+func (c *cluster) awaitHolders(asker int) (holders []int) {
+	c.t.Helper()
+	natstest.Eventually(c.t, "three replicas", func() bool { holders = c.holders(asker); return len(holders) == 3 })
+	return holders
+}
+
+func TestClusterOutlivesRestarts(t *testing.T) {
+	t.Parallel()
+	for name, folder := range map[string]string{"temporary": "", "stored": t.TempDir()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 3, folder)
+			c.start(0, 1, 2)
+			decide(t, c.nodes[0], "key", "first", "first")
+			for i := range c.nodes {
+				c.stop(i)
+				c.start(i)
+				decide(t, c.nodes[i], "key", "later", "first")
+			}
+			if folder != "" {
+				c.stop(0, 1, 2)
+				c.start(0, 1, 2)
+				decide(t, c.nodes[0], "key", "later", "first")
+			}
+		})
+	}
+}
+
+func TestAReplicaThatStaysDeadIsReplaced(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 5, "")
+	c.start(0, 1, 2, 3, 4)
+	decide(t, c.nodes[0], "key", "first", "first")
+	first := c.awaitHolders(0)
+	c.stop(first[2])
+	c.awaitHolders(first[0])
+	c.stop(first[1])
+	decide(t, c.nodes[first[0]], "key", "later", "first")
+	decide(t, c.nodes[first[0]], "other", "later", "later")
+}
+
+func TestABucketMadeOnTooFewServersGrows(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3, "")
+	c.configs[0].Routes, c.configs[1].Routes = c.configs[0].Routes[:2], c.configs[0].Routes[:2]
+	c.start(0, 1)
+	decide(t, c.nodes[0], "key", "first", "first")
+	c.start(2)
+	c.awaitHolders(0)
+}
+
+type epochs struct{}
+
+func (*epochs) Epoch(ctx context.Context, _ int) (uint64, error) { return actor.Epoch(ctx), nil }
+
+func spawnEpochs(ctx context.Context, n *embedded.Node) (*actor.Pool[*epochs], error) {
+	return actor.SpawnPool(ctx, n.System(), 2, func(context.Context) (*epochs, error) { return &epochs{}, nil }, actor.Name("left"))
+}
+
+func TestMembersThatCloseTogetherAllLeaveTheirPool(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3, "")
+	c.start(0, 1, 2)
+	for i, n := range c.nodes {
+		pool, err := spawnEpochs(t.Context(), n)
+		check(t, err)
+		check(t, pool.WaitHosts(t.Context(), i+1))
+	}
+	var wg sync.WaitGroup
+	for _, n := range c.nodes {
+		wg.Go(func() {
+			if err := n.Close(t.Context()); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// oldStores unpacks what the first release wrote: the store of a single server, and those of a cluster
+// of three. Each has a key, and a pool whose host crashed while its ranks had the epoch 3.
+func oldStores(t *testing.T) string {
+	archive, err := zip.OpenReader("testdata/stores.zip")
+	check(t, err)
+	defer archive.Close()
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, archive))
+	return dir
+}
+
+func expectOldData(t *testing.T, n *embedded.Node) {
+	decide(t, n, "key", "new", "from the release")
+	pool, err := spawnEpochs(t.Context(), n)
+	check(t, err)
+	if epoch, err := actor.Ask(t.Context(), pool.Rank(0), (*epochs).Epoch, 0); err != nil || epoch <= 3 {
+		t.Errorf("the epoch is %d: %v", epoch, err)
+	}
+	check(t, pool.Stop(t.Context()))
+}
+
+func TestAnOldStoreOpens(t *testing.T) {
+	t.Parallel()
+	bus := natsbus.Config{DeadAfter: time.Second, Logger: slog.New(slog.DiscardHandler)}
+	expectOldData(t, start(t, embedded.Config{StoreDir: filepath.Join(oldStores(t), "single"), Bus: bus}))
+}
+
+func TestAnOldClustersStoresOpen(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3, oldStores(t))
+	c.start(0, 1, 2)
+	decide(t, c.nodes[0], "other", "new", "new")
+}
+
+func TestAStoreHasOneServerAndIsKnownToLast(t *testing.T) {
+	cfg := embedded.Config{StoreDir: filepath.Join(t.TempDir(), "new", "folder"), Listen: "127.0.0.1:0"}
+	stored := start(t, cfg)
+	if _, err := embedded.Start(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), "in use by another server") {
+		t.Errorf("got %v", err)
+	}
+	if stream.Temporary(stored.Conn()) || stream.Temporary(start(t, embedded.Config{URL: stored.URL()}).Conn()) || !stream.Temporary(start(t, embedded.Config{}).Conn()) {
+		t.Error("only the node without a store has a temporary one")
+	}
+}

@@ -1,0 +1,164 @@
+package natsserver
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/store/stream"
+)
+
+const (
+	// replaceAfter is the silence after which another server takes a replica's place.
+	replaceAfter = 10 * time.Second
+
+	checkInterval  = time.Second
+	requestTimeout = 2 * time.Second
+
+	// leavingSubject is answered by the members whose nodes are shutting down.
+	leavingSubject = "_TROUPE.leaving"
+
+	// leaveTogether is how long a member stays for those.
+	leaveTogether = 10 * time.Second
+)
+
+// A member does for a server in a cluster what an operator would. NATS never moves a replica by
+// itself, so without it a stream would end with two of its three servers, however many others are up.
+type member struct {
+	server *server.Server
+	conn   *nats.Conn
+	log    *slog.Logger
+	cancel context.CancelFunc
+	done   chan struct{}
+
+	leading map[string]time.Time // since when this server has led each stream
+}
+
+func startMember(s *Server, token string) (*member, error) {
+	conn, err := natsconn.DialInProcess(context.Background(), s, s.log, nats.Name("troupe cluster member"), nats.Token(token))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	m := &member{server: s.nats, conn: conn, log: s.log, cancel: cancel, done: make(chan struct{})}
+	go m.run(ctx)
+	return m, nil
+}
+
+func (m *member) stop() {
+	m.cancel()
+	<-m.done
+	m.conn.Close()
+}
+
+func (m *member) run(ctx context.Context) {
+	defer close(m.done)
+	for tick := time.Tick(checkInterval); ; {
+		select {
+		case <-tick:
+			m.checkStreams(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// checkStreams looks after the streams that this server leads. What fails is tried again the next time.
+func (m *member) checkStreams(ctx context.Context) {
+	account, err := m.server.JszAccount(&server.JSzOptions{Account: server.DEFAULT_GLOBAL_ACCOUNT, Streams: true, Config: true})
+	if err != nil {
+		return
+	}
+	before := m.leading
+	m.leading = map[string]time.Time{}
+	for _, s := range account.Streams {
+		if s.Cluster == nil || s.Config == nil || s.Cluster.Leader != m.server.Name() {
+			continue
+		}
+		since, known := before[s.Name]
+		if !known {
+			since = time.Now()
+		}
+		m.leading[s.Name] = since
+		servers := m.server.NumRemotes() + 1
+		if dead := deadReplica(s.Cluster, time.Since(since)); dead != nil && servers > len(s.Cluster.Replicas) {
+			if m.request(ctx, fmt.Sprintf(server.JSApiStreamRemovePeerT, s.Name), server.JSApiStreamRemovePeerRequest{Peer: dead.Peer}) {
+				m.log.Info("troupe: another server takes the place of a replica that stays dead", "stream", s.Name, "dead", dead.Name)
+			}
+		} else if stream.IsTroupes(s.Name) && s.Config.Replicas < stream.Replicas && servers >= stream.Replicas {
+			// It was made while servers were missing.
+			s.Config.Replicas = stream.Replicas
+			m.request(ctx, fmt.Sprintf(server.JSApiStreamUpdateT, s.Name), s.Config)
+		}
+	}
+}
+
+// deadReplica returns a replica that a leader of that standing has not heard for too long, or nil.
+func deadReplica(c *server.ClusterInfo, led time.Duration) *server.PeerInfo {
+	for _, r := range c.Replicas {
+		// Active is 0 for one that this leader has never heard.
+		if r.Active > replaceAfter || r.Active == 0 && r.Offline && led > replaceAfter {
+			return r
+		}
+	}
+	return nil
+}
+
+// request calls JetStream's API, and reports whether that succeeded.
+func (m *member) request(ctx context.Context, subject string, request any) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var (
+		reply    *nats.Msg
+		response server.ApiResponse
+	)
+	data, err := json.Marshal(request)
+	if err == nil {
+		reply, err = m.conn.RequestWithContext(ctx, subject, data)
+	}
+	if err == nil {
+		err = json.Unmarshal(reply.Data, &response)
+	}
+	if err == nil {
+		err = response.ToError()
+	}
+	if err != nil {
+		m.log.Debug("troupe: could not change a stream's replicas", "subject", subject, "error", err)
+	}
+	return err == nil
+}
+
+// Leave runs the shutdown of the node that the server belongs to. In a cluster it then waits, briefly,
+// for other members' nodes that are shutting down. When all are stopped at once, the last would
+// otherwise find no majority to record that it has left its pools.
+func (s *Server) Leave(ctx context.Context, shutdown func()) {
+	if s.member == nil {
+		shutdown()
+		return
+	}
+	conn := s.member.conn
+	// An error means that the server is closed, and then nobody can wait for it.
+	sub, _ := conn.Subscribe(leavingSubject, func(m *nats.Msg) { _ = m.Respond([]byte("yes")) })
+	shutdown()
+	_ = sub.Unsubscribe()
+
+	ctx, cancel := context.WithTimeout(ctx, leaveTogether)
+	defer cancel()
+	for othersLeaving(ctx, conn) {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func othersLeaving(ctx context.Context, conn *nats.Conn) bool {
+	// No answer comes from a node that has just finished, or if someone merely watches the subject.
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	_, err := conn.RequestWithContext(ctx, leavingSubject, nil)
+	return err == nil
+}
