@@ -34,6 +34,7 @@ func (t *table) readEdgeList(l *lines) (*Graph, error) {
 	}
 
 	need := max(from, to) + 1
+	first := tabsOf(l)
 	for ; more; more = l.nextData() {
 		t.line = l.line
 		cells = splitRow(cells[:0], l.rest, need)
@@ -41,6 +42,12 @@ func (t *table) readEdgeList(l *lines) (*Graph, error) {
 			return nil, fmt.Errorf("want two vertices, got %s", show(l.rest))
 		}
 		if err := t.add(cells[from], cells[to]); err != nil {
+			return nil, err
+		}
+		if t.rows == 2 || first.count > 1 {
+			err = t.compare(first, tabsOf(l))
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -55,6 +62,33 @@ func (t *table) readEdgeList(l *lines) (*Graph, error) {
 		return nil, err
 	}
 	return t.graph()
+}
+
+// tabs is how tabs part a row.
+type tabs struct {
+	line, count int
+	hole        bool // one of its first two cells is empty
+}
+
+func tabsOf(l *lines) tabs {
+	row, tab := l.scanner.Bytes(), []byte{'\t'}
+	first, rest, parted := bytes.Cut(row, tab)
+	second, _, _ := bytes.Cut(rest, tab)
+	return tabs{l.line, bytes.Count(row, tab), parted && (len(skipBlanks(first)) == 0 || len(skipBlanks(second)) == 0)}
+}
+
+// compare looks for a title or an empty cell. Tabs may also indent or align, so one row cannot tell.
+func (t *table) compare(first, row tabs) error {
+	switch {
+	case first.count > 1 && first.count == row.count && first.hole != row.hole:
+		if first.hole {
+			row = first
+		}
+		return t.doubt(row.line, "an empty cell stands for a vertex: fill it in, or remove the line if it is no edge")
+	case first.count == 0 && row.count > 0 && t.wordy.line == first.line:
+		return t.doubt(first.line, "%s stands above rows that tabs part: remove the line if it is a title", show(t.wordy.first))
+	}
+	return nil
 }
 
 // readComments moves to the first row, and returns how many rows the comments promise.

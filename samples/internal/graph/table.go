@@ -57,6 +57,13 @@ func (t *table) add(from, to []byte) error {
 	if len(t.labels) > maxVertices-2 {
 		return fmt.Errorf("more than %d vertices", maxVertices)
 	}
+	from, err := t.label(from)
+	if err == nil {
+		to, err = t.label(to)
+	}
+	if err != nil {
+		return err
+	}
 	t.rows++
 	t.wordy.before = int32(len(t.labels))
 	return t.edges.add(t.vertex(from), t.vertex(to))
@@ -175,6 +182,9 @@ func (t *table) firstDoubt() error {
 	}
 	if w := t.wordy; w.rows > 0 && !w.repeated && 2*w.rows <= t.rows {
 		return t.doubt(w.line, "%s stands among vertices that are numbers: remove the line if it is no edge", show(w.first))
+	}
+	if last := t.labels[t.wordy.before:]; t.rows > 1 && len(last) > 0 && strings.EqualFold(last[0], "total") {
+		return t.doubt(t.line, "%s is only in the last row: remove the line if it is no edge", show(last[0]))
 	}
 	return nil
 }

@@ -149,8 +149,11 @@ func (l *lines) vertex(n int64) (int32, error) {
 	return int32(v - 1), err
 }
 
-func isComment(line []byte) bool { return len(line) > 0 && (line[0] == '%' || line[0] == '#') }
-func isBlank(c byte) bool        { return c == ' ' || c == '\t' }
+func isComment(line []byte) bool {
+	return len(line) > 0 && (line[0] == '%' || line[0] == '#' && !isErrorCell(line))
+}
+
+func isBlank(c byte) bool { return c == ' ' || c == '\t' }
 
 func skipBlanks(s []byte) []byte {
 	for len(s) > 0 && isBlank(s[0]) {
