@@ -64,7 +64,7 @@ func (d *decoder) value(p *plan, v reflect.Value) error {
 	start := d.rest
 	var t token
 	switch d.next(&t); {
-	case t.class == null && (p.method < byEncoder || isNil(v)):
+	case t.class == null && (!p.readsNil() || isNil(v)):
 		return nil
 	case p.method != byKind:
 		d.rest = start

@@ -89,15 +89,16 @@ func TestOutsidersMayWriteWhatJSONTakes(t *testing.T) {
 		Net    *netip.Prefix
 		Amount big.Int
 		Link   url.URL
+		Unset  big.Float
 		Day    struct{ time.Time }
 	}
 	got, err := fromOutside[request](map[string]any{
 		"by": "ann", "base": map[string]int{"id": 2}, "user_id": 7, "secret": 1, "gain": 0.3, "Wave": []float64{0.3, 1},
-		"Addr": "2001:db8::1234:5678", "Net": "::1/8", "Amount": -5, "Link": "a://b", "Day": "1970-01-01T00:00:01Z",
+		"Addr": "2001:db8::1234:5678", "Net": "::1/8", "Amount": -5, "Link": "a://b", "Unset": nil, "Day": "1970-01-01T00:00:01Z",
 	})
 	want := request{
 		&Audit{"ann"}, base{2}, 7, 0, 0.3, 0.3 + 1i, netip.MustParseAddr("2001:db8::1234:5678"), new(netip.MustParsePrefix("::1/8")),
-		*big.NewInt(-5), url.URL{Scheme: "a", Host: "b"}, struct{ time.Time }{time.Unix(1, 0).UTC()},
+		*big.NewInt(-5), url.URL{Scheme: "a", Host: "b"}, big.Float{}, struct{ time.Time }{time.Unix(1, 0).UTC()},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)

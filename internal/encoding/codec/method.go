@@ -24,7 +24,7 @@ const (
 	byTime
 	byBinary
 	byText
-	byEncoder // this one and those after it may give nil a meaning
+	byEncoder // this one and the next write msgpack themselves
 	byMarshaler
 	byProxy
 )
@@ -113,6 +113,11 @@ func contain(err *error) {
 	if v := recover(); v != nil {
 		*err = fault.Recovered(v)
 	}
+}
+
+// readsNil reports whether nil is for the user's code to read. Otherwise it is the zero value.
+func (p *plan) readsNil() bool {
+	return p.method == byEncoder || p.method == byMarshaler || p.method == byProxy && !p.proxy.standard
 }
 
 // choose returns the method for the addressable v, and the pointer to apply it to. If own is set,
