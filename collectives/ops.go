@@ -12,6 +12,9 @@ import (
 // An Op must be associative and the same on every rank; it need not commute. It may be given any
 // piece of a vector, and must neither change in nor keep either slice. Every reduction follows one
 // fixed tree over the ranks, so a floating-point result has the same bits wherever they run.
+//
+// Ranks that pass different Ops of this package get topology.ErrMismatch. Other functions cannot be
+// compared, nor can an Op that generic code instantiates with its own type parameter.
 type Op[T any] func(acc, in []T)
 
 // Combine returns the Op that applies f to each pair of elements, a being from the lower ranks.

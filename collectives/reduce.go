@@ -130,7 +130,8 @@ func fitsInline[T any](t *codec.Type, elements int, op Op[T]) bool {
 }
 
 func inlineCall[T any](ctx context.Context, c *topology.Comm, t *codec.Type, length int, buf []T, op Op[T]) (bool, error) {
-	return (*comm.Comm)(c).CollectInline(ctx, kindAllReduce, t.ID+uint64(length), codec.Bytes(buf), rawOp[T](op))
+	key := comm.InlineKey(t.ID+uint64(length), builtinOf(op))
+	return (*comm.Comm)(c).CollectInline(ctx, kindAllReduce, key, codec.Bytes(buf), rawOp[T](op))
 }
 
 func reduceValue[T any](ctx context.Context, k *call, v T, op Op[T]) (T, error) {
@@ -149,6 +150,8 @@ var errNoOp = errors.New("the Op is nil")
 func reduce[T any](ctx context.Context, k *call, buf []T, op Op[T], result []T, offset int) error {
 	if op == nil {
 		k.object(errNoOp)
+	} else {
+		k.Op = builtins[builtinOf(op)]
 	}
 	if !k.isPlain() {
 		return reducePacked(ctx, k, buf, op, result, offset)

@@ -112,8 +112,8 @@ func (c *Cart) RankAt(coords []int) int {
 }
 
 // Shift returns the ranks that this one receives from and sends to when all move their data by
-// steps along dim. Where there is no such rank or dimension it returns [NoRank], which [Send] and
-// [Recv] accept.
+// steps along dim. Where there is no such rank or dimension it returns [NoRank], which [SendRecv],
+// [Send] and [Recv] accept.
 func (c *Cart) Shift(dim, by int) (from, to int) {
 	coords := c.Coords(c.Rank())
 	if dim < 0 || dim >= len(coords) {

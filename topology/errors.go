@@ -18,7 +18,8 @@ var (
 	ErrStalled = comm.ErrStalled
 	// ErrType means that the matching message is not of the type asked for. It stays in the mailbox.
 	ErrType = comm.ErrType
-	// ErrMismatch means that ranks disagree on a collective's kind, root, type or length.
+	// ErrMismatch means that ranks disagree on a collective's kind, root, type, length or built-in
+	// Op, or that a message does not have the length of [RecvSlice]'s buffer.
 	ErrMismatch = comm.ErrMismatch
 )
 

@@ -46,7 +46,7 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int) (T, Status, error)
 // and may grow into its capacity or move: for part of a larger slice, use [RecvSlice].
 func RecvInto[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
 	if dst == nil {
-		return Status{NoRank, AnyTag}, c.insides().Fail("recv", errors.New("the destination is nil"))
+		return Status{NoRank, AnyTag}, c.insides().Fail("recv", comm.WithLine(errors.New("the destination is nil")))
 	}
 	status, err := comm.Recv(ctx, c.insides(), from, tag, dst)
 	return Status(status), err

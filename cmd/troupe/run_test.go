@@ -210,7 +210,7 @@ func TestNodesMayCleanUpAfterASignal(t *testing.T) {
 func TestSurviveKeepsTheOtherNodes(t *testing.T) {
 	t.Parallel()
 	p := troupe(t, "run", "-survive", "-nodes", "2", "sh", "-c", `[ $TROUPE_NODE = 1 ] && kill -9 $$; sleep 1.5; echo done`)
-	expectLines(t, p.expect(0, "node 1 (pid", "signal 9"), "done")
+	expectLines(t, p.expect(0, "node 1 (pid", "signal 9", "the job has ended without node 1, which failed"), "done")
 }
 
 func TestSurviveNamesEachFailedNodeOnce(t *testing.T) {

@@ -173,7 +173,7 @@ func init() {
 		return embedded.Run(context.Background(), 4, func(ctx context.Context, world *topology.Comm) error {
 			fmt.Printf("rank %d has pid %d.\n", world.Rank(), os.Getpid())
 			if world.Rank() == 1 {
-				return errors.New(secret)
+				return errors.New("no input\n" + secret)
 			}
 			return compute(ctx)
 		}, topology.Survive())
@@ -241,12 +241,12 @@ func TestWhyNamesTheRanksThatAJobHasOutlived(t *testing.T) {
 	env := []string{"XDG_RUNTIME_DIR=" + t.TempDir()}
 	s := scene{command(t, env, "troupe", "run", "-survive", "-nodes", "2", "-job", "solve", self, "survivors").start(), env}
 	const title = "job solve, 4 ranks on 2 nodes"
-	s.settles(lines(title, "failed: rank 1 has failed on node NODE", "nothing is stuck: ranks 0, 2-3 are running"), "why")
+	s.settles(lines(title, "failed: rank 1 has failed on node NODE: no input", "nothing is stuck: ranks 0, 2-3 are running"), "why")
 	s.settles(regexp.MustCompile(`"kind": "failed",\s*"text": .*\s*"ranks": \[\s*1\s*\]`), "why", "-json")
 	if err := syscall.Kill(number(s.await(1, `rank 3 has pid (\d+)\.`)[0]), syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
-	s.settles(lines(title, "failed: ranks 1-3 have failed on nodes NODE, NODE", "nothing is stuck: rank 0 is running"), "why")
+	s.settles(regexp.MustCompile(`ranks 1-3 have failed on nodes \S+, \S+; rank 1: no input; rank 2: .*lost.*\n *nothing is stuck: rank 0 is running`), "why")
 }
 
 func TestPsAndJSON(t *testing.T) {

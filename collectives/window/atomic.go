@@ -41,10 +41,10 @@ func (w *Window[T]) atomically(ctx context.Context, kind requestKind, at span, o
 func (w *Window[T]) update(ctx context.Context, kind requestKind, at span, op Op, operands []T) (old T, err error) {
 	s := w.proc
 	if err = w.check(at); err != nil {
-		return old, err
+		return old, comm.WithLine(err)
 	}
 	if err = s.values.checkAtomic(kind, op); err != nil {
-		return old, err
+		return old, comm.WithLine(err)
 	}
 	if err = w.c.Ready(ctx); err != nil {
 		return old, err

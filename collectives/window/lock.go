@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/mpi/comm"
 )
 
 // A Mode says whom a lock keeps out.
@@ -54,13 +55,13 @@ func (w *Window[T]) Lock(ctx context.Context, rank int, mode Mode) error {
 
 func (w *Window[T]) lock(ctx context.Context, rank int, mode Mode) error {
 	if err := w.checkRank(rank); err != nil {
-		return err
+		return comm.WithLine(err)
 	}
 	if mode != Shared && mode != Exclusive {
-		return fmt.Errorf("%v is neither Shared nor Exclusive", mode)
+		return comm.WithLine(fmt.Errorf("%v is neither Shared nor Exclusive", mode))
 	}
 	if _, held := w.locks[rank]; held {
-		return errLocked
+		return comm.WithLine(errLocked)
 	}
 	if err := w.c.Ready(ctx); err != nil {
 		return err
@@ -90,7 +91,7 @@ func (w *Window[T]) withdraw(rank int) {
 // After a bad access to rank, Flush reports that, and drops the others. If it is cancelled while it
 // waits, the writes may still take effect.
 func (w *Window[T]) Flush(ctx context.Context, rank int) error {
-	err := w.checkRank(rank)
+	err := comm.WithLine(w.checkRank(rank))
 	if err == nil {
 		err = w.flush(ctx, rank, askFlush)
 	}
@@ -99,14 +100,14 @@ func (w *Window[T]) Flush(ctx context.Context, rank int) error {
 
 // Unlock is [Window.Flush], and then releases the lock on rank, even if the flush has failed.
 func (w *Window[T]) Unlock(ctx context.Context, rank int) error {
-	err := w.checkRank(rank)
+	err := comm.WithLine(w.checkRank(rank))
 	if _, held := w.locks[rank]; held {
 		delete(w.locks, rank)
 		if err = w.flush(ctx, rank, askUnlock); err != nil {
 			w.withdraw(rank)
 		}
 	} else if err == nil {
-		return w.failAt("unlock", rank, errNotLocked)
+		return w.failAt("unlock", rank, comm.WithLine(errNotLocked))
 	}
 	return w.failFlush("unlock", rank, err)
 }

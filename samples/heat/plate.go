@@ -15,7 +15,8 @@ type tile struct {
 	top, left  int
 	rows, cols int
 	now, next  []float64 // rows+2 by cols+2
-	neighbors  *topology.Graph
+	column     []float64 // room for one, on its way in or out
+	cart       *topology.Cart
 }
 
 // newTile arranges the ranks in a grid over a plate of size by size cells, and heats it.
@@ -32,11 +33,11 @@ func newTile(ctx context.Context, world *topology.Comm, size int) (*tile, error)
 		return nil, err
 	}
 	at := cart.Coords(cart.Rank())
-	t := &tile{top: at[0] * size / dims[0], left: at[1] * size / dims[1], neighbors: cart.Graph()}
+	t := &tile{top: at[0] * size / dims[0], left: at[1] * size / dims[1], cart: cart}
 	t.rows = (at[0]+1)*size/dims[0] - t.top
 	t.cols = (at[1]+1)*size/dims[1] - t.left
 	t.now = make([]float64, (t.rows+2)*(t.cols+2))
-	t.next = make([]float64, len(t.now))
+	t.next, t.column = make([]float64, len(t.now)), make([]float64, t.rows)
 	for y := range t.rows {
 		for x := range t.cols {
 			t.row(t.now, y)[x+1] = initial(t.top+y, t.left+x, size)
@@ -58,25 +59,32 @@ func initial(row, col, size int) float64 {
 // row returns row y, from -1 to t.rows, with the halo's cell at each end.
 func (t *tile) row(cells []float64, y int) []float64 { return cells[(y+1)*(t.cols+2):][:t.cols+2] }
 
-// exchange fills the halo. A Cart's neighbours come in the order up, down, left, right, and one
-// that is missing sends nothing.
+// exchange fills the halo, by shifting the edges down, up, right and left.
 func (t *tile) exchange(ctx context.Context) error {
-	left, right := make([]float64, t.rows), make([]float64, t.rows)
-	for y := range t.rows {
-		left[y], right[y] = t.row(t.now, y)[1], t.row(t.now, y)[t.cols]
-	}
-	edges := [][]float64{t.row(t.now, 0), t.row(t.now, t.rows-1), left, right}
-	halo, err := collectives.NeighborAllToAll(ctx, t.neighbors, edges)
-	if err != nil {
+	above, below := t.cart.Shift(0, 1)
+	left, right := t.cart.Shift(1, 1)
+	if err := topology.SendRecv(ctx, t.cart.Comm, below, t.row(t.now, t.rows-1), above, t.row(t.now, -1), 0); err != nil {
 		return err
 	}
-	copy(t.row(t.now, -1), halo[0])
-	copy(t.row(t.now, t.rows), halo[1])
-	for y, heat := range halo[2] {
-		t.row(t.now, y)[0] = heat
+	if err := topology.SendRecv(ctx, t.cart.Comm, above, t.row(t.now, 0), below, t.row(t.now, t.rows), 0); err != nil {
+		return err
 	}
-	for y, heat := range halo[3] {
-		t.row(t.now, y)[t.cols+1] = heat
+	if err := t.shiftColumn(ctx, right, t.cols, left, 0); err != nil {
+		return err
+	}
+	return t.shiftColumn(ctx, left, 1, right, t.cols+1)
+}
+
+// shiftColumn sends column out to one rank, and fills column in from another.
+func (t *tile) shiftColumn(ctx context.Context, to, out, from, in int) error {
+	for y := range t.column {
+		t.column[y] = t.row(t.now, y)[out]
+	}
+	if err := topology.SendRecv(ctx, t.cart.Comm, to, t.column, from, t.column, 0); err != nil || from == topology.NoRank {
+		return err
+	}
+	for y, heat := range t.column {
+		t.row(t.now, y)[in] = heat
 	}
 	return nil
 }

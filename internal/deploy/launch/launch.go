@@ -131,6 +131,7 @@ func (r *run) supervise() error {
 		failure   error
 		alike     []int // the nodes that exited, unasked, with the status of failure
 		stopped   []int // those that ran until they were asked to stop
+		outlived  []int // those that failed under Survive
 		succeeded bool
 		ask, kill <-chan time.Time
 	)
@@ -152,7 +153,7 @@ func (r *run) supervise() error {
 			case err == nil:
 			case r.Survive && !errors.As(err, new(notStarted)):
 				r.out.say(r.Stderr, "troupe: "+err.Error())
-				failure = cmp.Or(failure, err)
+				failure, outlived = cmp.Or(failure, err), append(outlived, e.node)
 			case ask == nil:
 				failure, alike, ask = err, []int{e.node}, time.After(ownExit)
 			case ownStatus(err) != 0 && ownStatus(err) == ownStatus(failure):
@@ -175,6 +176,9 @@ func (r *run) supervise() error {
 	}
 	if r.Survive && ask == nil && r.stopping.Err() == nil {
 		if succeeded {
+			if outlived != nil {
+				r.out.say(r.Stderr, fmt.Sprintf("troupe: the job has ended without %s, which failed; first, %v", nameNodes(outlived), failure))
+			}
 			return nil
 		}
 		return &ExitError{status(failure), "every node has failed"} // and each has had its line

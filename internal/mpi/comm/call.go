@@ -16,6 +16,7 @@ type Call struct {
 	Type    *codec.Type // nil if it moves no values
 	Length  int         // of a slice, or OneValue or AnyLength
 	Terms   string      // anything else, in words, such as "dims [2 3]"
+	Op      string      // the name of a reduction's Op, or "" if it has none, which agrees with any
 	Problem error       // what is wrong with this rank's arguments; it fails the call on every rank
 	Planned bool        // the round is not opened, and uses Tell and Hear
 }
@@ -26,6 +27,7 @@ const (
 	AnyLength = -2 // the ranks' slices may differ
 )
 
+// agrees compares all but the Ops: see opCheck.
 func (a *Call) agrees(b *Call) bool {
 	return a.Kind == b.Kind && a.Root == b.Root && a.Length == b.Length && a.Terms == b.Terms &&
 		(a.Type == b.Type || a.typeID() == b.typeID())
@@ -66,11 +68,14 @@ type verdict struct {
 	dissent *rankCall // the lowest that disagrees with it
 	blamed  int       // the lowest rank with a problem
 	problem error
+	ops     opCheck
 }
 
-func (v *verdict) sound() bool { return v.dissent == nil && v.problem == nil }
+func (v *verdict) sound() bool { return v.dissent == nil && v.problem == nil && v.ops.sound() }
 
 func (v *verdict) merge(other verdict) {
+	v.ops.add(other.ops.first)
+	v.ops.add(other.ops.dissent)
 	if other.problem != nil && (v.problem == nil || other.blamed < v.blamed) {
 		v.blamed, v.problem = other.blamed, other.problem
 	}
@@ -87,7 +92,7 @@ func (v *verdict) merge(other verdict) {
 }
 
 func (v *verdict) err() error {
-	var mismatch error
+	mismatch := v.ops.err()
 	if v.dissent != nil {
 		a, b := contrast(&v.first.Call, &v.dissent.Call)
 		mismatch = fmt.Errorf("%w: rank %d %s%s, rank %d %s%s", ErrMismatch,
@@ -126,15 +131,17 @@ func (v *verdict) append(b []byte) []byte {
 	if v.dissent != nil {
 		b = v.dissent.append(b)
 	}
+	b = v.ops.dissent.append(v.ops.first.append(b))
 	return fault.Append(wire.AppendInt(b, v.blamed), v.problem)
 }
 
 // readVerdict reads a verdict. What equals own, as nearly all does, it takes from there.
-func readVerdict(r *wire.Reader, own *rankCall) verdict {
-	v := verdict{first: readRankCall(r, own)}
+func readVerdict(r *wire.Reader, own *verdict) verdict {
+	v := verdict{first: readRankCall(r, &own.first)}
 	if r.Bool() {
-		v.dissent = new(readRankCall(r, own))
+		v.dissent = new(readRankCall(r, &own.first))
 	}
+	v.ops = opCheck{readOpUse(r, &own.ops.first), readOpUse(r, &own.ops.first)}
 	v.blamed, v.problem = r.Int(), fault.Read(r)
 	return v
 }

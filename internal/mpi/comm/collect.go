@@ -89,8 +89,9 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	}
 	s, lg := &c.coll, c.local
 	// Writing only what has changed leaves these cache lines with the leader.
-	if call.Problem != nil || s.call.Type != call.Type || !s.call.agrees(call) {
+	if call.Problem != nil || s.call.Type != call.Type || s.call.Op != call.Op || !s.call.agrees(call) {
 		s.call = *call
+		s.call.Problem = WithLine(call.Problem)
 	}
 	s.data, s.value = data, value
 	callsite.Capture(&s.stack)
@@ -132,8 +133,9 @@ func (c *Comm) enter(ctx context.Context, call *Call) error {
 	}
 	ended := ctx.Err() // first, so that if the job's failure has ended it, that is found
 	if err := c.blocked(); err != nil {
+		c.noteBlocked()
 		if call.Problem != nil {
-			return fault.Also(fmt.Errorf("rank %d: %w", c.rank, call.Problem), err)
+			return fault.Also(fmt.Errorf("rank %d: %w", c.rank, WithLine(call.Problem)), err)
 		}
 		return c.giveUp(call.Kind, err)
 	}

@@ -19,7 +19,7 @@ func (c *Comm) Create(ctx context.Context, members []int) (*Comm, error) {
 		return nil, c.Fail(kindCreate, err)
 	}
 	if err := c.checkDisjoint(members); err != nil {
-		return nil, c.Fail(kindCreate, c.broke(fmt.Errorf("rank %d: %w", c.rank, err)))
+		return nil, c.Fail(kindCreate, c.broke(fmt.Errorf("rank %d: %w", c.rank, WithLine(err))))
 	}
 	if err := c.Err(); err != nil {
 		return nil, c.Fail(kindCreate, err)
@@ -66,7 +66,7 @@ func (c *Comm) agreeOnMembers(ctx context.Context, members []int) (id uint64, er
 			return 0, waitingFor(rank, err)
 		}
 		if theirs != digest {
-			return 0, fmt.Errorf("%w: ranks %d and %d list different members", ErrMismatch, leader, rank)
+			return 0, WithLine(fmt.Errorf("%w: ranks %d and %d list different members", ErrMismatch, leader, rank))
 		}
 	}
 	id = rand.Uint64()

@@ -194,7 +194,7 @@ func (g *group) finished() *finishers {
 // Revoke makes all calls on c and its descendants fail, on every rank.
 func (c *Comm) Revoke() {
 	if c != nil {
-		c.Break(fmt.Errorf("by rank %d", c.rank))
+		c.Break(fault.Also(WithLine(fmt.Errorf("by rank %d", c.rank)), errRevokeCalled))
 	}
 }
 

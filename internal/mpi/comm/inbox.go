@@ -105,7 +105,7 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 		r.large = append(r.large, f.large)
 	}
 	if v != nil {
-		v.merge(readVerdict(&f.body, &v.first))
+		v.merge(readVerdict(&f.body, v))
 	}
 	items = readItems(&f, c.Size(), items)
 	return items, f.body.Err()

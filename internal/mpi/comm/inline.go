@@ -54,7 +54,7 @@ func (lg *localGroup) newInlineSlots() *inlineSlots {
 
 // CollectInline is a short cut for the commonest collectives, a barrier and an AllReduce of a few bytes,
 // where all ranks share a process. The ranks publish copies of their data, so none touches another's
-// buffer and none need lead. Equal keys stand for equal calls. op is nil if there is no data.
+// buffer and none need lead. key stands for the call: see InlineKey. op is nil if there is no data.
 //
 // If CollectInline reports false, data is unchanged, and the caller must make the call with Collect. It does
 // so whenever the call is refused or the ranks disagree, and leaves the explaining to that.
@@ -177,7 +177,7 @@ func (t *inlineCall) await(ctx context.Context, near bool, done func() bool) (bo
 	}
 }
 
-// fold follows the reduction tree. It returns no slot if the keys differ. An op that fails must not
+// fold follows the reduction tree. It returns no slot if the keys disagree. An op that fails must not
 // get a second try in Collect: other ranks may have succeeded, and would meet it with their next call.
 func (t *inlineCall) fold(stack []inlineSlot, length int, op Folder) (sum *inlineSlot, err error) {
 	defer func() {
@@ -189,7 +189,10 @@ func (t *inlineCall) fold(stack []inlineSlot, length int, op Folder) (sum *inlin
 	for rank := range size {
 		next := t.slot(rank)
 		if next.key != key {
-			return nil, nil
+			if !keysAgree(key, next.key) {
+				return nil, nil
+			}
+			key |= next.key
 		}
 		if op == nil {
 			continue

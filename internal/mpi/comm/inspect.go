@@ -1,9 +1,7 @@
 package comm
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"weak"
 
@@ -17,8 +15,9 @@ func (n *Node) Inspect(waits bool) (parts []snapshot.JobPart) {
 		part := snapshot.JobPart{ID: j.run.key(), Name: j.spec.Name, Together: j.isTurn(), Places: j.places()}
 		// Under Survive the failure is only this node's, and that of a turn is its caller's to report.
 		if f := j.failure.Load(); f != nil && f.cause != nil && !j.spec.Survive && !j.isTurn() {
-			part.Error, _, _ = strings.Cut(fmt.Sprintf("%.1000v", f.cause), "\n")
+			part.Error = firstLine(f.cause)
 		}
+		_, part.Causes = j.failures()
 		groups := j.surveyor.groups.living()
 		if waits {
 			s := j.survey(nil)

@@ -49,12 +49,14 @@ type Job struct {
 	agreements agreementSet
 	surveyor   surveyor
 	news       news
+	refusal    refusal
 	ending
 
 	mu           sync.Mutex
 	view         membership.View[*peer] // whoever changes it calls unlock, not mu.Unlock
 	merged       mergedList
 	failedMerges failedMerges
+	failedRanks  failedRanks
 	leftovers    leftovers
 	poll         poll
 	unsubscribe  func() // from the topic on which the job started, or nil
@@ -81,6 +83,9 @@ func newJob(n *Node, run runID, token string, spec Spec, p Placement) (*Job, err
 		r := &j.ranks[i]
 		r.job, r.world = j, j.world.comms[i].rank
 		r.waiter.Init(&j.node.cores)
+		if j.isTurn() { // which is too short to repay them
+			r.sendLines.noted.Store(allNoted)
+		}
 	}
 	j.groups.enter(j.world)
 	n.startClock()
@@ -106,9 +111,15 @@ func (j *Job) Finish(world int, err error) {
 		j.leftovers.note(r)
 		j.news.recheckSoon()
 	}
+	if last && !j.isTurn() && j.failure.Load() == nil {
+		j.tellSenders()
+	}
 	j.unlock()
 
 	if last && j.isTurn() {
+		if j.failure.Load() == nil {
+			j.warnOfRefusal()
+		}
 		j.close()
 	} else if last {
 		j.prompt()
@@ -117,11 +128,16 @@ func (j *Job) Finish(world int, err error) {
 
 func (j *Job) rankFailed(r *rank, err error) {
 	j.mu.Lock()
-	defer j.unlock()
+	notable := j.failedRanks.add(err) && j.spec.Survive && j.failure.Load() == nil
+	failures := j.failedRanks.causes + j.failedRanks.echoes
 	if j.spec.Survive {
 		r.failure = err
 	}
 	j.view.RankFailed(r.world, err)
+	j.unlock()
+	if notable {
+		j.warnOfFailure(err, failures)
+	}
 }
 
 // abort fails the job here and tells every process that it talks to.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/membership"
 	"github.com/troupe/troupe/internal/transport/link"
@@ -84,6 +85,10 @@ func (j *Job) receive(pkt packet) error {
 		j.poll.asked(from, &pkt.body)
 	case pkt.kind == packetStuck:
 		j.poll.answered(from, &pkt.body)
+	case pkt.kind == packetSenders:
+		if codec.Unmarshal(pkt.body.Rest(), &from.senders) != nil {
+			pkt.body.Reject()
+		}
 	default:
 		pkt.body.Reject()
 	}

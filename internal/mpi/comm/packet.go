@@ -36,6 +36,8 @@ const (
 	packetPoll  // from the coordinator: are you stuck?
 	packetStuck // to the coordinator: the answer
 
+	packetSenders // to a job: my ranks have returned, and these lines have sent their messages
+
 	// To a group, whose address follows the header.
 	packetMessage    // a message from rank to rank
 	packetCredit     // repays a sender

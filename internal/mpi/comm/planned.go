@@ -27,5 +27,7 @@ func (r *Round) judge() error {
 	if r.verdict.sound() {
 		return nil
 	}
-	return r.leader.broke(r.verdict.err())
+	err := r.verdict.err()
+	r.leader.noteRefusal(r.leader.coll.call.Kind, err)
+	return r.leader.broke(err)
 }

@@ -52,9 +52,9 @@ func (c *Comm) checkRecv(ctx context.Context, from, tag int) error {
 	case c == nil:
 		return errNil
 	case tag < AnyTag || tag > MaxTag:
-		return fmt.Errorf("tag %d is out of range: a tag is from 0 to MaxTag, %d, or AnyTag", tag, MaxTag)
+		return WithLine(fmt.Errorf("tag %d is out of range: a tag is from 0 to MaxTag, %d, or AnyTag", tag, MaxTag))
 	case from != NoRank && from != AnySource && uint(from) >= uint(c.Size()):
-		return c.CheckRank("rank", from)
+		return WithLine(c.CheckRank("rank", from))
 	default:
 		return c.Ready(ctx)
 	}

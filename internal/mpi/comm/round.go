@@ -40,7 +40,7 @@ func (r *Round) begin(ctx context.Context, leader *Comm) {
 	sound := true
 	for i := range comms {
 		call := &comms[i].coll.call
-		sound = sound && call.Problem == nil && call.agrees(first)
+		sound = sound && call.Problem == nil && call.Op == first.Op && call.agrees(first)
 	}
 	if sound && len(leader.group.procs) == 1 {
 		return
@@ -52,8 +52,11 @@ func (r *Round) begin(ctx context.Context, leader *Comm) {
 }
 
 func (c *Comm) verdict() verdict {
-	s := &c.coll
-	return verdict{first: rankCall{s.call, c.rank, s.stack.String()}, blamed: c.rank, problem: s.call.Problem}
+	s, line := &c.coll, c.coll.stack.String()
+	return verdict{
+		first: rankCall{s.call, c.rank, line}, blamed: c.rank, problem: s.call.Problem,
+		ops: opCheck{first: opUse{s.call.Op, c.rank, line}},
+	}
 }
 
 func (r *Round) end() { r.ctx, r.large = nil, nil }
@@ -65,6 +68,9 @@ func (r *Round) fail(err error) error {
 		return c.giveUp(c.coll.call.Kind, err)
 	}
 	// Every process comes to the same verdict, so there is nobody to tell, nor to stop before it has.
+	if r.Proc() == 0 {
+		c.noteRefusal(c.coll.call.Kind, err)
+	}
 	revoked := c.revocation(fmt.Errorf("%w: %w", ErrRevoked, err))
 	revoked.completed++
 	c.group.job.revoke(c.group.lineage, &c.group.revoked, revoked, false)

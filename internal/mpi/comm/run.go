@@ -97,9 +97,12 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	}
 	j.supervise(parent)
 
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.view.Err()
+	err := j.result()
+	if err == nil {
+		j.warnOfRefusal()
+		j.warnOfUnreceived()
+	}
+	return err
 }
 
 // bodyFunc names a function that is in the stack of a rank's own goroutine, and not in those of its

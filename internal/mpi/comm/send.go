@@ -40,9 +40,9 @@ func (c *Comm) checkSend(ctx context.Context, to, tag int) error {
 	case c == nil:
 		return errNil
 	case tag < 0 || tag > MaxTag:
-		return fmt.Errorf("tag %d is out of range: a tag is from 0 to MaxTag, %d", tag, MaxTag)
+		return WithLine(fmt.Errorf("tag %d is out of range: a tag is from 0 to MaxTag, %d", tag, MaxTag))
 	case to != NoRank && uint(to) >= uint(c.Size()):
-		return c.CheckRank("rank", to)
+		return WithLine(c.CheckRank("rank", to))
 	default:
 		return c.Ready(ctx)
 	}
@@ -64,8 +64,9 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 		return err
 	}
 	if err := c.CheckSize(len(data)); err != nil {
-		return err
+		return WithLine(err)
 	}
+	c.self.sendLines.note(tag, kind)
 	g := c.group
 	if g.check().failed != nil {
 		if err := c.Lacks(to); err != nil && !errors.Is(err, ErrFinished) {

@@ -158,6 +158,10 @@ func (j *Job) explain(shares []waitfor.Share) string {
 	for rank := range job.Ranks {
 		job.Ranks[rank] = waitfor.Rank{Node: j.roster.identity(rank).peer.node.Name, Ended: !waiting[rank]}
 	}
+	failed, causes := j.failures()
+	for _, rank := range failed {
+		job.Ranks[rank].Failed, job.Ranks[rank].Cause = true, causes[rank]
+	}
 	return waitfor.Sentence(waitfor.Explain([]waitfor.Job{job})[0])
 }
 

@@ -16,7 +16,8 @@ type rank struct {
 	failure  error             // under Survive; guarded by job.mu
 	backlogs map[*Comm]Backlog // guarded by job.mu
 
-	waiter park.Waiter
+	waiter    park.Waiter
+	sendLines sendLines
 
 	_ [64]byte // keeps neighbours off this cache line
 }

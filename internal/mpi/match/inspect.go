@@ -47,3 +47,24 @@ func (b *Mailbox) Inspect(traffic func(source int, messages, bytes uint64)) (wai
 	}
 	return b.backlog.count()
 }
+
+// A Run is messages in a row that have the same envelope.
+type Run struct {
+	Envelope
+	Count int
+}
+
+// Unreceived lists the users' messages that wait, oldest first.
+func (b *Mailbox) Unreceived() (runs []Run) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.drain()
+	for m := b.backlog.all.oldest; m != nil; m = m.next[byArrival] {
+		if n := len(runs); n > 0 && runs[n-1].Envelope == m.Envelope {
+			runs[n-1].Count++
+		} else if m.Tag >= 0 {
+			runs = append(runs, Run{m.Envelope, 1})
+		}
+	}
+	return runs
+}

@@ -161,6 +161,11 @@ func (j *Job) explainable(parts []*JobPart) waitfor.Job {
 				job.Ranks[rank].Line = line
 			}
 		}
+		for rank, cause := range part.Causes {
+			if rank >= 0 && rank < j.Size {
+				job.Ranks[rank].Cause = cause
+			}
+		}
 	}
 	return job
 }

@@ -36,8 +36,9 @@ type Link struct {
 type JobPart struct {
 	ID       uint64
 	Name     string
-	Together bool   // it is a call on the pool of that name
-	Error    string // the first line of what the job has failed with, if it has
+	Together bool           // it is a call on the pool of that name
+	Error    string         // the first line of what the job has failed with, if it has
+	Causes   map[int]string // why ranks that it has outlived have failed, for a few of them
 	Places   []Place
 	Ranks    Ranks
 	Lines    map[int]string // where ranks are running, if that was asked

@@ -63,8 +63,9 @@ type Rank struct {
 	Node   string
 	Line   string // where it runs, if that is known
 	Ended  bool
-	Failed bool // it has ended with an error, or with its node
-	Silent bool // its node has not answered
+	Failed bool   // it has ended with an error, or with its node
+	Cause  string // why it has failed, if that is known
+	Silent bool   // its node has not answered
 }
 
 // A Kind sorts findings.

@@ -55,9 +55,26 @@ func (t teller) findings() []Finding {
 	}
 	if fallen != nil && !failed { // in a failed job, every rank that returns has failed
 		where, _ := t.nodes(fallen)
-		findings = slices.Insert(findings, 0, t.finding(Failed, fallen, "failed: %s %s failed on %s", t.name(fallen), verb(fallen, "has", "have"), where))
+		findings = slices.Insert(findings, 0, t.finding(Failed, fallen, "failed: %s %s failed on %s%s", t.name(fallen), verb(fallen, "has", "have"), where, t.causes(fallen)))
 	}
 	return findings
+}
+
+// causes words why ranks have failed, as the end of a sentence about them.
+func (t teller) causes(fallen []int) string {
+	var told []string
+	text := ""
+	for _, rank := range fallen {
+		cause := printable.Text(t.vertices[rank].Cause)
+		switch {
+		case cause == "" || len(told) == mostAlike || slices.Contains(told, cause):
+		case len(fallen) == 1:
+			return ": " + cause
+		default:
+			text, told = text+"; "+t.name([]int{rank})+": "+cause, append(told, cause)
+		}
+	}
+	return text
 }
 
 func (t teller) finding(kind Kind, ranks []int, format string, args ...any) Finding {
