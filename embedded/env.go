@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/transport/tcppath"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -33,6 +34,8 @@ import (
 //	TROUPE_ROUTES              Routes, separated by commas
 //	TROUPE_NAMESPACE           Bus.Namespace
 //	TROUPE_VIA_NATS            Bus.ViaNATS: 1 or 0
+//	TROUPE_DIRECT              Bus.Direct: 1 or 0
+//	TROUPE_DIRECT_LISTEN       Bus.DirectListen
 //	TROUPE_DEAD_AFTER          Bus.DeadAfter, such as 30s
 //	TROUPE_MAX_MESSAGE         Bus.MaxMessage: bytes, or a size such as 4GiB
 //	TROUPE_MAILBOX_BYTES       Bus.MailboxBytes, likewise
@@ -103,6 +106,15 @@ func busFromEnv() (cfg natsbus.Config, err error) {
 	}
 	if cfg.MailboxBytes, err = bytesFromEnv("TROUPE_MAILBOX_BYTES"); err != nil {
 		return cfg, err
+	}
+	if text := natsconn.Getenv("TROUPE_DIRECT"); text != "" {
+		if cfg.Direct, err = strconv.ParseBool(text); err != nil {
+			return cfg, fmt.Errorf("TROUPE_DIRECT has %q: want 1 or 0", text)
+		}
+	}
+	cfg.DirectListen = natsconn.Getenv("TROUPE_DIRECT_LISTEN")
+	if err := tcppath.CheckAddress(cfg.DirectListen); err != nil {
+		return cfg, fmt.Errorf("TROUPE_DIRECT_LISTEN: %w", err)
 	}
 	if text := natsconn.Getenv("TROUPE_DEAD_AFTER"); text != "" {
 		if cfg.DeadAfter, err = time.ParseDuration(text); err != nil || cfg.DeadAfter < 10*time.Millisecond {

@@ -49,7 +49,11 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Bus, error) {
 	}
 	b := newBus(nc, cfg)
 	b.mux.Start(b.path)
-	if err := b.path.Attach(ctx); err != nil {
+	err := b.path.Attach(ctx)
+	if err == nil && cfg.Direct {
+		err = b.listenDirect(ctx)
+	}
+	if err != nil {
 		_ = b.mux.Close(ctx) // nothing was sent, so nothing is unacknowledged
 		return nil, fmt.Errorf("open bus: %w", err)
 	}

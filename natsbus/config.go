@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/transport/tcppath"
 )
 
 // Config tunes a Bus. The zero value is ready to use.
@@ -21,8 +22,17 @@ type Config struct {
 	// name and the process id, with a number added for each further Bus of the process.
 	Node string
 
-	// ViaNATS routes messages through NATS even between ranks of one process.
+	// ViaNATS routes messages through NATS even between ranks of one process. It turns Direct off.
 	ViaNATS bool
+
+	// Direct lets a busy link move to a TCP connection between its two nodes, if both have it set. The
+	// node then listens on a port. A link that cannot connect, or whose connection fails, goes on
+	// through NATS and loses nothing.
+	Direct bool
+
+	// DirectListen is the host:port at which a node with Direct listens. The default is a free port: on
+	// loopback if the node reaches a lone NATS server there, and else on every interface.
+	DirectListen string
 
 	// DeadAfter is the silence after which a node counts as lost. The default is 10 s.
 	DeadAfter time.Duration
@@ -54,6 +64,7 @@ func (c *Config) complete() error {
 	c.MaxMessage = cmp.Or(c.MaxMessage, 1<<30)
 	c.MailboxBytes = cmp.Or(c.MailboxBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Direct = c.Direct && !c.ViaNATS
 	if c.Node == "" {
 		c.Node = defaultName()
 	}
@@ -66,6 +77,9 @@ func (c *Config) complete() error {
 	}
 	if err := stream.CheckDomain(c.JetStreamDomain); err != nil {
 		return fmt.Errorf("Config.JetStreamDomain: %w", err)
+	}
+	if err := tcppath.CheckAddress(c.DirectListen); err != nil {
+		return fmt.Errorf("Config.DirectListen: %w", err)
 	}
 	switch {
 	case c.DeadAfter < minDeadAfter || c.DeadAfter > maxDeadAfter:

@@ -6,6 +6,14 @@ type Stats struct {
 	Traffic                  // over all links, lost ones too
 	Resends uint64           // times that a link went back to repeat what NATS had dropped
 	Links   map[Node]Traffic // over each link that lasts, by its peer
+	Paths   map[Node]Path    // of the same links
+}
+
+// A Path says which way a link's messages take now.
+type Path struct {
+	Direct bool   // a TCP connection between the two nodes, and not NATS
+	TLS    bool   // that connection is encrypted
+	Reason string // why the link is not direct, for people to read
 }
 
 // Traffic counts messages and their bytes.
@@ -15,8 +23,9 @@ type Traffic struct{ Messages, Bytes uint64 }
 func (b *Bus) Stats() Stats {
 	s := b.mux.Stats()
 	links := make(map[Node]Traffic, len(s.Links))
+	paths := make(map[Node]Path, len(s.Links))
 	for peer, sent := range s.Links {
-		links[Node(peer)] = Traffic(sent)
+		links[Node(peer)], paths[Node(peer)] = Traffic(sent), Path(s.Paths[peer])
 	}
-	return Stats{Traffic: Traffic(s.Traffic), Resends: s.Resends, Links: links}
+	return Stats{Traffic: Traffic(s.Traffic), Resends: s.Resends, Links: links, Paths: paths}
 }

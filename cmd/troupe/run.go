@@ -44,6 +44,7 @@ PROGRAM must be at the same path there.`,
 			&cli.BoolFlag{Name: "tag", Usage: "start each line of output with its node"},
 			&cli.BoolFlag{Name: "survive", Usage: "keep the other nodes running when one fails, and fail only if all do"},
 			&cli.BoolFlag{Name: "embed", Usage: "serve NATS from inside node 0, which saves its messages a hop"},
+			&cli.BoolFlag{Name: "direct", Usage: "let busy nodes connect to each other over TCP; -direct=false keeps every message on NATS", DefaultText: "TROUPE_DIRECT, or else on unless NATS_URL names the server"},
 			&cli.StringFlag{Name: "hosts", Usage: "run on the hosts in `LIST`, such as a,b or a:8,me@b:4"},
 			&cli.StringFlag{Name: "hostfile", Usage: "run on the hosts in `FILE`, with lines such as \"a slots=8\" or \"a:8\"", TakesFile: true},
 			&cli.StringFlag{Name: "rankfile", Usage: "place and pin ranks by `FILE`, with lines such as \"rank 0=a slot=1\"", TakesFile: true},
@@ -130,6 +131,7 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		env = append(env, connectTo(address, token)...)
 		defer recordRun(layout.job.Name, access(env))()
 	}
+	env = append(env, directEnv(cmd, env, address != "")...)
 
 	if cmd.Bool("web") {
 		stop, err := webBeside(access(env))
@@ -147,6 +149,23 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		job.Nodes[0].Env = append(job.Nodes[0].Env, "NATS_URL=", "TROUPE_LISTEN="+job.Hosted)
 	}
 	return job.Run()
+}
+
+// directEnv returns the variable that turns direct links on or off, unless the one in env is to stand.
+func directEnv(cmd *cli.Command, env []string, ownServer bool) []string {
+	given := ""
+	for _, variable := range env {
+		if value, ok := strings.CutPrefix(variable, "TROUPE_DIRECT="); ok {
+			given = strings.TrimSpace(value)
+		}
+	}
+	switch {
+	case cmd.IsSet("direct") && !cmd.Bool("direct"):
+		return []string{"TROUPE_DIRECT=0"}
+	case cmd.IsSet("direct") || ownServer && given == "":
+		return []string{"TROUPE_DIRECT=1"}
+	}
+	return nil
 }
 
 // connectTo returns the variables that name one server, and blank any others that the user has set.
@@ -193,7 +212,7 @@ func checkProgram(job launch.Job, remote bool) error {
 }
 
 var (
-	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES"}
+	busVariables = []string{"TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES", "TROUPE_DIRECT", "TROUPE_DIRECT_LISTEN"}
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 

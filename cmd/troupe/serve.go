@@ -77,6 +77,7 @@ func serve(ctx context.Context, cmd *cli.Command) (err error) {
 	text += instructions([]variable{
 		{"NATS_URL", address.String()},
 		{"NATS_TOKEN", cfg.Token},
+		{"TROUPE_DIRECT", cmp.Or(natsconn.Getenv("TROUPE_DIRECT"), "1")},
 		{"TROUPE_JOB", cmd.String("job")},
 		{"TROUPE_NODES", strconv.Itoa(cmd.Int("nodes"))},
 	})
@@ -120,7 +121,7 @@ func instructions(variables []variable) string {
 		powerShell = append(powerShell, fmt.Sprintf("$env:%s='%s'", v.name, powerShellQuote.ReplaceAllString(v.value, "$0$0")))
 	}
 	return "# Paste one of these on each host, with TROUPE_NODES as the number of hosts, and start your program.\n" +
-		"# Programs that are separate jobs, such as a master and its workers, take only the first two variables.\n" +
+		"# Programs that are separate jobs, such as a master and its workers, take only the first three variables.\n" +
 		"\n# sh\nexport " + strings.Join(sh, " ") + "\n" +
 		"\n# PowerShell\n" + strings.Join(powerShell, "; ") + "\n"
 }

@@ -88,6 +88,39 @@ func (c *Cluster) add(cfg natsbus.Config, log *slog.Logger) (err error) {
 	return nil
 }
 
+// connectAll keeps all links busy until they are direct. Most tests' jobs are too short to make them so.
+func (c *Cluster) connectAll() error {
+	const mailbox = "@troupetest"
+	for _, m := range c.nodes {
+		// The handler stays, or the messages that are still on their way would reach a job.
+		if _, err := m.system.Bus().Listen(mailbox, deaf{}); err != nil {
+			return err
+		}
+	}
+	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Microsecond) {
+		var waiting error
+		for _, from := range c.nodes {
+			bus := from.system.Bus()
+			paths := bus.Stats().Paths
+			for _, to := range c.nodes {
+				peer := to.system.Bus().Self()
+				if to == from || paths[peer].Direct {
+					continue
+				}
+				waiting = fmt.Errorf("the link from %v to %v is not direct: %s", bus.Self(), peer, paths[peer].Reason)
+				for range 8 {
+					if err := bus.Link(peer).Post(mailbox); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		if waiting == nil || time.Now().After(deadline) {
+			return waiting
+		}
+	}
+}
+
 // System returns a node's actor system.
 func (c *Cluster) System(node int) *actor.System { return c.nodes[node].system }
 
@@ -95,7 +128,8 @@ func (c *Cluster) System(node int) *actor.System { return c.nodes[node].system }
 func (c *Cluster) URL() string { return c.server.URL() }
 
 // Cut silently drops everything that a node sends or is sent, until heal is called. The node then
-// reconnects. Cuts may overlap, and calling heal again does nothing.
+// reconnects. Cuts may overlap, and calling heal again does nothing. Direct links, if a configure
+// function has turned them on, carry on until the node is taken for lost.
 func (c *Cluster) Cut(node int) (heal func()) { return c.nodes[node].cable.cut() }
 
 // Crash ends a node as if its host had lost power: it cuts the node's traffic for good, and then

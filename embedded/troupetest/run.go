@@ -19,11 +19,12 @@ const stallAfter = 5 * time.Second
 // shared node and an empty one, and from five on a node's ranks are not consecutive.
 var spread = []int{0, 1, 1, 2, 0, 1, 1}
 
-// Run runs body as a job of size ranks in three subtests, one after the other:
+// Run runs body as a job of size ranks in four subtests, one after the other:
 //
 //   - memory: all ranks are in one node.
 //   - nats: every message goes through NATS, as with [natsbus.Config.ViaNATS].
 //   - nodes: the ranks are spread unevenly over three nodes, some of them sharing one.
+//   - direct: as in nodes, but over direct links, as with [natsbus.Config.Direct].
 //
 // An error fails the subtest, and so do ranks that wait for each other for five seconds; pass
 // [topology.FailOnStall] for another time. opts apply to every layout. They cannot move ranks between
@@ -32,18 +33,28 @@ func Run(t *testing.T, size int, body func(ctx context.Context, world *topology.
 	t.Helper()
 	opts = slices.Concat([]topology.Option{topology.FailOnStall(stallAfter)}, opts)
 	layouts := []struct {
-		name    string
-		nodes   int
-		viaNATS bool
-	}{{"memory", 1, false}, {"nats", 1, true}, {"nodes", slices.Max(spread) + 1, false}}
+		name            string
+		nodes           int
+		viaNATS, direct bool
+	}{
+		{name: "memory", nodes: 1},
+		{name: "nats", nodes: 1, viaNATS: true},
+		{name: "nodes", nodes: slices.Max(spread) + 1},
+		{name: "direct", nodes: slices.Max(spread) + 1, direct: true},
+	}
 
 	for _, layout := range layouts {
 		t.Run(layout.name, func(t *testing.T) {
 			t.Helper()
 			c := NewCluster(t, layout.nodes, func(cfg *natsbus.Config) {
-				cfg.ViaNATS = layout.viaNATS
+				cfg.ViaNATS, cfg.Direct = layout.viaNATS, layout.direct
 				cfg.DeadAfter = time.Minute // no node is lost here, however busy the machine
 			})
+			if layout.direct {
+				if err := c.connectAll(); err != nil {
+					t.Fatalf("troupetest: %v", err)
+				}
+			}
 			errs := make([]error, layout.nodes)
 			var wg sync.WaitGroup
 			for node := range errs {

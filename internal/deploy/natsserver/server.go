@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,7 @@ type Server struct {
 	nats    *server.Server
 	log     *slog.Logger
 	url     string
+	secure  bool
 	tempDir string  // to be removed; empty if the folder is the caller's
 	store   *store  // nil unless the folder is the caller's
 	member  *member // nil outside a cluster
@@ -48,7 +50,7 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{log: cfg.Logger}
+	s := &Server{log: cfg.Logger, secure: cfg.TLS != nil}
 	if s.log == nil {
 		s.log = slog.Default()
 	}
@@ -110,6 +112,12 @@ func (s *Server) URL() string { return s.url }
 
 // TemporaryStore reports whether JetStream's data ends with the server.
 func (s *Server) TemporaryStore() bool { return s.store == nil }
+
+// Routes returns the address at which the server meets its cluster, if it has one, and whether it uses
+// TLS. A node that is connected inside the process sets up its direct links by these.
+func (s *Server) Routes() (at netip.Addr, secure bool) {
+	return s.nats.ClusterAddr().AddrPort().Addr().Unmap(), s.secure
+}
 
 // InProcessConn connects to the server without a socket.
 func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.InProcessConn() }

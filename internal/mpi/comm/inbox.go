@@ -94,6 +94,8 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	f, ok := c.local.next(proc)
 	for !ok {
 		err := c.Await(r.ctx, &c.local.arrival, Waiting{
+			Idle:     len(r.Ranks()) - 1,
+			Link:     c.group.procs[proc].peer.link.Load(),
 			Doomed:   func() error { return c.doomedAt(proc) },
 			Describe: func() Wait { return c.awaiting(proc) },
 		})

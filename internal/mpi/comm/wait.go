@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/rt/park"
+	"github.com/troupe/troupe/internal/transport/mux"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // A rank is a local rank of a job.
@@ -24,9 +26,10 @@ type rank struct {
 
 // A Waiting describes a wait. Its functions are called by the waiter only, so they do not escape.
 type Waiting struct {
-	Near     bool         // the signal will come from a rank of this process
-	Idle     int          // other ranks of this process that are known to need no core meanwhile
-	Doomed   func() error // why the signal will never come; asked before parking and on any news
+	Near     bool          // the signal will come from a rank of this process
+	Idle     int           // other ranks of this process that are known to need no core meanwhile
+	Link     *natsbus.Link // by which the signal is likeliest to come, if from another process
+	Doomed   func() error  // why the signal will never come; asked before parking and on any news
 	Describe func() Wait
 }
 
@@ -40,6 +43,13 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	defer c.parked.Add(-1)
 	began := c.waitBegins()
 	defer c.waitEnds(began, w.Describe)
+	if l := (*mux.Link)(w.Link); l != nil {
+		if src := l.Source(); src != nil && r.waiter.Poll(w.Idle, src, s) {
+			return nil
+		}
+		l.Mux().Parking()
+		defer l.Mux().Unparked()
+	}
 
 	done := ctx.Done()
 	if done == r.job.done { // the job wakes its ranks when it ends, which spares them a select
@@ -59,6 +69,16 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 		}
 		return nil
 	})
+}
+
+// LinkTo returns the link to a rank's process for a [Waiting], or nil. For AnySource it is the link to
+// some other process.
+func (c *Comm) LinkTo(rank int) *natsbus.Link {
+	g := c.group
+	if rank == AnySource {
+		return g.procs[(c.local.proc+1)%len(g.procs)].peer.link.Load()
+	}
+	return g.identity(rank).peer.link.Load()
 }
 
 func (j *Job) wakeAll() {

@@ -6,7 +6,8 @@
 //
 //   - A goroutine on another core: it spins, if every busy rank has a core ([Waiter.Spin]).
 //   - A goroutine on the same core: it yields once ([Waiter.GiveWay], [Pace]).
-//   - The network, in a process of one core: it keeps the scheduler polling ([Waiter.Park]).
+//   - A connection that it can read itself: it polls that, if every busy rank has a core ([Waiter.Poll]).
+//   - The network otherwise, in a process of one core: it keeps the scheduler polling ([Waiter.Park]).
 //
 // Whatever can waste time is paid for from a budget, which success refills and failure drains. While
 // the budget is overdrawn, waits park at once. So on a busy machine troupe soon leaves the cores to others.

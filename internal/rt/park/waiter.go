@@ -9,9 +9,10 @@ import (
 // A Waiter is where the goroutines of one rank wait. Most ranks have one goroutine, which parks
 // without a lock or an allocation.
 type Waiter struct {
-	cores  *Cores
-	budget budget
-	unsent atomic.Bool // see Queued
+	cores      *Cores
+	budget     budget
+	pollBudget budget
+	unsent     atomic.Bool // see Queued
 
 	parks atomic.Uint64 // odd while a goroutine has first
 	first Parker

@@ -32,6 +32,13 @@ func (s *Seat) Take() {
 // first, so as not to keep the rank of the one that happened to start it.
 func Leave() { setLabels(nil) }
 
+// Outside calls f in no seat, and then gives the goroutine its labels back.
+func Outside(f func()) {
+	defer setLabels(goroutineLabels())
+	setLabels(nil)
+	f()
+}
+
 // runIn calls f in the seat, and then gives the goroutine its earlier labels back.
 func (s *Seat) runIn(_ context.Context, f func()) {
 	defer setLabels(goroutineLabels())

@@ -68,6 +68,13 @@ func Leave() {
 	swap(goroutine(), nil)
 }
 
+// Outside calls f in no seat. The goroutine keeps its labels, which say nothing of its seat here.
+func Outside(f func()) {
+	self := goroutine()
+	defer swap(self, swap(self, nil))
+	f()
+}
+
 // runIn calls f in the seat. Then the goroutine gets the labels of its earlier seat or, as with
 // pprof.Do, those of ctx.
 func (s *Seat) runIn(ctx context.Context, f func()) {

@@ -1,6 +1,7 @@
 // Package frame lays out what nodes send each other.
 //
-// A frame is one NATS message: a [Header], the sender's name unless the frame is [Data], and a body.
+// A frame is one NATS message, or one record of a direct connection: a [Header], the sender's name
+// unless the frame is [Data], and a body.
 // The bodies of a link's Data frames form one stream of messages, each after its length, which may
 // be cut anywhere. An [Assembler] takes that stream apart again.
 //
@@ -14,10 +15,6 @@ import (
 )
 
 const (
-	// Version is the first byte of every frame. So that any two versions can tell each other that
-	// they differ, none may move the kind, the node or the name, nor renumber Data and Refuse.
-	Version = 2
-
 	// HeaderSize is a multiple of 8, so that a body is as well aligned as its frame.
 	HeaderSize = 56
 
@@ -37,6 +34,7 @@ const (
 	Bye                  // the sender has closed for good
 	Echo                 // a node's heartbeat to itself
 	Announce             // a body for whoever listens
+	Offer                // a body about a direct connection for the link
 )
 
 // Flags qualify a Data or Status frame.
@@ -63,19 +61,20 @@ type Header struct {
 	Backlog uint32 // how much the sender has queued past the body, at least
 }
 
-// A Frame is a decoded NATS message.
+// A Frame is a decoded frame.
 type Frame struct {
 	Header
-	Version uint8  // if it is not [Version], only Kind, Node and Name have a meaning
+	Version uint8  // the one agreed for the link; before that, and outside links, the sender's oldest
+	Highest uint8  // the sender's highest version
 	Name    string // the sender's; Data frames leave it out
 	Body    []byte
 }
 
 var order = binary.LittleEndian
 
-// Append appends all of a frame but its body.
+// Append appends all of a frame but its body, for a receiver whose versions are not known.
 func Append(b []byte, h *Header, name string) []byte {
-	b = append(b, Version, byte(h.Kind), byte(h.Flags), 0)
+	b = append(b, Oldest, byte(h.Kind), byte(h.Flags), Version)
 	b = order.AppendUint16(b, h.Round)
 	b = order.AppendUint16(b, h.Missed)
 	b = order.AppendUint64(b, h.Node)
@@ -98,6 +97,7 @@ func (f *Frame) Decode(b []byte) error {
 	}
 	*f = Frame{
 		Version: b[0],
+		Highest: b[3],
 		Header: Header{
 			Kind:    Kind(b[1]),
 			Flags:   Flags(b[2]),
@@ -118,7 +118,7 @@ func (f *Frame) Decode(b []byte) error {
 			r.Reject()
 		}
 	}
-	if f.Version == Version && f.Kind > Announce {
+	if f.Version == Version && f.Kind > Offer {
 		r.Reject()
 	}
 	f.Body = r.Rest()

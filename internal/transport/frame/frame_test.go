@@ -11,8 +11,8 @@ import (
 
 func TestFramesSurviveTheWire(t *testing.T) {
 	h := Header{Flags: Ask | Gap, Round: 1, Missed: 2, Node: 3, From: 4, To: 5, Seq: 6, Ack: 7, Window: 8, Backlog: 9}
-	for h.Kind = Data; h.Kind <= Announce; h.Kind++ {
-		want := Frame{Header: h, Version: Version, Body: []byte("body")}
+	for h.Kind = Data; h.Kind <= Offer; h.Kind++ {
+		want := Frame{Header: h, Version: Oldest, Highest: Version, Body: []byte("body")}
 		if h.Kind != Data {
 			want.Name = "alpha"
 		}
@@ -31,7 +31,7 @@ func TestFramesSurviveTheWire(t *testing.T) {
 
 func TestImpossibleFramesAreRefused(t *testing.T) {
 	for what, b := range map[string][]byte{
-		"an unknown kind": Append(nil, &Header{Kind: Announce + 1}, "a"),
+		"an unknown kind": Append(nil, &Header{Kind: Offer + 1}, "a"),
 		"no name":         Append(nil, &Header{Kind: Status}, ""),
 		"a long name":     Append(nil, &Header{Kind: Status}, strings.Repeat("a", MaxName+1)),
 	} {
@@ -41,18 +41,28 @@ func TestImpossibleFramesAreRefused(t *testing.T) {
 	}
 }
 
-// assemble feeds a stream to an Assembler in pieces of the sizes that cut gives.
+// assemble feeds a stream to an Assembler in pieces of the sizes that cut gives. The size also
+// decides whether a piece may be kept, is overwritten afterwards, or lies in the Assembler's own room.
 func assemble(stream []byte, cut func() int) (messages [][]byte) {
 	var a Assembler
 	for len(stream) > 0 {
 		n := min(cut(), len(stream))
-		for piece := stream[:n]; len(piece) > 0; {
-			message, rest, ok := a.Next(piece)
+		piece, next, buffer := stream[:n], a.Next, []byte(nil)
+		switch room := a.Room(); {
+		case n%3 == 1 && len(room) >= n:
+			piece, next = room[:copy(room, piece)], a.NextCopy
+		case n%3 == 2:
+			buffer = bytes.Clone(piece)
+			piece, next = buffer, a.NextCopy
+		}
+		for len(piece) > 0 {
+			message, rest, ok := next(piece)
 			if ok {
 				messages = append(messages, message)
 			}
 			piece = rest
 		}
+		clear(buffer)
 		stream = stream[n:]
 	}
 	return messages
@@ -99,7 +109,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add(AppendLength(Append(nil, &Header{Kind: Announce}, "alpha"), 1<<30), uint8(3))
 	f.Fuzz(func(t *testing.T, b []byte, piece uint8) {
 		var got, again Frame
-		if got.Decode(b) != nil || got.Version != Version {
+		if got.Decode(b) != nil || got.Version != Oldest || got.Highest != Version {
 			return
 		}
 		if err := again.Decode(append(Append(nil, &got.Header, got.Name), got.Body...)); err != nil || !reflect.DeepEqual(got, again) {

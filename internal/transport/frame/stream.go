@@ -1,6 +1,7 @@
 package frame
 
 import (
+	"bytes"
 	"math/bits"
 	"sync"
 	"unsafe"
@@ -16,6 +17,12 @@ const (
 	// long opens a length of MaxLength bytes. A long message that starts a frame is thus aligned as
 	// it lies, and needs no copy.
 	long = 0xff
+
+	// slabSize is how much memory the short messages of [Assembler.NextCopy] share.
+	slabSize = 4 << 10
+
+	// believed is the longest length that [Assembler.NextCopy] believes at once.
+	believed = 8 << 20
 )
 
 // AppendLength appends what goes before a message of n bytes in a stream.
@@ -39,30 +46,62 @@ type Assembler struct {
 	whole []byte
 
 	copied bool
+	slab   []byte // unused memory for short messages
 }
 
 // Next reads from piece, the next bytes of the stream, up to the end of one message. If it gets there,
 // it returns the message and the rest of piece. It keeps piece, and the message may alias it.
-func (a *Assembler) Next(piece []byte) (message, rest []byte, ok bool) {
+func (a *Assembler) Next(piece []byte) (message, rest []byte, ok bool) { return a.next(piece, true) }
+
+// NextCopy is Next for a piece whose memory its caller will use again.
+func (a *Assembler) NextCopy(piece []byte) (message, rest []byte, ok bool) {
+	return a.next(piece, false)
+}
+
+// Room returns the memory for the rest of the message under way, if it has any yet. A piece that was
+// read into the start of it is not copied again.
+func (a *Assembler) Room() []byte {
+	if a.whole == nil {
+		return nil
+	}
+	return a.whole[a.got:]
+}
+
+func (a *Assembler) next(piece []byte, keep bool) (message, rest []byte, ok bool) {
 	size, piece, ok := a.readLength(piece)
 	if !ok {
 		return nil, nil, false
 	}
 	missing := size - uint64(a.got)
 	if uint64(len(piece)) < missing {
-		a.add(piece, size)
+		a.add(piece, size, keep)
 		return nil, nil, false
 	}
 	message, rest = piece[:missing:missing], piece[missing:]
 	a.known, a.copied = 0, false
-	if a.got == 0 && (size < Aligned || aligned(message)) {
+	switch {
+	case a.got > 0:
+	case keep && (size < Aligned || aligned(message)):
 		return message, rest, true
+	case size < Aligned:
+		return a.copyShort(message), rest, true
 	}
-	a.add(message, size)
+	a.add(message, size, keep)
 	a.catchUp(a.ahead)
 	message = a.whole
-	*a = Assembler{copied: true}
+	*a = Assembler{copied: true, slab: a.slab}
 	return message, rest, true
+}
+
+func (a *Assembler) copyShort(message []byte) []byte {
+	n := len(message)
+	if len(a.slab) <= n {
+		a.slab = make([]byte, slabSize)
+	}
+	c := a.slab[:n:n]
+	a.slab = a.slab[min((n+7)&^7, len(a.slab)):]
+	copy(c, message)
+	return c
 }
 
 // Copied reports whether the last message has memory of its own, which can be given to [Recycle].
@@ -83,18 +122,23 @@ func (a *Assembler) readLength(piece []byte) (size uint64, rest []byte, ok bool)
 	return order.Uint64(a.length[:]) >> 8, piece[n:], a.known == MaxLength
 }
 
-func (a *Assembler) add(piece []byte, size uint64) {
+func (a *Assembler) add(piece []byte, size uint64, keep bool) {
 	if len(piece) == 0 {
 		return
 	}
-	if a.whole == nil && uint64(a.got+len(piece)) >= size/4 {
+	if a.whole == nil && (uint64(a.got+len(piece)) >= size/4 || !keep && size <= believed) {
 		a.whole = allocate(size)
 	}
 	if a.whole == nil {
+		if !keep {
+			piece = bytes.Clone(piece)
+		}
 		a.early = append(a.early, piece)
 		a.ahead += len(piece)
 	} else {
-		copy(a.whole[a.got:], piece)
+		if &a.whole[a.got] != &piece[0] {
+			copy(a.whole[a.got:], piece)
+		}
 		// A little at a time, so that no one frame of a huge message holds up the node.
 		a.catchUp(len(piece))
 	}

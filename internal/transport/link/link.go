@@ -12,6 +12,9 @@
 // too long sends a probe that says how far it has got. A receiver that has less reports the gap, and
 // only then does the sender go back.
 //
+// Frames go by a relay, which reaches every node. A link may be switched to a direct path and back at
+// any time. Only the relay shows that a peer is alive, so heartbeats stay there.
+//
 // It may import frame and the layers below the transport.
 package link
 
@@ -51,6 +54,7 @@ type Link struct {
 	lost          Reason
 	local, remote uint64 // the two sides' numbers for the link; remote is the highest heard
 	confirmed     bool   // the peer has repeated local, and remote is final
+	version       uint8  // the highest that both speak, or 0 until the peer is heard
 
 	// Sending.
 	out     queue
@@ -70,8 +74,12 @@ type Link struct {
 	missed   uint16 // the peer's round in which a gap was last seen
 	inGap    bool   // no data was accepted since
 
+	directState
 	timers
 }
+
+// Version returns the highest version that both nodes speak, or 0 if the peer has not been heard yet.
+func (l *Link) Version() uint8 { return l.version }
 
 // Lost returns why the link was lost, or zero.
 func (l *Link) Lost() Reason { return l.lost }
@@ -82,6 +90,7 @@ func (l *Link) Queued() int64 { return int64(l.out.size()) }
 // An Endpoint is a node's side of all its links. It is not safe for concurrent use.
 type Endpoint struct {
 	self     Peer
+	versions frame.Versions
 	links    map[uint64]*Link // by the peer's ID; none is lost
 	lastLink uint64
 	lost     []*Link
@@ -89,6 +98,7 @@ type Endpoint struct {
 
 	notices []notice  // frames that belong to no live link
 	ready   linkQueue // links that may have a frame to send
+	direct  []*Link   // for TakeDirect
 	waiting int       // links with unacknowledged data
 
 	budget
@@ -97,8 +107,11 @@ type Endpoint struct {
 
 // New returns an Endpoint for the node self, which takes a peer for lost after deadAfter of silence.
 func New(self Peer, deadAfter time.Duration) *Endpoint {
-	return &Endpoint{self: self, links: map[uint64]*Link{}, clock: newClock(deadAfter)}
+	return &Endpoint{self: self, versions: frame.Spoken, links: map[uint64]*Link{}, clock: newClock(deadAfter)}
 }
+
+// Speak sets the versions that the node speaks, in place of [frame.Spoken]. It comes before any other call.
+func (e *Endpoint) Speak(v frame.Versions) { e.versions = v }
 
 // Links yields the live links.
 func (e *Endpoint) Links() iter.Seq[*Link] { return maps.Values(e.links) }
@@ -147,7 +160,7 @@ func (e *Endpoint) Lose(l *Link, why Reason) {
 	case l.Peer.ID == e.self.ID, why == Left, why == Dropped, why == Incompatible:
 	case why == Closed:
 		// Not through notify: every peer must be told, however many there are.
-		e.notices = append(e.notices, notice{l.Peer, frame.Header{Kind: frame.Bye}})
+		e.notices = append(e.notices, notice{to: l.Peer, header: frame.Header{Kind: frame.Bye}})
 	default:
 		e.notify(l.Peer, frame.Header{Kind: frame.Reset, From: l.local, To: l.remote})
 	}

@@ -226,3 +226,41 @@ func TestVersionsThatDifferBothLoseTheLink(t *testing.T) {
 		t.Error("a refusal must end the link and get no answer")
 	}
 }
+
+func TestNodesAgreeOnTheHighestVersionThatBothSpeak(t *testing.T) {
+	for _, c := range []struct {
+		a, b frame.Versions
+		want uint8
+	}{
+		{frame.Versions{Oldest: 2, Highest: 2}, frame.Versions{Oldest: 2, Highest: 3}, 2},
+		{frame.Versions{Oldest: 2, Highest: 3}, frame.Versions{Oldest: 2, Highest: 3}, 3},
+		{frame.Versions{Oldest: 2, Highest: 3}, frame.Versions{Oldest: 3, Highest: 4}, 3},
+		{frame.Versions{Oldest: 2, Highest: 2}, frame.Versions{Oldest: 3, Highest: 4}, 0},
+		{frame.Versions{Oldest: 1, Highest: 1}, frame.Spoken, 0},
+	} {
+		for first := range 2 {
+			w := newNetwork(t, 0, 2)
+			w.nodes[0].Speak(c.a)
+			w.nodes[1].Speak(c.b)
+			a, b := w.nodes[first], w.nodes[1-first]
+			ab := a.post(b, "box", 100)
+			w.until("the message or the refusal", w.drained)
+			if c.want == 0 {
+				if ab.lost != Incompatible || len(b.losses) != 1 || b.losses[0].lost != Incompatible {
+					t.Errorf("%+v: lost for reason %d, and the peer has lost %d links", c, ab.lost, len(b.losses))
+				}
+				continue
+			}
+			ba := b.post(a, "box", 100)
+			var p Outgoing
+			if !b.Next(&p, MaxFrame) || p.Frame[0] != c.want {
+				t.Fatalf("%+v: a frame starts with %v", c, p.Frame[:4])
+			}
+			b.transmit(&p)
+			w.until("the answer", w.drained)
+			if ab.Version() != c.want || ba.Version() != c.want || !w.delivered(ab) || !w.delivered(ba) {
+				t.Errorf("%+v: agreed on %d and %d", c, ab.Version(), ba.Version())
+			}
+		}
+	}
+}

@@ -35,8 +35,10 @@ type network struct {
 
 	loss, repeat float64
 	jitter       time.Duration // frames overtake each other by up to this
-	frames       [frame.Announce + 1]int
+	frames       [frame.Offer + 1]int
 	dataBytes    int
+	directLoss   float64 // in place of loss, on direct paths
+	directBytes  int
 }
 
 type post struct {
@@ -48,6 +50,7 @@ type flight struct {
 	due     time.Duration
 	mailbox string
 	frame   []byte
+	direct  bool
 }
 
 type node struct {
@@ -58,9 +61,10 @@ type node struct {
 	tickAt   time.Duration // or 0
 	outgoing Outgoing
 	losses   []*Link
+	fills    []func() // each ends a Reservation
 
 	pausedUntil time.Duration // it does not run, and frames wait for it
-	cutUntil    time.Duration // it runs, and frames from and to it vanish
+	cutUntil    time.Duration // it runs, and frames from and to it vanish, but for direct ones
 	readRate    int           // bytes a step, or 0 for any number
 }
 
@@ -98,10 +102,28 @@ func (n *node) post(to *node, mailbox string, size int) *Link {
 	*posts = append(*posts, post{r, size})
 	if size += len(label); size <= Small {
 		n.Post(l, r, size, parts)
+	} else if place, ok := n.Reserve(l, r, size); ok {
+		n.sendReserved(l, place, r, size, parts)
 	} else {
 		n.PostPacked(l, Pack(r, size, parts))
 	}
 	return l
+}
+
+// sendReserved sends some of a message at once, and leaves the copy and the end of the Reservation
+// to later turns, so that anything can happen in between.
+func (n *node) sendReserved(l *Link, place Reservation, r Route, size int, parts [][]byte) {
+	stream := slices.Concat(frame.AppendLength(nil, size), parts[0], parts[1])
+	for range n.net.rng.IntN(8) {
+		if offset, count := n.NextReserved(&n.outgoing, l, place, Small<<n.net.rng.IntN(4)); count > 0 {
+			n.outgoing.Body = stream[offset:][:count]
+			n.transmitDirect(&n.outgoing)
+		}
+	}
+	n.fills = append(n.fills, func() {
+		skip := l.Skippable(place)
+		n.fills = append(n.fills, func() { n.Fill(l, place, PackFrom(r, size, parts, skip), skip) })
+	})
 }
 
 func (w *network) run(d time.Duration) {
@@ -141,11 +163,21 @@ func (n *node) turn() {
 		if f.due > w.now || n.readRate > 0 && read >= n.readRate {
 			return false
 		}
-		if read += len(f.frame); w.now >= n.cutUntil {
+		if read += len(f.frame); f.direct || w.now >= n.cutUntil {
 			n.deliver(f)
 		}
 		return true
 	})
+	if len(n.fills) > 0 && w.rng.IntN(2) == 0 {
+		fill := n.fills[0]
+		n.fills = n.fills[1:]
+		fill()
+	}
+	for l := n.TakeDirect(); l != nil; l = n.TakeDirect() {
+		for n.NextDirect(&n.outgoing, l) {
+			n.transmitDirect(&n.outgoing)
+		}
+	}
 	for n.Next(&n.outgoing, n.maxFrame) {
 		n.transmit(&n.outgoing)
 	}
@@ -168,7 +200,19 @@ func (n *node) transmit(p *Outgoing) {
 	for again := w.now >= n.cutUntil; again; again = w.rng.Float64() < w.repeat {
 		if w.rng.Float64() >= w.loss {
 			delay := time.Duration(w.rng.Int64N(int64(w.jitter) + 1))
-			to.inbox = append(to.inbox, flight{w.now + delay, p.Mailbox, bytes.Clone(p.Frame)})
+			to.inbox = append(to.inbox, flight{w.now + delay, p.Mailbox, bytes.Clone(p.Frame), false})
+		}
+	}
+}
+
+func (n *node) transmitDirect(p *Outgoing) {
+	w := n.net
+	w.directBytes += len(p.Body)
+	to := w.nodes[p.To.ID-1]
+	for again := true; again; again = w.rng.Float64() < w.repeat {
+		if w.rng.Float64() >= w.directLoss {
+			delay := time.Duration(w.rng.Int64N(int64(w.jitter)/2 + 1))
+			to.inbox = append(to.inbox, flight{w.now + delay, p.Mailbox, slices.Concat(p.Frame, p.Body), true})
 		}
 	}
 }
@@ -179,7 +223,13 @@ func (n *node) deliver(in flight) {
 	if err := f.Decode(in.frame); err != nil {
 		w.Fatal(err)
 	}
-	l, stream := n.Receive(&f)
+	var stream []byte
+	l := n.Find(f.Node)
+	if !in.direct {
+		l, stream = n.Receive(&f)
+	} else if l != nil {
+		stream = n.ReceiveDirect(l, &f)
+	}
 	for len(stream) > 0 {
 		t := w.tally(l)
 		message, rest, ok := t.stream.Next(stream)

@@ -40,10 +40,16 @@ type block struct {
 	start    uint64 // the position of the data in the stream
 	overhead uint64 // the sum of the overheads of all earlier blocks
 	next     *block
-	sending  bool // an Outgoing refers to buf
+	sending  int // how many Outgoings refer to buf
+	reserved int // the size of a block that has no buf yet: see Reservation
 }
 
-func (b *block) end() uint64 { return b.start + uint64(len(b.buf)-frame.HeaderSize) }
+func (b *block) end() uint64 {
+	if b.reserved > 0 {
+		return b.start + uint64(b.reserved)
+	}
+	return b.start + uint64(len(b.buf)-frame.HeaderSize)
+}
 
 // spare[i] holds unused blocks with room for minBlock<<i bytes.
 var spare [9]sync.Pool
@@ -62,7 +68,7 @@ func newBlock(r Route, size int) *block {
 }
 
 func (b *block) free() {
-	if !b.sending {
+	if b.sending == 0 && b.reserved == 0 {
 		*b = block{buf: b.buf[:frame.HeaderSize]}
 		spare[class(cap(b.buf))].Put(b)
 	}
@@ -82,11 +88,22 @@ func (b *block) grow(n int) {
 type Packed struct{ first *block }
 
 // Pack copies parts, which are size bytes together, as one message.
-func Pack(r Route, size int, parts [][]byte) Packed {
-	first := newBlock(r, min(frame.MaxLength+size, maxBlock))
-	first.buf = frame.AppendLength(first.buf, size)
+func Pack(r Route, size int, parts [][]byte) Packed { return PackFrom(r, size, parts, 0) }
+
+// PackFrom is Pack without the first skip bytes of the stream, which starts with the message's length.
+// Skip is 0, or at least [frame.MaxLength].
+func PackFrom(r Route, size int, parts [][]byte, skip int) Packed {
+	first := newBlock(r, min(frame.MaxLength+size-skip, maxBlock))
+	if skip == 0 {
+		first.buf = frame.AppendLength(first.buf, size)
+	} else {
+		skip -= frame.MaxLength
+		size -= skip
+	}
 	b := first
 	for _, part := range parts {
+		skipped := min(skip, len(part))
+		part, skip = part[skipped:], skip-skipped
 		for len(part) > 0 {
 			if len(b.buf) == MaxFrame {
 				b.next = newBlock(r, min(size, maxBlock))
@@ -133,7 +150,7 @@ func (q *queue) push(b *block) {
 func (q *queue) write(r Route, size int, parts [][]byte) {
 	need := frame.MaxLength + size
 	b := q.tail
-	if b == nil || b.start < q.high || len(b.buf)+need > MaxFrame || b.Route != r {
+	if b == nil || b.reserved > 0 || b.start < q.high || len(b.buf)+need > MaxFrame || b.Route != r {
 		b = newBlock(r, need)
 		q.push(b)
 	}
@@ -145,17 +162,17 @@ func (q *queue) write(r Route, size int, parts [][]byte) {
 	q.end = b.end()
 }
 
-// take returns the next n bytes to send, which the cursor must hold.
-func (q *queue) take(n int) []byte {
-	b := q.cursor
-	body := b.buf[frame.HeaderSize+q.sent-b.start:][:n]
+// advance counts the next n bytes as sent. The cursor must hold them.
+func (q *queue) advance(n int) {
 	q.sent += uint64(n)
 	q.high = max(q.high, q.sent)
-	if q.sent == b.end() {
-		q.cursor = b.next
+	if q.sent == q.cursor.end() {
+		q.cursor = q.cursor.next
 	}
-	return body
 }
+
+// data returns n bytes from a position in the stream.
+func (b *block) data(at uint64, n int) []byte { return b.buf[frame.HeaderSize+at-b.start:][:n] }
 
 // release drops what lies before ack, which is between acked and high.
 func (q *queue) release(ack uint64) {

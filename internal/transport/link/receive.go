@@ -2,11 +2,12 @@ package link
 
 import "github.com/troupe/troupe/internal/transport/frame"
 
-// Receive takes a frame from the network. If the frame bears on a live link it returns that link, and
+// Receive takes a frame from the relay. If the frame bears on a live link it returns that link, and
 // the bytes by which it extends the link's stream. Links that the frame ends come first: the caller
 // reports those of [Endpoint.TakeLost] before it delivers the bytes.
 func (e *Endpoint) Receive(f *frame.Frame) (*Link, []byte) {
-	if f.Version != frame.Version || f.Kind == frame.Refuse {
+	version, ok := e.versions.Agree(f)
+	if !ok || f.Kind == frame.Refuse {
 		e.refuse(f)
 		return nil, nil
 	}
@@ -14,9 +15,13 @@ func (e *Endpoint) Receive(f *frame.Frame) (*Link, []byte) {
 	switch f.Kind {
 	case frame.Data, frame.Status:
 		if l = e.match(l, f); l != nil {
-			l.heard, l.recent, l.checking = true, true, false
+			l.heard, l.recent, l.checking, l.version = true, true, false, version
 			e.acknowledged(l, f)
-			return l, e.accept(l, f)
+			return l, e.accept(l, f, e.answerByRelay)
+		}
+	case frame.Offer:
+		if l != nil && l.owns(f) {
+			return l, nil
 		}
 	case frame.Echo:
 		e.echoed = e.echoed || f.Node == e.self.ID
@@ -33,7 +38,12 @@ func (e *Endpoint) Receive(f *frame.Frame) (*Link, []byte) {
 	return nil, nil
 }
 
-// refuse handles a frame from a node of another version. Both nodes lose a link, so both can say why.
+// owns reports whether f belongs to l, whose handshake is over.
+func (l *Link) owns(f *frame.Frame) bool {
+	return l.confirmed && f.Node == l.Peer.ID && f.From == l.remote && f.To == l.local
+}
+
+// refuse handles a frame from a node with no version in common. Both nodes lose a link, so both can say why.
 func (e *Endpoint) refuse(f *frame.Frame) {
 	if f.Kind == frame.Data || f.Node == e.self.ID {
 		return
@@ -108,17 +118,17 @@ func (e *Endpoint) acknowledged(l *Link, f *frame.Frame) {
 }
 
 // accept applies what f says of the peer's stream, and returns the part of its body that is new.
-func (e *Endpoint) accept(l *Link, f *frame.Frame) []byte {
+// The answer goes by the path that f came by.
+func (e *Endpoint) accept(l *Link, f *frame.Frame, answer func(*Link, frame.Flags)) []byte {
 	asked := f.Flags&frame.Ask != 0
 	if asked {
-		e.answer(l)
+		answer(l, 0)
 	}
 	if f.Seq > l.received {
 		// The rest of a round that broke off is reported once, unless the sender asks.
 		if asked || !l.inGap || l.missed != f.Round {
-			l.flags |= frame.Gap
 			l.missed, l.inGap = f.Round, true
-			e.answer(l)
+			answer(l, frame.Gap)
 		}
 		return nil
 	}

@@ -12,6 +12,7 @@ const maxNotices = 4096
 type notice struct {
 	to     Peer
 	header frame.Header
+	body   []byte
 }
 
 // An Outgoing is a frame to send, and its address.
@@ -20,6 +21,7 @@ type Outgoing struct {
 	Route // zero unless Kind is Data
 	Kind  frame.Kind
 	Frame []byte // valid until Release or the next call of Next, whatever else is called
+	Body  []byte // on a direct path, the rest of the frame; valid as long
 
 	scratch []byte
 	block   *block // the one that Frame lies in, if any
@@ -28,8 +30,14 @@ type Outgoing struct {
 // Release says that p has been sent, so that its memory can be reused. It counts as a call on the Endpoint.
 func (p *Outgoing) Release() {
 	if p.block != nil {
-		p.block.sending, p.block = false, nil
+		p.block.sending--
+		p.block, p.Body = nil, nil
 	}
+}
+
+func (p *Outgoing) hold(b *block) {
+	p.block = b
+	b.sending++
 }
 
 // Post queues parts, which are size bytes together and at most [Small], as one message on a live link.
@@ -69,18 +77,24 @@ func (e *Endpoint) Flush() {
 }
 
 // probe has the peer asked for an answer.
-func (e *Endpoint) probe(l *Link) {
-	l.flags |= frame.Ask
-	e.answer(l)
-}
+func (e *Endpoint) probe(l *Link) { e.answer(l, frame.Ask) }
 
-// answer has a frame sent to the peer.
-func (e *Endpoint) answer(l *Link) {
+// answer has a frame sent to the peer, by the link's present path.
+func (e *Endpoint) answer(l *Link, flags frame.Flags) {
+	l.flags |= flags
 	l.due = true
 	e.schedule(l)
 }
 
 func (e *Endpoint) schedule(l *Link) {
+	if l.direct {
+		e.listDirect(l)
+	} else {
+		e.scheduleRelay(l)
+	}
+}
+
+func (e *Endpoint) scheduleRelay(l *Link) {
 	if !l.ready {
 		l.ready = true
 		e.ready.push(l)
@@ -89,25 +103,27 @@ func (e *Endpoint) schedule(l *Link) {
 
 func (e *Endpoint) notify(to Peer, h frame.Header) {
 	if len(e.notices) < maxNotices {
-		e.notices = append(e.notices, notice{to, h})
+		e.notices = append(e.notices, notice{to: to, header: h})
 	}
 }
 
 // Ready reports whether Next may have a frame.
 func (e *Endpoint) Ready() bool { return e.ready.len > 0 || len(e.notices) > 0 || e.echoDue }
 
-// Next fills p with the next frame to send, and reports whether there was one.
+// Next fills p with the next frame for the relay, and reports whether there was one.
 // A Data frame has at most maxFrame bytes, which may change from call to call. Heartbeats go first
 // and links take turns, so a long message delays nothing else by more than a frame.
 func (e *Endpoint) Next(p *Outgoing, maxFrame int) bool {
 	p.Release()
 	if e.echoDue {
 		e.echoDue = false
-		e.fill(p, e.self, &frame.Header{Kind: frame.Echo})
+		e.fill(p, e.self, 0, &frame.Header{Kind: frame.Echo})
 		return true
 	}
 	if len(e.notices) > 0 {
-		e.fill(p, e.notices[0].to, &e.notices[0].header)
+		n := &e.notices[0]
+		e.fill(p, n.to, 0, &n.header)
+		p.Frame = append(p.Frame, n.body...)
 		e.notices = e.notices[1:]
 		return true
 	}
@@ -115,6 +131,12 @@ func (e *Endpoint) Next(p *Outgoing, maxFrame int) bool {
 		l := e.ready.pop()
 		l.ready = false
 		if l.lost != 0 {
+			continue
+		}
+		if l.direct {
+			if e.emitBeside(p, l) {
+				return true
+			}
 			continue
 		}
 		if n := min(l.sendable(), maxFrame-frame.HeaderSize); n > 0 || l.due {
@@ -130,10 +152,15 @@ func (e *Endpoint) Next(p *Outgoing, maxFrame int) bool {
 
 // sendable returns how many bytes the next frame may carry.
 func (l *Link) sendable() int {
-	q := &l.out
-	if !l.confirmed || q.cursor == nil {
+	if !l.confirmed || l.out.cursor == nil || l.out.cursor.reserved > 0 {
 		return 0
 	}
+	return l.allowed()
+}
+
+// allowed returns how much of the cursor's block the peer's window takes.
+func (l *Link) allowed() int {
+	q := &l.out
 	rest := int64(q.cursor.end() - q.sent)
 	room := int64(l.limit-q.sent) - int64(q.cursor.overhead-q.head.overhead)
 	if room < min(rest, minWindow/2) {
@@ -143,44 +170,60 @@ func (l *Link) sendable() int {
 	return int(min(rest, room))
 }
 
-// emit fills p with a frame of l that carries n bytes.
-func (e *Endpoint) emit(p *Outgoing, l *Link, n int) {
-	e.grant(l)
-	h := frame.Header{
-		Kind: frame.Status, Flags: l.flags, Round: l.round, Missed: l.missed,
-		From: l.local, To: l.remote,
-		Seq: l.out.sent, Ack: l.received, Window: uint32(l.granted - l.received),
-	}
+// header returns the header of l's next frame, and counts the n bytes that it carries as sent.
+func (e *Endpoint) header(l *Link, n int) frame.Header {
+	h := e.status(l, l.flags)
+	h.Seq = l.out.sent
 	l.flags, l.due, l.reported, l.ackAge = 0, false, l.received, 0
 	if n == 0 {
-		e.fill(p, l.Peer, &h)
-		return
+		return h
 	}
 
 	// Asking four times a window keeps it open, and leaves light traffic to be acknowledged in passing.
-	b := l.out.cursor
-	l.unasked += uint64(n + b.cost())
+	l.unasked += uint64(n + l.out.cursor.cost())
 	if l.unasked >= (l.limit-l.out.acked)/4 {
 		h.Flags |= frame.Ask
 		l.unasked = 0
 	}
-	body := l.out.take(n)
+	l.out.advance(n)
 	h.Kind, h.Backlog = frame.Data, uint32(min(l.out.end-l.out.sent, math.MaxUint32))
-	e.fill(p, l.Peer, &h)
+	return h
+}
+
+// status returns a header that says how much of the peer's stream has arrived, and nothing of l's own.
+func (e *Endpoint) status(l *Link, flags frame.Flags) frame.Header {
+	e.grant(l)
+	return frame.Header{
+		Kind: frame.Status, Flags: flags, Round: l.round, Missed: l.missed,
+		From: l.local, To: l.remote, Ack: l.received, Window: uint32(l.granted - l.received),
+	}
+}
+
+// emit fills p with a frame of l for the relay that carries n bytes.
+func (e *Endpoint) emit(p *Outgoing, l *Link, n int) {
+	b := l.out.cursor
+	h := e.header(l, n)
+	e.fill(p, l.Peer, l.version, &h)
+	if n == 0 {
+		return
+	}
 	p.Route = b.Route
 	if h.Seq == b.start {
 		copy(b.buf, p.Frame)
-		p.Frame, p.block, b.sending = b.buf[:frame.HeaderSize+n], b, true
+		p.Frame = b.buf[:frame.HeaderSize+n]
+		p.hold(b)
 	} else {
-		p.scratch = append(p.scratch, body...)
+		p.scratch = append(p.scratch, b.data(h.Seq, n)...)
 		p.Frame = p.scratch
 	}
 }
 
-func (e *Endpoint) fill(p *Outgoing, to Peer, h *frame.Header) {
+// fill makes p a frame without a body. The version is 0 if none was agreed.
+func (e *Endpoint) fill(p *Outgoing, to Peer, version uint8, h *frame.Header) {
 	h.Node = e.self.ID
 	p.scratch = frame.Append(p.scratch[:0], h, e.self.Name)
-	p.To, p.Route, p.Kind, p.Frame = to, Route{}, h.Kind, p.scratch
+	e.versions.Stamp(p.scratch, version)
+	p.To, p.Route, p.Kind, p.Frame, p.Body = to, Route{}, h.Kind, p.scratch, nil
 }
 
 // A linkQueue is a queue of links, threaded through them.

@@ -10,9 +10,9 @@ import (
 	"github.com/troupe/troupe/internal/transport/frame"
 )
 
-var schedules = flag.Int("schedules", testkit.Size(12, testkit.Full(200, 10_000)), "how many fault schedules to simulate")
+var schedules = flag.Int("schedules", testkit.Size(16, testkit.Full(200, 10_000)), "how many fault schedules to simulate")
 
-// TestFaultSchedules sends random traffic through random faults. The network checks order and
+// TestFaultSchedules sends random traffic through random faults and switches of path. The network checks order and
 // uniqueness all along. Once the faults end, every link must finish its work or be lost on both sides.
 func TestFaultSchedules(t *testing.T) {
 	for seed := range uint64(*schedules) {
@@ -37,6 +37,16 @@ func simulate(t *testing.T, seed uint64) {
 
 	var calm time.Duration
 	for range 60 {
+		// Even a direct path that carries nothing must cost no link.
+		if rng.IntN(8) == 0 {
+			w.directLoss = []float64{0, w.loss, 0.5, 1}[rng.IntN(4)]
+		}
+		for range rng.IntN(4) {
+			from, to := pick(), pick()
+			if l := from.Find(to.self.ID); l != nil && l.confirmed && from != to {
+				from.Switch(l, !l.direct || rng.IntN(2) == 0)
+			}
+		}
 		n, outage := pick(), w.now+time.Duration(rng.Int64N(int64(longest)))
 		switch fault := rng.IntN(20); {
 		case fault < 2 && (!mild || w.now > calm+deadAfter/2):
@@ -57,7 +67,7 @@ func simulate(t *testing.T, seed uint64) {
 		w.run(time.Duration(rng.Int64N(int64(longest / 16))))
 	}
 
-	w.loss, w.repeat, w.jitter = 0, 0, 0
+	w.loss, w.repeat, w.jitter, w.directLoss = 0, 0, 0, float64(rng.IntN(2))
 	w.run(max(calm-w.now, 0) + 3*deadAfter)
 	for _, n := range w.nodes {
 		for _, l := range n.links {

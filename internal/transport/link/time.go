@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/troupe/troupe/internal/transport/frame"
 )
 
 // Time passes at three rates. Pulses, while data is unacknowledged, pace acknowledgements and probes.
@@ -41,7 +43,7 @@ type clock struct {
 type timers struct {
 	isActive bool // in clock.active
 	watchers int
-	checking bool // an idle check found the link idle, and the peer has not answered yet
+	checking bool // the link was found idle, or was used directly, and the relay has not brought a frame since
 	recent   bool // made or heard since the last idle check
 
 	heard   bool // since the last beat
@@ -138,7 +140,7 @@ func (e *Endpoint) prune() {
 func (e *Endpoint) pulseLink(l *Link) {
 	if l.reported != l.received {
 		if l.ackAge++; l.ackAge >= ackPulses {
-			e.answer(l)
+			e.answer(l, 0)
 		} else {
 			e.pulsing = true
 		}
@@ -182,6 +184,8 @@ func (e *Endpoint) heartbeat(now time.Duration) {
 			e.Lose(l, Silent)
 		case l.stalled >= Patience*e.deadAfter:
 			e.Lose(l, Blocked)
+		case l.direct:
+			e.beatDirect(l, charge, quiet, stuck)
 		case quiet || stuck:
 			e.probe(l)
 		}
@@ -201,7 +205,7 @@ func (e *Endpoint) checkIdle() {
 		if !l.recent && l.Peer.ID != e.self.ID {
 			l.checking = true
 			e.activate(l)
-			e.probe(l)
+			e.answerByRelay(l, frame.Ask)
 		}
 		l.recent = false
 	}

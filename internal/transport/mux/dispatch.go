@@ -68,10 +68,23 @@ func (m *Mux) Deliver(f *frame.Frame, mailbox string) {
 	if losses {
 		m.reportLosses(l)
 	}
+	m.dispatch(l, mailbox, stream, true)
+}
 
+// dispatch hands the messages that the next bytes of l's stream complete to their handler. keep says
+// whether the bytes stay as they are. The caller holds m.delivering.
+func (m *Mux) dispatch(l *Link, mailbox string, stream []byte, keep bool) {
+	if len(stream) == 0 {
+		return
+	}
+	l.assembled += uint64(len(stream))
+	next := l.inbound.NextCopy
+	if keep {
+		next = l.inbound.Next
+	}
 	root, _, _ := strings.Cut(mailbox, ".")
 	for len(stream) > 0 {
-		data, rest, ok := l.inbound.Next(stream)
+		data, rest, ok := next(stream)
 		if !ok {
 			return
 		}
@@ -100,6 +113,11 @@ func (m *Mux) step(f *frame.Frame) (l *Link, stream []byte, losses bool) {
 	if state != nil {
 		l = m.linkOf(state)
 		l.wakeSenders()
+		if f.Kind == frame.Offer {
+			m.offered(l, f.Body)
+		} else if len(stream) > 0 {
+			l.load.add(len(stream))
+		}
 	}
 	m.collectLosses(nil)
 	return l, stream, len(m.lost) > 0

@@ -22,13 +22,18 @@ type Link struct {
 	relay Carrier // its limits on routes hold on any path, since any frame may fall back to it
 	err   atomic.Pointer[error]
 
+	direct atomic.Pointer[directConn] // nil while the link is on the relay; written under Mux.mu
+
 	// Under Mux.mu.
 	state   *link.Link
 	sent    Traffic
 	copying int64         // bytes that are about to be queued
 	room    chan struct{} // if not nil, closed when Send should look again
+	pathChoice
 
-	inbound frame.Assembler // under Mux.delivering
+	// Under Mux.delivering.
+	inbound   frame.Assembler
+	assembled uint64 // how much of the peer's stream it has been given
 }
 
 // Link returns the current link to a node, and makes one if there is none or it was lost. It never blocks.
@@ -52,6 +57,7 @@ func (m *Mux) linkOf(state *link.Link) *Link {
 	l, ok := state.Owner.(*Link)
 	if !ok {
 		l = &Link{mux: m, peer: state.Peer, relay: m.relay.To(state.Peer), state: state}
+		l.load.since = m.now()
 		state.Owner = l
 	}
 	return l
@@ -59,6 +65,16 @@ func (m *Mux) linkOf(state *link.Link) *Link {
 
 // Peer returns the node at the other end.
 func (l *Link) Peer() link.Peer { return l.peer }
+
+// Version returns the highest version that both nodes speak, or 0 if the peer has not been heard yet.
+func (l *Link) Version() uint8 {
+	l.mux.mu.Lock()
+	defer l.mux.mu.Unlock()
+	if l.state == nil {
+		return 0
+	}
+	return l.state.Version()
+}
 
 // Err returns nil while the link lasts. From then on it returns the same error.
 func (l *Link) Err() error {
@@ -100,10 +116,12 @@ func (l *Link) Send(ctx context.Context, r link.Route, parts [][]byte) error {
 		}
 		room := l.room
 		m.mu.Unlock()
+		m.Parking()
 		select {
 		case <-room:
 		case <-ctx.Done():
 		}
+		m.Unparked()
 		m.mu.Lock()
 	}
 	return fmt.Errorf("send to node %s: %w", l.peer.Name, ctx.Err())
@@ -116,7 +134,7 @@ func sizeOf(parts [][]byte) (size int) {
 	return size
 }
 
-// enqueue is called with mu held. It lets go of it while it copies a large message.
+// enqueue is called with mu held. It lets go of it while it writes, or copies a large message.
 func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
 	m := l.mux
 	if err := l.usable(); err != nil {
@@ -124,9 +142,22 @@ func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
 	}
 	l.sent.count(size)
 	m.sent.count(size)
+	if m.tcp != nil {
+		m.sending(l, size)
+	}
+	d := l.direct.Load()
 	if size <= link.Small {
-		m.endpoint.Post(l.state, r, size, parts)
+		if m.endpoint.Post(l.state, r, size, parts); d != nil {
+			d.posted()
+		}
 		return nil
+	}
+	if d != nil && d.canWrite() {
+		if place, ok := m.endpoint.Reserve(l.state, r, size); ok {
+			d.writeReserved(place, size, parts)
+			l.fill(place, r, size, parts)
+			return nil
+		}
 	}
 	l.copying += int64(size)
 	m.mu.Unlock()
@@ -139,6 +170,15 @@ func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
 	}
 	l.wakeSenders()
 	return err
+}
+
+// fill makes the copy of a message that has been written, or the first part of which has.
+func (l *Link) fill(place link.Reservation, r link.Route, size int, parts [][]byte) {
+	m, skip := l.mux, l.state.Skippable(place)
+	m.unlock()
+	packed := link.PackFrom(r, size, parts, skip)
+	m.mu.Lock()
+	m.endpoint.Fill(l.state, place, packed, skip)
 }
 
 func (l *Link) usable() error {

@@ -1,9 +1,9 @@
 // Package mux runs a node's links: it queues messages on them, hands their frames to a path, and
 // dispatches what arrives to the handlers of mailboxes.
 //
-// It owns the node's [link.Endpoint], with the lock, the clock and the goroutines that drive it. It
-// knows no network: a [Path] carries the frames. It may import link, frame and the layers below the
-// transport, and no path.
+// It owns the node's [link.Endpoint], with the lock, the clock and the goroutines that drive it. A
+// [Path] that reaches every node relays the frames, and busy links move to direct connections. It may
+// import link, frame, tcppath and the layers below the transport, and does not know NATS.
 package mux
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/tcppath"
 )
 
 var (
@@ -69,6 +70,15 @@ type Mux struct {
 	closing  bool  // no more messages are accepted
 	ended    error // why the Mux no longer works
 
+	// The choice of paths, also under mu.
+	tcp       *tcppath.Path // nil while direct links are off
+	maxDirect int
+	conns     map[*directConn]struct{}
+	attempts  int
+
+	directs sync.WaitGroup // the goroutines of attempts and connections
+	muting  muting
+
 	losses  chan struct{} // has a value when lost has grown
 	drained event         // closing, and nothing is unacknowledged
 	done    event         // ended is set
@@ -82,6 +92,7 @@ func New(cfg Config) *Mux {
 		opened:   time.Now(),
 		endpoint: link.New(cfg.Self, cfg.DeadAfter),
 		timer:    time.NewTimer(0),
+		conns:    map[*directConn]struct{}{},
 		losses:   make(chan struct{}, 1),
 		drained:  newEvent(),
 		done:     newEvent(),
@@ -97,6 +108,8 @@ func (m *Mux) Start(relay Path) {
 	m.relay = relay
 	go m.run()
 }
+
+func (m *Mux) now() time.Duration { return time.Since(m.opened) }
 
 // Self returns this node.
 func (m *Mux) Self() link.Peer { return m.cfg.Self }
@@ -121,9 +134,19 @@ func (m *Mux) run() {
 	var wg sync.WaitGroup
 	wg.Go(m.keepTime)
 	wg.Go(m.report)
+	wg.Go(m.closeDirect)
 	m.write()
 	wg.Wait()
 	m.stopped.set()
+}
+
+// closeDirect waits for the Mux's end, which ends every attempt and connection, and then stops listening.
+func (m *Mux) closeDirect() {
+	<-m.done.c
+	m.directs.Wait()
+	if m.tcp != nil { // final by now
+		m.tcp.Close()
+	}
 }
 
 func (m *Mux) keepTime() {
@@ -136,7 +159,7 @@ func (m *Mux) keepTime() {
 		}
 		m.mu.Lock()
 		if m.ended == nil {
-			if wait := m.endpoint.Tick(time.Since(m.opened)); wait > 0 {
+			if wait := m.endpoint.Tick(m.now()); wait > 0 {
 				m.timer.Reset(wait)
 			}
 			m.collectLosses(nil)
@@ -160,6 +183,7 @@ func (m *Mux) report() {
 
 // unlock releases mu, and wakes whoever has work now.
 func (m *Mux) unlock() {
+	m.tendDirect()
 	if wait, ok := m.endpoint.Alarm(); ok {
 		m.timer.Reset(wait)
 	}
@@ -179,6 +203,7 @@ func (m *Mux) collectLosses(cause error) {
 		l := m.linkOf(state)
 		l.err.Store(new(m.cfg.LossError(l.peer, state.Lost(), cause)))
 		l.wakeSenders()
+		m.leaveDirect(l)
 		m.lost = append(m.lost, l)
 		select {
 		case m.losses <- struct{}{}:

@@ -44,7 +44,7 @@ func (m *Mux) Do(task func()) error {
 	return m.ended
 }
 
-// write is the writer: the one goroutine that makes the calls on a path that may block, never with mu held.
+// write is the writer: the one goroutine that makes the calls on the relay that may block, never with mu held.
 func (m *Mux) write() {
 	defer m.relay.Close()
 	out := new(link.Outgoing)
@@ -75,8 +75,7 @@ func (m *Mux) write() {
 	}
 }
 
-// carrierFor chooses the path of a frame. The relay is the only path, but a link's frames state their
-// positions in its stream, so another could take over at any frame. The caller holds mu.
+// carrierFor returns the relay's carrier for a frame. The caller holds mu.
 func (m *Mux) carrierFor(out *link.Outgoing) Carrier {
 	if state := m.endpoint.Find(out.To.ID); state != nil {
 		return m.linkOf(state).relay

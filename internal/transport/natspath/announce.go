@@ -72,7 +72,7 @@ func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (sto
 		var fr frame.Frame
 		switch {
 		case stopped.Load() || p.mux.Err() != nil || !p.decode(&fr, m):
-		case fr.Version != frame.Version:
+		case !frame.Spoken.Shared(&fr):
 			p.mux.Refuse(&fr)
 		case fr.Kind == frame.Announce:
 			f(link.Peer{Name: fr.Name, ID: fr.Node}, fr.Body)

@@ -1,0 +1,50 @@
+package park
+
+import (
+	"runtime"
+	"time"
+)
+
+// mostPolling ends a poll whose source stays busy with what others wait for.
+const mostPolling = 5 * time.Millisecond
+
+// A Source is a connection that a waiter can read for itself.
+type Source interface {
+	// Begin and End come before and after the calls of Poll. In between, nobody else need read.
+	Begin()
+	End()
+
+	// Poll does what can be done without waiting, and reports whether that was anything.
+	Poll() (busy bool)
+}
+
+// Poll is Spin for a signal that something from src will fire. It goes on for as long as src is busy,
+// within reason. One core will do, since the sender has its own. If the host has none to spare, the
+// yields take long, and the budget soon ends the polling.
+func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
+	if w.cores.Ranks()-idle > w.cores.Count() || !w.pollBudget.allow() {
+		return false
+	}
+	w.LetSend()
+	src.Begin()
+	defer src.End()
+	began := now()
+	for last := began; ; {
+		busy := src.Poll()
+		if s.Take() {
+			w.pollBudget.hit()
+			return true
+		}
+		switch at := now(); {
+		case at-began > mostPolling || !busy && at-last > spinFor:
+			w.pollBudget.miss()
+			return false
+		case busy:
+			if last = at; w.cores.Count() == 1 {
+				runtime.Gosched() // for those whom it has woken
+			}
+		case at-last > yieldAfter:
+			yieldThread()
+		}
+	}
+}
