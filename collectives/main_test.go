@@ -58,7 +58,7 @@ func (b body) rank(ctx context.Context, world *topology.Comm) error {
 	return errors.Join(append(k.errs, collectives.Barrier(ctx, world))...)
 }
 
-// run runs b in the three layouts.
+// run runs b in every layout.
 func run(t *testing.T, size int, b body) {
 	t.Helper()
 	troupetest.Run(t, size, b.rank, topology.FailOnStall(20*time.Second))

@@ -47,6 +47,23 @@ func init() {
 		}
 		return sum(ctx, world)
 	})
+	job("path", func(ctx context.Context, world *topology.Comm) error { // it ends once both ranks know their link's path
+		bus := actor.SystemOf(ctx).Bus()
+		for {
+			path := ""
+			for _, p := range bus.Stats().Paths {
+				if p.Direct {
+					path = "direct"
+				} else if strings.Contains(p.Reason, "off on this node") {
+					path = "off"
+				}
+			}
+			if shortest, err := collectives.AllReduce(ctx, world, len(path), collectives.Min); err != nil || shortest > 0 {
+				fmt.Println(path)
+				return err
+			}
+		}
+	})
 	job("cpus", func(_ context.Context, world *topology.Comm) error {
 		status, err := os.ReadFile("/proc/thread-self/status")
 		fmt.Printf("rank %d node %s cpus %s\n", world.Rank(), os.Getenv("TROUPE_NODE"), allowedCPUs(status))
@@ -123,6 +140,28 @@ func TestLauncherRunsAJob(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		expectSums(t, []*process{run("-ranks", "5", self, "sum")}, "00011")
 	})
+}
+
+func TestLauncherTurnsDirectLinksOnForItsOwnServer(t *testing.T) {
+	t.Parallel()
+	url := serverURL(t)
+	for _, c := range []struct {
+		env, flags []string
+		want       string
+	}{
+		{nil, nil, "direct"},
+		{nil, []string{"-embed"}, "direct"},
+		{nil, []string{"-direct=false"}, "off"},
+		{nil, []string{"-env", "TROUPE_DIRECT=0"}, "off"},
+		{[]string{"TROUPE_DIRECT=0"}, nil, "off"},
+		{[]string{"TROUPE_VIA_NATS=1"}, []string{"-direct"}, "off"},
+		{[]string{url}, nil, "off"},
+		{[]string{url}, []string{"-direct"}, "direct"},
+		{[]string{url, "TROUPE_DIRECT=1"}, nil, "direct"},
+	} {
+		args := slices.Concat([]string{"troupe", "run", "-nodes", "2", "-ranks", "2"}, c.flags, []string{self, "path"})
+		expectLines(t, command(t, c.env, args...).expect(0), c.want, c.want)
+	}
 }
 
 func TestNodeWithoutRanksIsSilent(t *testing.T) {
@@ -244,7 +283,7 @@ func TestNodesThatDisagreeAllSaySo(t *testing.T) {
 func TestServePrintsWhatToPaste(t *testing.T) {
 	t.Parallel()
 	server := command(t, []string{"NATS_TOKEN=it's $ecret"}, "troupe", "serve", "-listen", "127.0.0.1:0", "-job", "my job").start()
-	if got := server.await(1, `(\$env:NATS_TOKEN.*)\n`)[0]; got != `$env:NATS_TOKEN='it''s $ecret'; $env:TROUPE_JOB='my job'; $env:TROUPE_NODES='2'` {
+	if got := server.await(1, `(\$env:NATS_TOKEN.*)\n`)[0]; got != `$env:NATS_TOKEN='it''s $ecret'; $env:TROUPE_DIRECT='1'; $env:TROUPE_JOB='my job'; $env:TROUPE_NODES='2'` {
 		t.Errorf("for PowerShell it printed %s", got)
 	}
 	paste, _, _ := strings.Cut(server.stdout.String(), "# PowerShell")

@@ -25,7 +25,7 @@ import (
 func psCommand() *cli.Command {
 	return &cli.Command{
 		Name:            "ps",
-		Usage:           "list nodes, jobs, communicators and pools",
+		Usage:           "list nodes, jobs, communicators, pools and links",
 		ArgsUsage:       "[JOB | POOL]",
 		Description:     "With a name, lists each rank's node, state, mailbox depth and restarts." + findingTheServer,
 		HideHelpCommand: true,
@@ -124,8 +124,10 @@ func (t *tables) row(cells ...any) {
 	fmt.Fprintln(t.w, strings.Join(texts, "\t"))
 }
 
-// mostComms is how many communicators of a job the overview lists.
-const mostComms = 32
+const (
+	mostComms = 32 // communicators of a job that the overview lists
+	mostPeers = 4  // nodes that it names in one row of links
+)
 
 func (t *tables) overview(v *snapshot.View) {
 	t.begin("NODE\tSTATE\tHOST\tPID\tUP\tRANKS\tACTORS")
@@ -151,6 +153,17 @@ func (t *tables) overview(v *snapshot.View) {
 		if more := len(j.Comms) - mostComms; more > 0 {
 			t.row(j.Name, fmt.Sprintf("and %d more", more), "", "", "")
 		}
+	}
+	t.begin("FROM\tTO\tPATH\tWHY NOT DIRECT")
+	for _, p := range v.Paths {
+		var to []string
+		for _, i := range p.To[:min(len(p.To), mostPeers)] {
+			to = append(to, v.Nodes[i].Name)
+		}
+		if more := len(p.To) - mostPeers; more > 0 {
+			to = append(to, fmt.Sprintf("and %d more", more))
+		}
+		t.row(v.Nodes[p.From].Name, strings.Join(to, ", "), p.Path, p.Reason)
 	}
 }
 

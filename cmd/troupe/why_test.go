@@ -251,7 +251,7 @@ func TestWhyNamesTheRanksThatAJobHasOutlived(t *testing.T) {
 
 func TestPsAndJSON(t *testing.T) {
 	t.Parallel()
-	s := startHang(t, "wrong tag", "solve")
+	s := startHang(t, "wrong tag", "solve", "-direct=false")
 	s.settles(lines(
 		"job solve, 4 ranks on 2 nodes: 3 collective, 1 recv",
 		"RANK NODE STATE MAILBOX RESTARTS WAITED IN",
@@ -263,7 +263,8 @@ func TestPsAndJSON(t *testing.T) {
 	s.settles(lines(
 		"NODE STATE HOST PID UP RANKS ACTORS", "NODE up NODE NODE TIME 2 0", "NODE up NODE NODE TIME 2 0", "",
 		"NAME KIND RANKS NODES MAILBOX RESTARTS STATES", "solve job 4 2 1 0 3 collective, 1 recv", "",
-		"JOB COMMUNICATOR SIZE MAILBOX MEMBERS", "solve world 4 1 ranks 0-3",
+		"JOB COMMUNICATOR SIZE MAILBOX MEMBERS", "solve world 4 1 ranks 0-3", "",
+		"FROM TO PATH WHY NOT DIRECT", "NODE NODE nats direct links are off on this node", "NODE NODE nats direct links are off on this node",
 	), "ps")
 
 	var listed struct {

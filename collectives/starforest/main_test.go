@@ -47,7 +47,7 @@ func same[T any](err error, what string, got, want []T) error {
 
 var fails = testkit.WantError
 
-// run runs b in the three layouts, on a communicator that it may revoke. No rank returns before all
+// run runs b in every layout, on a communicator that it may revoke. No rank returns before all
 // are done, so none sees another as finished.
 func run(t *testing.T, size int, b jobtest.Body) {
 	t.Helper()

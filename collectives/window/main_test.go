@@ -46,7 +46,7 @@ func with[T any](n int, f func(r rank[T])) body {
 	}
 }
 
-// run runs f in the three layouts, and closes the window.
+// run runs f in every layout, and closes the window.
 func run[T any](t *testing.T, size, n int, f func(r rank[T])) {
 	t.Helper()
 	troupetest.Run(t, size, with(n, func(r rank[T]) {

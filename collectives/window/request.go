@@ -68,7 +68,7 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 	}
 	err := w.c.Await(ctx, &k.answered, comm.Waiting{
 		Near:   s.segmentOf(q.target) != nil,
-		Link:   w.c.LinkTo(q.target),
+		From:   w.c.OriginOf(q.target),
 		Doomed: func() error { return w.c.Doomed(q.target) },
 		Describe: func() comm.Wait {
 			wait := comm.Wait{Call: fmt.Sprintf("%v of rank %d", q.kind, q.target), Note: k.why()}

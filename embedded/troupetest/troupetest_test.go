@@ -31,11 +31,16 @@ func TestLayouts(t *testing.T) {
 			for rank := range world.Size() {
 				layout += strings.TrimPrefix(world.Node(rank), "node")
 			}
+			for _, path := range actor.SystemOf(ctx).Bus().Stats().Paths {
+				if path.Direct {
+					layout += " direct"
+				}
+			}
 			seen = append(seen, layout)
 		}
 		return nil
 	})
-	if want := []string{"false 000000", "true 000000", "false 011201"}; !slices.Equal(seen, want) {
+	if want := []string{"false 000000", "true 000000", "false 011201", "false 011201 direct direct"}; !slices.Equal(seen, want) {
 		t.Errorf("got %q, want %q", seen, want)
 	}
 }

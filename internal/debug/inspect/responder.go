@@ -134,8 +134,12 @@ func (r *Responder) report(locate bool) *snapshot.Report {
 	if locate && report.Jobs != nil {
 		comm.Locate(report.Jobs)
 	}
-	for to, sent := range r.bus.Stats().Links {
-		report.Links = append(report.Links, snapshot.Link{To: snapshot.NodeID(to), Messages: sent.Messages, Bytes: sent.Bytes})
+	stats := r.bus.Stats()
+	for to, sent := range stats.Links {
+		path := stats.Paths[to]
+		report.Links = append(report.Links, snapshot.Link{
+			To: snapshot.NodeID(to), Messages: sent.Messages, Bytes: sent.Bytes, Direct: path.Direct, TLS: path.TLS, Reason: path.Reason,
+		})
 	}
 	return report
 }

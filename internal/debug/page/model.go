@@ -16,6 +16,7 @@ type model struct {
 	Namespace string          `json:"namespace"`
 	Nodes     []snapshot.Node `json:"nodes"`
 	Traffic   []snapshot.Flow `json:"traffic"`
+	Paths     []snapshot.Path `json:"paths"`
 	Groups    []group         `json:"groups"`
 }
 
@@ -61,9 +62,12 @@ type columns struct {
 }
 
 func newModel(namespace string, v *snapshot.View) model {
-	m := model{Namespace: printable.Text(namespace), Nodes: v.Nodes, Traffic: v.Traffic, Groups: []group{}}
+	m := model{Namespace: printable.Text(namespace), Nodes: v.Nodes, Traffic: v.Traffic, Paths: v.Paths, Groups: []group{}}
 	for i := range m.Nodes {
 		m.Nodes[i].Name = printable.Text(m.Nodes[i].Name)
+	}
+	for i := range m.Paths {
+		m.Paths[i].Reason = printable.Text(m.Paths[i].Reason)
 	}
 	for _, j := range v.Jobs {
 		g := newGroup(j.Kind(), &j.Group)

@@ -156,11 +156,20 @@ function showNodes() {
     figure(number(n.ranks)), figure(n.silent ? '–' : number(n.actors)), figure(n.silent ? '–' : bytes(sent[i])))));
 }
 
+function showLinks(paths) {
+  const most = 6, label = i => `#${i + 1}`;
+  fill('links', paths, () => rows(paths, p => make('tr', {title: p.reason ?? ''},
+    make('td', {}, label(p.from)),
+    make('td', {}, p.to.slice(0, most).map(label).join(' ') + (p.to.length > most ? ` and ${p.to.length - most} more` : '')),
+    make('td', {}, p.reason ? 'NATS' : p.path, make('span', {className: 'dim'}, p.reason ? `: ${p.reason}` : '')))));
+}
+
 function show() {
   if (!model) return;
-  const group = current(), pools = model.groups.filter(isPool), {nodes} = model;
+  const group = current(), pools = model.groups.filter(isPool), {nodes} = model, paths = model.paths ?? [];
   const cards = {
     why: group?.why.length, ranks: group, comms: group?.comms.length, pools: pools.length, traffic: nodes.length, nodes: nodes.length,
+    links: paths.length,
   };
   for (const [name, wanted] of Object.entries(cards)) $(name + '-card').hidden = !wanted;
   $('empty').hidden = Boolean(group);
@@ -175,6 +184,7 @@ function show() {
   showPools(pools);
   if (nodes.length) showTraffic(group);
   showNodes();
+  showLinks(paths);
 }
 
 // poll asks nothing while the page is out of sight, so a forgotten tab costs the nodes nothing.

@@ -95,7 +95,7 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	for !ok {
 		err := c.Await(r.ctx, &c.local.arrival, Waiting{
 			Idle:     len(r.Ranks()) - 1,
-			Link:     c.group.procs[proc].peer.link.Load(),
+			From:     Origin{proc + 1},
 			Doomed:   func() error { return c.doomedAt(proc) },
 			Describe: func() Wait { return c.awaiting(proc) },
 		})

@@ -139,7 +139,7 @@ func (c *Comm) awaitMessage(ctx context.Context, s *park.Signal, from, tag int, 
 	}
 	return c.Await(ctx, s, Waiting{
 		Near:     near,
-		Link:     c.LinkTo(from),
+		From:     c.OriginOf(from),
 		Doomed:   func() error { return c.Doomed(from) },
 		Describe: func() Wait { return c.receiving(from, tag, probing) },
 	})

@@ -91,7 +91,7 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 func (c *Comm) awaitRoom(ctx context.Context, room *park.Signal, to, tag int) error {
 	c.Follow(to)
 	err := c.Await(ctx, room, Waiting{
-		Link:   c.LinkTo(to),
+		From:   c.OriginOf(to),
 		Doomed: func() error { return c.Doomed(to) },
 		Describe: func() Wait {
 			return Wait{Call: fmt.Sprintf("send to rank %d, tag %d", c.group.shown(to), tag), Note: "that rank's " + c.group.full(), For: []int{to}}

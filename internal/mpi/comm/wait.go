@@ -6,7 +6,6 @@ import (
 
 	"github.com/troupe/troupe/internal/rt/park"
 	"github.com/troupe/troupe/internal/transport/mux"
-	"github.com/troupe/troupe/natsbus"
 )
 
 // A rank is a local rank of a job.
@@ -26,10 +25,10 @@ type rank struct {
 
 // A Waiting describes a wait. Its functions are called by the waiter only, so they do not escape.
 type Waiting struct {
-	Near     bool          // the signal will come from a rank of this process
-	Idle     int           // other ranks of this process that are known to need no core meanwhile
-	Link     *natsbus.Link // by which the signal is likeliest to come, if from another process
-	Doomed   func() error  // why the signal will never come; asked before parking and on any news
+	Near     bool         // the signal will come from a rank of this process
+	Idle     int          // other ranks of this process that are known to need no core meanwhile
+	From     Origin       // the process whose packet is likeliest to fire it, if one will
+	Doomed   func() error // why the signal will never come; asked before parking and on any news
 	Describe func() Wait
 }
 
@@ -43,7 +42,7 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	defer c.parked.Add(-1)
 	began := c.waitBegins()
 	defer c.waitEnds(began, w.Describe)
-	if l := (*mux.Link)(w.Link); l != nil {
+	if l := c.group.linkTo(w.From); l != nil {
 		if src := l.Source(); src != nil && r.waiter.Poll(w.Idle, src, s) {
 			return nil
 		}
@@ -71,14 +70,23 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	})
 }
 
-// LinkTo returns the link to a rank's process for a [Waiting], or nil. For AnySource it is the link to
-// some other process.
-func (c *Comm) LinkTo(rank int) *natsbus.Link {
-	g := c.group
+// An Origin is a process of a communicator. The zero value is none.
+type Origin struct{ procPlusOne int }
+
+// OriginOf returns a rank's process. For AnySource it is some other process, if there is one.
+func (c *Comm) OriginOf(rank int) Origin {
 	if rank == AnySource {
-		return g.procs[(c.local.proc+1)%len(g.procs)].peer.link.Load()
+		return Origin{(c.local.proc+1)%len(c.group.procs) + 1}
 	}
-	return g.identity(rank).peer.link.Load()
+	return Origin{c.group.procOf(rank) + 1}
+}
+
+// linkTo returns the link to a process, if one has been used.
+func (g *group) linkTo(o Origin) *mux.Link {
+	if o.procPlusOne == 0 {
+		return nil
+	}
+	return (*mux.Link)(g.procs[o.procPlusOne-1].peer.link.Load())
 }
 
 func (j *Job) wakeAll() {

@@ -31,7 +31,7 @@ func (r *Report) Acquaintances(yield func(NodeID) bool) {
 // come from the network: what does not fit is left out, and memory grows only with their size.
 func Merge(reports []*Report, silent []NodeID) *View {
 	reports = slices.SortedFunc(slices.Values(reports), func(a, b *Report) int { return compareNodes(a.Node, b.Node) })
-	m := merger{view: &View{Nodes: []Node{}, Jobs: []Job{}, Pools: []Pool{}, Traffic: []Flow{}}, index: map[NodeID]int{}}
+	m := merger{view: &View{Nodes: []Node{}, Jobs: []Job{}, Pools: []Pool{}, Traffic: []Flow{}, Paths: []Path{}}, index: map[NodeID]int{}}
 	m.addNodes(reports, silent)
 	m.addJobs(reports)
 	m.addPools(reports)
@@ -65,6 +65,29 @@ func (m merger) addNodes(reports []*Report, silent []NodeID) {
 				m.view.Traffic = append(m.view.Traffic, Flow{m.index[r.Node], to, l.Messages, l.Bytes})
 			}
 		}
+		m.addPaths(r)
+	}
+}
+
+// addPaths adds a node's links to the others that it has sent to, with one Path for those that are alike.
+func (m merger) addPaths(r *Report) {
+	alike := map[[2]string][]int{}
+	for _, l := range r.Links {
+		path := "nats"
+		switch {
+		case l.Direct && l.TLS:
+			path = "direct, TLS"
+		case l.Direct:
+			path = "direct"
+		}
+		if to, known := m.index[l.To]; known && l.To != r.Node && (l.Messages > 0 || l.Direct) {
+			key := [2]string{path, l.Reason}
+			alike[key] = append(alike[key], to)
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(alike), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		slices.Sort(alike[key])
+		m.view.Paths = append(m.view.Paths, Path{m.index[r.Node], alike[key], key[0], key[1]})
 	}
 }
 

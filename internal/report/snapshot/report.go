@@ -30,6 +30,8 @@ type Report struct {
 type Link struct {
 	To              NodeID
 	Messages, Bytes uint64
+	Direct, TLS     bool
+	Reason          string // why it is not direct
 }
 
 // A JobPart is a node's share of a job, or of an AskTogether call.

@@ -8,6 +8,15 @@ type View struct {
 	Jobs    []Job  `json:"jobs"`
 	Pools   []Pool `json:"pools"`
 	Traffic []Flow `json:"traffic"` // between nodes, by their indices
+	Paths   []Path `json:"paths"`
+}
+
+// A Path is the way that one node's messages take to some others.
+type Path struct {
+	From   int    `json:"from"` // nodes go by their indices
+	To     []int  `json:"to"`
+	Path   string `json:"path"`             // "nats", "direct" or "direct, TLS"
+	Reason string `json:"reason,omitempty"` // why it is not direct
 }
 
 // A Node is one process. Of a silent one only the name and the ranks are known.
