@@ -204,9 +204,9 @@ func TestDeferredReply(t *testing.T) {
 		s.fails(<-answers, actor.ErrStopped, actor.ErrOutcomeUnknown)
 
 		reply = askLater()
-		s.finish(ref)
-		s.fails(<-answers, actor.ErrStopped, actor.ErrOutcomeUnknown)
+		s.ok(ref.Stop(s.ctx))
 		reply(7, nil)
+		s.ok(errors.Join(<-answers, ref.Wait(s.ctx)))
 	})
 }
 

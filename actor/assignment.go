@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/actors/gateway"
 	"github.com/troupe/troupe/internal/encoding/fault"
@@ -18,31 +19,18 @@ type assignment struct {
 	inner  creator
 	public gateway.Quota
 
-	cell     *actorCell // not for its worker, which may start before this is set
-	creation *creation  // until SpawnPool has waited for it, if it does
+	cell     *actorCell  // not for its worker, which may start before this is set
+	creation *creation   // until SpawnPool has waited for it, if it does
+	created  func() bool // stops the watch on its host's start, if creation is set
+
+	phase   atomic.Int32
+	failure atomic.Pointer[createFailure] // nil unless the latest call of create failed
 
 	vacating chan struct{} // closed when it starts to empty its mailbox for a move
 
 	// state is what the rank was handed, until it is restored, and then what it hands on; nil if there
 	// is none. It is the worker's until the cell has ended.
 	state []byte
-}
-
-func (a *assignment) create(ctx context.Context) (any, error) {
-	value, err := a.inner.create(ctx)
-	restorer, ok := value.(encoding.BinaryUnmarshaler)
-	if err != nil || !ok || a.state == nil {
-		return value, err
-	}
-	state := a.state
-	a.state = nil // a restart begins from create alone
-	if err := contain(func() error { return restorer.UnmarshalBinary(state) }); err != nil {
-		// The value may be half restored.
-		c := cellOf(ctx)
-		c.node.log.Error("a rank that moved starts without its state", c.logAttrs(errors.Join(err, closeValue(value)))...)
-		return a.inner.create(ctx)
-	}
-	return value, nil
 }
 
 // pack saves the state of a rank that has emptied its mailbox in order to move.
@@ -70,7 +58,11 @@ func (a *assignment) pack(c *actorCell) {
 func (a *assignment) AwaitCreation(ctx context.Context) error {
 	creating := a.creation
 	a.creation = nil
-	return creating.wait(ctx)
+	if err := creating.wait(ctx); err != nil {
+		return err
+	}
+	a.created()
+	return nil
 }
 
 func (a *assignment) Resume() {
@@ -103,12 +95,17 @@ func (a *assignment) TakeState() (state []byte) {
 	return state
 }
 
-// vacating returns the channel of that name if ctx belongs to an assignment, and otherwise nil.
+// vacating returns the channel of that name if ctx belongs to an assignment, and otherwise nil. A rank
+// on trial counts as vacating, since what it tells another such is not answered before that is created.
 func vacating(ctx context.Context) <-chan struct{} {
-	if a := assignmentOf(ctx); a != nil {
+	switch a := assignmentOf(ctx); {
+	case a == nil:
+		return nil
+	case a.phase.Load() == onTrial:
+		return alreadyDone
+	default:
 		return a.vacating
 	}
-	return nil
 }
 
 // assignmentOf finds the rank that ctx belongs to, or whose descendant it belongs to.

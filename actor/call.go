@@ -102,10 +102,15 @@ func (k *call) claimAnswer(err error) bool {
 	}
 	k.endSpan(err)
 	k.ending.end(k.asker)
-	if h := k.deferred.Load(); h != nil {
+	return true
+}
+
+// conclude sends the answer that was claimed. Only then may an actor that waits for a deferred reply end.
+func (k *call) conclude(reply any, o outcome) {
+	h := k.deferred.Load()
+	if k.payload.(asked).respond(reply, o); h != nil {
 		h.detach()
 	}
-	return true
 }
 
 // fail answers with an error of troupe's.
@@ -119,7 +124,7 @@ func (k *call) fail(err error) {
 		k.participant.leave(err)
 	}
 	if first {
-		k.payload.(asked).respond(nil, outcome{status, err})
+		k.conclude(nil, outcome{status, err})
 	}
 }
 
@@ -135,7 +140,11 @@ func (k *call) cancel(err error) {
 
 // Defer lets an asked method, whose context it takes, return without answering. What the method
 // returns is discarded, and the actor goes on to its next message. The first call of reply, from
-// any goroutine, answers instead. If the actor stops or restarts before that, the ask fails.
+// any goroutine, answers instead.
+//
+// An actor that stops or moves waits up to 2 s for such replies, and no more than half the time that
+// [Pool.Stop] or [System.Shutdown] has. It takes no messages meanwhile. After that, or if it restarts,
+// the ask fails.
 //
 // R is the type of the method's reply; for [Do] any will serve. In a told method nobody waits, and
 // reply does no more than log an error.
@@ -158,7 +167,7 @@ func Defer[R any](ctx context.Context) (reply func(R, error)) {
 	}
 	return func(reply R, err error) {
 		if k.claimAnswer(err) {
-			k.payload.(asked).respond(reply, outcome{ran, err})
+			k.conclude(reply, outcome{ran, err})
 		}
 	}
 }

@@ -47,6 +47,8 @@ type coldState struct {
 	why           error         // for the directive
 	reason        error         // why the actor ends or has ended
 	endBackoff    chan struct{} // closed to cut a back-off short
+	grace         grace         // of its stop, which its children share
+	replied       chan struct{} // closed when no deferred reply is left, if the worker waits for that
 	restarts      []time.Time   // those that count against the limit
 	totalRestarts int           // all restarts, ever
 	since         tap.Time      // see stamp

@@ -66,8 +66,12 @@ func callAll(all []func()) {
 // finishStop ends an actor that was stopped and has emptied its mailbox. Its children empty theirs.
 func (c *actorCell) finishStop() {
 	c.closing.Store(true)
+	c.awaitDeferred()
 	c.runHooks(incarnationEnding, nil)
-	_ = stopInOrder(context.Background(), c.node.childrenIn(&c.children, true)) // fails only by its context
+	if children := c.node.childrenIn(&c.children, true); len(children) > 0 {
+		c.cold.grace.begin()                            // awaitDeferred has made cold
+		_ = stopInOrder(context.Background(), children) // fails only by its context
+	}
 	if c.assignment != nil {
 		c.assignment.pack(c)
 	}

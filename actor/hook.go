@@ -38,7 +38,11 @@ func (h *hook) attach() {
 func (h *hook) detach() {
 	h.cell.mu.Lock()
 	defer h.cell.mu.Unlock()
-	delete(h.cell.ensureCold().hooks[h.when], h)
+	r := h.cell.ensureCold()
+	if delete(r.hooks[h.when], h); r.replied != nil && len(r.hooks[incarnationEnded]) == 0 {
+		close(r.replied)
+		r.replied = nil
+	}
 }
 
 // runHooks calls the hooks of a phase. The last one takes all that are left.

@@ -97,6 +97,8 @@ func (c *actorCell) describe(part *snapshot.PoolPart) {
 		state = snapshot.Finished
 	case c.closed:
 		state = snapshot.Stopping
+	case c.assignment != nil && c.assignment.failure.Load() != nil: // it will try create again
+		state = snapshot.Failed
 	case c.incarnation.creation.Load() != nil || c.incarnation.Err() != nil:
 		state = snapshot.Starting
 	case depth >= c.size:

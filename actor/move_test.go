@@ -162,21 +162,22 @@ func (s *tenant) Flood(ctx context.Context, to actor.Ref[*tenant]) (err error) {
 
 func TestRanksThatFloodEachOtherAsTheyMoveDoNotDeadlock(t *testing.T) {
 	for _, whenFull := range []actor.Overflow{actor.Block, actor.Reject} {
-		f := newFleet(t, 2, 4)
-		pool := f.join(0, actor.Mailbox(2, whenFull))
-		for rank := 2; rank < 4; rank++ { // these will go to a second host
-			f.ok(actor.Tell(f.ctx, pool.Rank(rank), (*tenant).Hold, 0))
-			<-f.entered
-			f.ok(actor.Tell(f.ctx, pool.Rank(rank), (*tenant).Flood, pool.Rank(5-rank)))
-		}
-		f.join(1)
-		f.awaitClosed(pool.Rank(2))
-		f.awaitClosed(pool.Rank(3))
-		close(f.gate)
-		f.ok(pool.WaitHosts(f.ctx, 2))
-		for _, w := range f.survey(pool)[2:] {
-			equal(f.stage, w.Log, upTo(10)...)
-		}
+		onFakeClock(t, fmt.Sprint(whenFull), 2, 4, func(f *fleet) {
+			pool := f.join(0, actor.Mailbox(2, whenFull))
+			for rank := 2; rank < 4; rank++ { // these will go to a second host
+				f.ok(actor.Tell(f.ctx, pool.Rank(rank), (*tenant).Hold, 0))
+				<-f.entered
+				f.ok(actor.Tell(f.ctx, pool.Rank(rank), (*tenant).Flood, pool.Rank(5-rank)))
+			}
+			f.join(1)
+			f.awaitClosed(pool.Rank(2))
+			f.awaitClosed(pool.Rank(3))
+			close(f.gate)
+			f.ok(pool.WaitHosts(f.ctx, 2))
+			for _, w := range f.survey(pool)[2:] {
+				equal(f.stage, w.Log, upTo(10)...)
+			}
+		})
 	}
 }
 

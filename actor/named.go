@@ -15,17 +15,27 @@ import (
 
 // Name makes a pool span the namespace. Every process that spawns it under that name hosts a share
 // of its ranks, [LookupPool] finds it, and plain NATS clients can call it. [SpawnPool] returns once
-// this process is a host. Name needs JetStream.
+// this process is a host and has created its share. If it cannot create or restore a rank, SpawnPool
+// fails and the ranks go back with their state. If the other hosts take over 3 s to give up the share,
+// SpawnPool returns nil, and [Pool.Check] and [Pool.Wait] tell the outcome. Name needs JetStream.
 //
 // Ranks move when hosts come and go, and calls wait for a rank that is between hosts. In a planned
 // move no message is lost or reordered, and if the actor is an [encoding.BinaryMarshaler] and
 // [encoding.BinaryUnmarshaler] its state is restored after create. After a crash, or if that fails,
 // the rank starts from create alone, and what its mailbox held is gone. Like a restart, a move ends
-// the rank's children, timers and deferred replies.
+// the rank's children and timers, and the replies that [Defer] has not given in time.
 //
 // A host that the others have taken for dead gets [natsbus.ErrEvicted] from [Pool.Wait] and from
 // its calls on the pool, until it spawns or looks up the pool again.
 func Name(name string) Option { return func(s *settings) { s.name = &name } }
+
+const longestIdentity = 256
+
+// Identity lets a host that restarts take over from its own earlier process at once, without waiting
+// for that one's lease. The caller promises that no two live processes have the same id, as a
+// Kubernetes StatefulSet does for its pods' names. If they have, the older one is evicted, but both may
+// run and answer for up to DeadAfter: writes that are fenced stay so, and reads may be stale.
+func Identity(id string) Option { return func(s *settings) { s.identity = &id } }
 
 // Epoch returns a number that grows each time a named pool's rank changes host, also from one pool
 // of that name to the next. A rank has one owner at a time, but a host that was cut off may still

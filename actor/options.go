@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -10,10 +11,12 @@ import (
 type Option func(*settings)
 
 type settings struct {
-	size     int
-	whenFull Overflow
-	policy   Policy
-	name     *string // nil without Name
+	size       int
+	whenFull   Overflow
+	policy     Policy
+	supervised bool    // the policy is not the default
+	name       *string // nil without Name
+	identity   *string // nil without Identity
 
 	limited bool     // by Expose,
 	expose  []any    // to these method expressions,
@@ -46,6 +49,9 @@ type Policy struct {
 	Within   time.Duration // the period over which they are counted; 0 means since Spawn
 	Backoff  time.Duration // the pause before the first; it doubles with each one that is counted
 	Scope    Scope
+
+	// SpareParent has an actor that is past the limit end alone, and be logged. Its parent can [Watch] it.
+	SpareParent bool
 }
 
 // A Scope says which siblings restart along with an actor. The siblings of a pool's rank are the
@@ -66,8 +72,9 @@ const (
 //
 // A restart ends the actor's children, closes it, and calls create again. It keeps the rank and the
 // mailbox, less the message that panicked. A create that fails then counts as another panic. Past
-// the limit the actor ends, and its parent fails as if it had panicked; a [System] only logs.
-func Supervise(p Policy) Option { return func(s *settings) { s.policy = p } }
+// the limit the actor ends, and its parent fails as if it had panicked, unless the policy spares it; a
+// [System] only logs. Without Supervise, a named pool's rank whose create fails tries again for ever.
+func Supervise(p Policy) Option { return func(s *settings) { s.policy, s.supervised = p, true } }
 
 func configure(opts []Option) (*settings, error) {
 	if len(opts) == 0 {
@@ -88,6 +95,10 @@ func configure(opts []Option) (*settings, error) {
 		return nil, fmt.Errorf("the policy %+v has a negative field", p)
 	case p.Scope < OneForOne || p.Scope > RestForOne:
 		return nil, fmt.Errorf("scope %d is none of OneForOne, OneForAll and RestForOne", p.Scope)
+	case s.identity != nil && s.name == nil:
+		return nil, errors.New("only a host of a named pool has an Identity: give Name too")
+	case s.identity != nil && (*s.identity == "" || len(*s.identity) > longestIdentity):
+		return nil, fmt.Errorf("the Identity has %d bytes: give 1 to %d, such as the name of the pod", len(*s.identity), longestIdentity)
 	}
 	s.size = min(s.size, math.MaxInt32)
 	return s, nil

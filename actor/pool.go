@@ -20,18 +20,20 @@ type Pool[A any] struct{ shared *pool }
 
 // A pool is what the typed views of a Pool share.
 type pool struct {
-	node   *node
-	name   string
-	size   int
-	ranks  []address // the way to each rank
-	next   atomic.Uint64
-	client *poolClient // nil unless it has a Name
+	node    *node
+	name    string
+	size    int
+	ranks   []address // the way to each rank
+	next    atomic.Uint64
+	client  *poolClient   // nil unless it has a Name
+	spawned chan struct{} // closed once ranks is complete, which may be after the first create has begun
 
 	// Only for a pool without one.
 	cells      []*actorCell
 	ended      []*actorCell // guarded by node.tree
 	alive      atomic.Int64 // cells that have not ended, and one more while they are being spawned
 	groupCalls groupCallQueue
+	grace      grace // of Stop
 }
 
 // SpawnPool starts size actors, with the ranks 0 to size-1, and returns once create has made them
@@ -56,7 +58,7 @@ func SpawnPool[A any](ctx context.Context, parent Parent, size int, create func(
 func (spec *spawnSpec) spawnPool(ctx context.Context, size int) error {
 	number := spec.node.lastPool.Add(1)
 	spec.group = fmt.Sprintf("%s#%d", spec.group, number)
-	p := &pool{node: spec.node, name: spec.group, size: size}
+	p := &pool{node: spec.node, name: spec.group, size: size, spawned: make(chan struct{})}
 	spec.pool = p
 	p.groupCalls.open(spec.node, fmt.Sprintf("pool%d", number))
 	p.alive.Store(1)
@@ -77,6 +79,10 @@ func (spec *spawnSpec) spawnPool(ctx context.Context, size int) error {
 		}
 		p.cells, p.ranks, creations = append(p.cells, c), append(p.ranks, c), append(creations, creating)
 	}
+	for len(p.ranks) < size { // for a create that has the pool, and is about to be cancelled
+		p.ranks = append(p.ranks, nowhere{})
+	}
+	close(p.spawned)
 	complete := len(creations) == size
 	for _, creating := range creations {
 		complete = complete && creating.wait(starting) == nil
@@ -96,6 +102,18 @@ func (p *pool) rankEnded() {
 	if p.alive.Add(-1) == 0 {
 		p.groupCalls.close()
 	}
+}
+
+// PoolOf returns the pool that the running actor belongs to, also inside create. For a descendant of a
+// rank that is the rank's pool, and if there is none it is nil. A is not checked until a call is made.
+func PoolOf[A any](ctx context.Context) *Pool[A] {
+	for c := cellOf(ctx); c != nil; c = c.parent {
+		if c.pool != nil {
+			<-c.pool.spawned
+			return &Pool[A]{c.pool}
+		}
+	}
+	return nil
 }
 
 // PoolAs views a pool through an interface that its actors' type satisfies.
@@ -155,6 +173,7 @@ func (p *pool) stop(ctx context.Context) error {
 	if err := p.node.flush(ctx); err != nil {
 		return err
 	}
+	p.grace.fit(ctx)
 	inside := p.contains(cellOf(ctx)) || p.contains(caller(ctx))
 	for _, c := range p.cells {
 		c.stop()

@@ -27,7 +27,7 @@ type poolClient struct {
 func newPoolClient(n *node, name string, size int) (_ *poolClient, err error) {
 	c := &poolClient{node: n, name: name, size: size}
 	c.pool = sync.OnceValue(func() *pool {
-		p := &pool{node: n, name: name, size: size, client: c, ranks: make([]address, size)}
+		p := &pool{node: n, name: name, size: size, client: c, ranks: make([]address, size), spawned: alreadyDone}
 		for rank := range p.ranks {
 			p.ranks[rank] = namedRank{c, rank}
 		}
@@ -64,6 +64,7 @@ func (c *poolClient) stop(ctx context.Context) error {
 		return c.Flush(ctx)
 	}
 	inside := p.contains(cellOf(ctx)) || p.contains(caller(ctx))
+	m.grace.fit(ctx)
 	m.Leave()
 	for _, r := range m.Ranks() {
 		inside = inside || isWaiting(ctx, r.(*assignment).cell.identity())

@@ -96,7 +96,10 @@ func (n *node) leavePools(ctx context.Context) error {
 		}
 		m.Leave()
 		if err := await(ctx, m.Ended()); err != nil {
-			m.End(errShutdown)
+			handed := len(m.Ranks()) == 0
+			if m.End(errShutdown); handed {
+				return fmt.Errorf("no rank is left here, but the host has not finished leaving: %w", err)
+			}
 			return fmt.Errorf("the ranks still here were not handed over, and lose their state: "+
 				"Close and Shutdown need a live context, with time for the handover: %w", err)
 		}

@@ -21,6 +21,7 @@ type poolMember struct {
 	spec    *spawnSpec
 	gateway *gateway.Gateway
 	series  *comm.Series // set before it has a rank
+	grace   grace        // of Stop
 
 	mu    sync.Mutex
 	parts map[uint64]func(cause error, cancel bool) // revokes its part in an AskTogether, by turn
@@ -35,6 +36,9 @@ func (spec *spawnSpec) hostPool(ctx context.Context, size int) error {
 	spec.group, spec.pool = c.name, c.pool()
 	m := &poolMember{client: c, node: c.node, spec: spec, parts: map[uint64]func(error, bool){}}
 	m.Member = shard.NewMember(c.Client, m, spec.size, int(spec.whenFull))
+	if spec.identity != nil {
+		m.Identify(*spec.identity)
+	}
 	if m.gateway, err = m.newGateway(); err != nil {
 		return err
 	}
@@ -94,12 +98,16 @@ func (m *poolMember) Spawn(given shard.Assignment) (_ shard.Rank, err error) {
 	if start := given.Startup; start != nil {
 		creating = &creation{spawner: start.Context, done: make(signal, 1), failed: start.Fail}
 		a.creation = creating
+		a.phase.Store(onTrial)
 	}
 	if a.cell, err = spec.spawn(creating, given.Rank); err != nil {
 		return nil, err
 	}
+	if start := given.Startup; start != nil {
+		a.created = context.AfterFunc(start.Context, func() { a.withdraw(context.Cause(start.Context)) })
+	}
 	m.node.named.cells.Store(a.id, a.cell)
-	if given.Startup == nil {
+	if given.Moved {
 		a.cell.record(tap.Move, "", tap.Now())
 	}
 	return a, nil

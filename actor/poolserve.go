@@ -85,7 +85,7 @@ type toldMessage struct {
 func (m *poolMember) serveTold(from ticket, c *actorCell, req request) {
 	t := &toldMessage{message: encoded{req.method, req.body}, trace: req.trace}
 	t.payload, t.unbounded = t, req.kind == kindNotice
-	if c.whenFull == Block {
+	if c.whenFull == Block || c.assignment.phase.Load() != staying { // the rank may go back unstarted
 		t.from = from
 		if _, err := c.post(&t.mailboxEntry); err != nil {
 			from.Respond(verdictOf(err))

@@ -37,8 +37,14 @@ func (c *actorCell) applyDirective(o directive, why error) bool {
 // but for the waiting: so whoever hears of it can no longer reach the old incarnation, or a sibling's.
 func (c *actorCell) fail(cause error, announce func()) bool {
 	creating := c.incarnation.creation.Load()
-	spawning := creating != nil && creating.done != nil // then Spawn reports the failure
+	if creating != nil && c.assignment != nil {
+		return c.createFailed(creating, cause)
+	}
+	return c.applyPolicy(cause, creating != nil && creating.done != nil, 0, announce)
+}
 
+// applyPolicy restarts the actor after at least the pause, or ends it. While spawning, Spawn reports the failure.
+func (c *actorCell) applyPolicy(cause error, spawning bool, pause time.Duration, announce func()) bool {
 	c.mu.Lock()
 	killed := c.ensureCold().directive == mustEnd
 	if !killed && !spawning {
@@ -46,7 +52,7 @@ func (c *actorCell) fail(cause error, announce func()) bool {
 			c.mu.Unlock()
 			c.node.log.Warn("restarting an actor", c.logAttrs(cause)...)
 			c.restartSiblings(cause)
-			return c.restart(cause, delay, announce)
+			return c.restart(cause, max(delay, pause), announce)
 		}
 	}
 	dropped := c.markKilled(cause)
@@ -54,7 +60,7 @@ func (c *actorCell) fail(cause error, announce func()) bool {
 
 	switch {
 	case killed || spawning:
-	case c.parent != nil:
+	case c.parent != nil && !c.policy.SpareParent:
 		c.parent.direct(mustFail, fmt.Errorf("its child %v failed: %w", c.locate(), cause))
 	default:
 		c.node.log.Error("an actor failed, and will not be restarted", c.logAttrs(cause)...)

@@ -52,6 +52,7 @@ type node struct {
 	exits       taskQueue // of other nodes' actors, apart so that no dead letter handler delays a watcher
 	signals     signals
 
+	grace   grace // of Shutdown
 	closing atomic.Bool
 	closed  chan struct{}
 }
@@ -130,6 +131,7 @@ func (s *System) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	defer close(n.closed)
+	n.grace.fit(ctx)
 	err := errors.Join(n.leavePools(ctx), n.host.Close(ctx), n.stopActors(ctx), n.closePools(ctx))
 	n.topics.Close()
 	n.responder.Close(ctx) // late, so that a shutdown that hangs can be looked at
@@ -145,6 +147,7 @@ func (s *System) Shutdown(ctx context.Context) error {
 }
 
 func (n *node) stopActors(ctx context.Context) error {
+	n.grace.begin()
 	roots := n.childrenIn(&n.roots, true)
 	err := stopInOrder(ctx, roots)
 	if err != nil {

@@ -51,6 +51,7 @@ func TestASubscriptionEndsWithStopOrItsActor(t *testing.T) {
 		conn := s.host.Bus().Conn()
 		kept, j := s.spawn()
 		ending, _ := s.spawn()
+		pass(0) // the node makes its own subscriptions in the background
 		before := conn.NumSubscriptions()
 		s.publish(s.host, 0)
 		stop := s.subscribe(kept)

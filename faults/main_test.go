@@ -48,6 +48,8 @@ var scenarios = []scenario{
 	{"pool-together", askPoolTogether},
 	{"pool-sweep", killSweepWorkers},
 	{"pool-versions", mixVersions},
+	{"pool-bad-release", rollBadRelease},
+	{"pool-restart", restartPoolHost},
 }
 
 // programs are what the test binary runs in place of the tests when [host.run] starts it. Each is given

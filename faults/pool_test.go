@@ -28,8 +28,8 @@ const calm = 10 * time.Second
 func (r *round) startService(deadAfter time.Duration) *service {
 	s := &service{round: r, deadAfter: deadAfter}
 	r.startCluster(0)
-	for range poolHosts {
-		s.replicas = append(s.replicas, s.add("replica", struct{}{}))
+	for i := range poolHosts {
+		s.replicas = append(s.replicas, s.add("replica", replicaArgs{Identity: fmt.Sprint("pod", i)}))
 	}
 	awaitAll(s.replicas, "ready")
 	return s
@@ -65,10 +65,16 @@ func (s *service) roll(first func()) {
 	for _, i := range r.Perm(poolHosts) {
 		time.Sleep(r.between(0, 500*time.Millisecond))
 		stop(s.replicas[i])
-		s.replicas[i] = s.add("replica", struct{}{})
+		s.replicas[i] = s.add("replica", replicaArgs{})
 		s.replicas[i].await("ready")
 		all = append(all, s.replicas[i])
 	}
+	s.expectNothingLost(client, all)
+}
+
+// expectNothingLost stops a client that is entering, which fails if a ledger has lost its count, and then the replicas.
+func (s *service) expectNothingLost(client *process, all []*process) {
+	r := s.round
 	stop(client)
 	stop(s.replicas...)
 	for _, p := range all {
@@ -77,6 +83,49 @@ func (s *service) roll(first func()) {
 		}
 	}
 	r.Logf("%d messages", client.await("done").Count)
+}
+
+// rollBadRelease is a rollout under load that starts each new replica before it stops an old one, and
+// stops at one that fails. It is tried three times, as a supervisor would.
+func rollBadRelease(r *round) {
+	s := r.startService(calm)
+	if r.IntN(2) == 0 { // so that the share is two ranks, of which one may be created
+		stop(s.replicas[0])
+		s.replicas = s.replicas[1:]
+	}
+	client := s.startClient(clientArgs{Task: entering})
+	all := append(slices.Clone(s.replicas), client)
+	for range 3 {
+		time.Sleep(r.between(0, 500*time.Millisecond))
+		bad := s.add("replica", replicaArgs{Broken: true, Sound: r.IntN(poolSize / (len(s.replicas) + 1))})
+		bad.until("its start to end", func() bool { return bad.over() || len(bad.seen("ready")) > 0 })
+		if len(bad.seen("ready")) > 0 || bad.wait() == nil || !strings.Contains(bad.output(), "wrong password") {
+			r.Fatalf("the rollout would go on past %s", bad.name)
+		}
+		all = append(all, bad)
+	}
+	s.expectNothingLost(client, all)
+}
+
+// restartPoolHost kills a replica under load, and starts another with its identity.
+func restartPoolHost(r *round) {
+	s, i := r.startService(calm), r.IntN(poolHosts)
+	client, victim := s.startClient(clientArgs{Task: working}), s.replicas[i]
+	victim.await("ran")
+	victim.kill()
+	time.Sleep(r.between(0, time.Second))
+	s.started++
+	home := s.addHost(fmt.Sprint("replica", s.started))
+	began := time.Now()
+	again := s.startNode(home, s.started, s.deadAfter, "replica", replicaArgs{Identity: fmt.Sprint("pod", i)})
+	took := answeredWithout(client, victim, began)
+	if r.Logf("the ranks answered %v after the start", took); took > time.Second {
+		r.Error("that is over a second")
+	}
+	s.replicas = append(s.replicas, again)
+	stop(client)
+	stop(slices.DeleteFunc(slices.Clone(s.replicas), (*process).over)...)
+	s.expectNoCallRanTwice()
 }
 
 // answeredWithout waits for a reply from each rank, later than a time and not from the victim, and

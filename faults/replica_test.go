@@ -82,12 +82,31 @@ func checkSums(call int, sums []int) error {
 	return nil
 }
 
+type replicaArgs struct {
+	Identity string
+	Sound    int // if Broken, how many calls of create succeed
+	Broken   bool
+}
+
+var creates atomic.Int64
+
+func (args replicaArgs) create(context.Context) (*ledger, error) {
+	if args.Broken && creates.Add(1) > int64(args.Sound) {
+		time.Sleep(rand.N(200 * time.Millisecond))
+		return nil, errors.New("wrong password")
+	}
+	return &ledger{}, nil
+}
+
 // replica hosts the pool until it is told to stop, or is evicted.
-func replica(struct{}) error {
+func replica(args replicaArgs) error {
 	return withNode(func(ctx context.Context, node *embedded.Node) error {
 		node.System().OnDeadLetter(func(d actor.DeadLetter) { report(event{Kind: "dead letter", Text: d.Err.Error()}) })
-		pool, err := actor.SpawnPool(ctx, node.System(), poolSize, func(context.Context) (*ledger, error) { return &ledger{}, nil },
-			actor.Name(poolName), actor.Mailbox(200, actor.Block))
+		opts := []actor.Option{actor.Name(poolName), actor.Mailbox(200, actor.Block)}
+		if args.Identity != "" {
+			opts = append(opts, actor.Identity(args.Identity))
+		}
+		pool, err := actor.SpawnPool(ctx, node.System(), poolSize, args.create, opts...)
 		if err == nil {
 			err = pool.WaitHosts(ctx, poolHosts)
 		}

@@ -12,11 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server/ats"
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/internal/deploy/natsserver"
+	"github.com/troupe/troupe/internal/rt/bubble"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -31,16 +33,26 @@ type Cluster struct {
 }
 
 type member struct {
-	cable   cable
+	cable   cutter
 	conn    *nats.Conn
 	system  *actor.System
 	crashed atomic.Bool
 	dying   sync.WaitGroup
 }
 
+// A cutter is the way from a node to the server.
+type cutter interface {
+	cut() (heal func())
+	isCut() bool
+}
+
 // NewCluster starts that many nodes, and closes them when the test ends. They are named node0, node1
 // and so on, use the default namespace, notice a loss in about a second, and log to the test's output.
 // Each configure function is called for each node, in order, and may change that.
+//
+// Inside [testing/synctest.Test] the cluster opens no socket and runs on the fake clock, so a failover
+// takes milliseconds. Use only those calls of package nats that take a context there: the others share
+// timers with the rest of the process.
 func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cluster {
 	t.Helper()
 	if nodes < 1 {
@@ -50,7 +62,17 @@ func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cl
 	t.Cleanup(output.close)
 	log := slog.New(slog.NewTextHandler(output, nil))
 
-	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Logger: log})
+	listen := "127.0.0.1:0"
+	if bubble.Inside() {
+		listen = ""
+		// All servers of a process share one goroutine, which must not belong to this bubble.
+		bubble.Outside(ats.Register)
+		t.Cleanup(func() {
+			time.Sleep(patience) // the clock stops with the test, and some goroutines end only by a timer
+			ats.Unregister()
+		})
+	}
+	server, err := natsserver.Start(natsserver.Config{Listen: listen, Logger: log})
 	if err != nil {
 		t.Fatalf("troupetest: %v", err)
 	}
@@ -73,10 +95,18 @@ func (c *Cluster) add(cfg natsbus.Config, log *slog.Logger) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	m := &member{}
-	m.conn, err = natsconn.Dial(ctx, c.URL(), log,
-		nats.SetCustomDialer(&m.cable),
-		nats.Timeout(patience),
-		nats.CustomReconnectDelay(func(int) time.Duration { return 5 * time.Millisecond }))
+	if c.URL() == "" {
+		way := &relay{server: c.server}
+		m.cable = way
+		m.conn, err = natsconn.DialInProcess(ctx, way, log)
+	} else {
+		way := new(cable)
+		m.cable = way
+		m.conn, err = natsconn.Dial(ctx, c.URL(), log,
+			nats.SetCustomDialer(way),
+			nats.Timeout(patience),
+			nats.CustomReconnectDelay(func(int) time.Duration { return 5 * time.Millisecond }))
+	}
 	if err != nil {
 		return err
 	}
@@ -124,7 +154,7 @@ func (c *Cluster) connectAll() error {
 // System returns a node's actor system.
 func (c *Cluster) System(node int) *actor.System { return c.nodes[node].system }
 
-// URL returns the server's address. It needs no credentials.
+// URL returns the server's address. It needs no credentials. Under testing/synctest it is empty.
 func (c *Cluster) URL() string { return c.server.URL() }
 
 // Cut silently drops everything that a node sends or is sent, until heal is called. The node then

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/rt/bubble"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -149,7 +150,11 @@ func (g *Gateway) Drain(ctx context.Context) error {
 	if sub == nil {
 		return nil
 	}
-	go func() { _ = sub.Drain() }() // fails only if the subscription has ended
+	stop := sub.Drain
+	if bubble.Inside() { // Drain takes a timer from a pool that the whole process shares, which is fatal there
+		stop = sub.Unsubscribe
+	}
+	go func() { _ = stop() }() // fails only if the subscription has ended
 	return background.Await(ctx, g.drained)
 }
 

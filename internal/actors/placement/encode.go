@@ -28,6 +28,11 @@ func (t *Table) Append(b []byte) []byte {
 		b = wire.AppendInt(wire.AppendInt(b, s.End-s.Start), t.index(s.Owner)+1)
 		b = wire.AppendUint(wire.AppendUint(b, s.Epoch), s.Prior)
 	}
+	for i, h := range t.Hosts { // last, where a release that knows no identities does not look
+		if h.Identity != "" {
+			b = wire.AppendID(wire.AppendString(wire.AppendInt(b, i), h.Identity), h.Replaces)
+		}
+	}
 	return b
 }
 
@@ -58,6 +63,13 @@ func Decode(data []byte) (*Table, error) {
 			in.Reject()
 		}
 		t.Size, t.Spans = s.End, append(t.Spans, s)
+	}
+	for in.Len() > 0 {
+		if i, identity, replaces := in.Below(len(t.Hosts)), in.Text(), in.ID(); in.Err() == nil && identity != "" {
+			t.Hosts[i].Identity, t.Hosts[i].Replaces = identity, replaces
+		} else {
+			in.Reject()
+		}
 	}
 	if in.Err() != nil || t.Size == 0 {
 		return nil, errors.New("the pool's record is damaged: stop its hosts, and delete its key from the arbiter's bucket")

@@ -56,12 +56,15 @@ func TestChurnKeepsEpochsGrowingAndEndsEven(t *testing.T) {
 		var stale []Handover
 		for range 60 {
 			id, some := 1+rng.Uint64N(8), stale[:rng.IntN(len(stale)+1)]
+			namesake := host(1 + rng.Uint64N(8))
+			namesake.Identity = "pod"
 			step([]func(*Table) *Table{
 				func(t *Table) *Table { return t.Join(host(id)) },
 				func(t *Table) *Table { return t.Leave(id) },
 				func(t *Table) *Table { return t.Remove(id) },
 				func(t *Table) *Table { return t.Hand(some, epoch) },
-			}[rng.IntN(4)])
+				func(t *Table) *Table { return t.Replace(id, namesake, epoch) },
+			}[rng.IntN(5)])
 			if rng.IntN(2) == 0 {
 				stale = handovers(table)
 			}
@@ -137,6 +140,11 @@ func TestStoredFormat(t *testing.T) {
 		Spans: []Span{{End: 2, Owner: 2, Epoch: 9, Prior: 8}, {Start: 2, End: 5}},
 	}
 	if got, err := Decode([]byte(stored)); !reflect.DeepEqual(got, want) || string(want.Append(nil)) != stored {
+		t.Errorf("read %+v, %v; wrote %q", got, err, want.Append(nil))
+	}
+	const identified = stored + "\x00" + "\x03pod" + "\x05\x00\x00\x00\x00\x00\x00\x00" // the host's index, identity, and whom it replaces
+	want.Hosts[0].Identity, want.Hosts[0].Replaces = "pod", 5
+	if got, err := Decode([]byte(identified)); !reflect.DeepEqual(got, want) || string(want.Append(nil)) != identified {
 		t.Errorf("read %+v, %v; wrote %q", got, err, want.Append(nil))
 	}
 }

@@ -46,3 +46,12 @@ func (t *Table) Plan() (moves []Move) {
 	}
 	return moves
 }
+
+// Evacuate returns the moves that take a leaving host's ranks to those staying hosts that are present.
+func (t *Table) Evacuate(from uint64, present func(host uint64) bool) []Move {
+	without := t.next()
+	for i, h := range without.Hosts {
+		without.Hosts[i].Leaving = h.Leaving || !present(h.ID)
+	}
+	return slices.DeleteFunc(without.Plan(), func(m Move) bool { return m.From != from })
+}

@@ -21,6 +21,9 @@ type Host struct {
 
 	// Its ranks' mailboxes, which decide how much a sender may have on its way.
 	Mailbox, Overflow int
+
+	Identity string // that a process keeps when it restarts; may be empty
+	Replaces uint64 // the host of that identity whose ranks it took over, or 0
 }
 
 // A Span is the ranks from Start up to End, which came to one host at one time.
@@ -98,6 +101,34 @@ func (t *Table) Join(h Host) *Table {
 	}
 	next := t.next()
 	next.Hosts = append(next.Hosts, h)
+	return next
+}
+
+// Namesake returns the ID of another host that has h's identity, or 0.
+func (t *Table) Namesake(h Host) uint64 {
+	for _, other := range t.Hosts {
+		if h.Identity != "" && other.Identity == h.Identity && other.ID != h.ID {
+			return other.ID
+		}
+	}
+	return 0
+}
+
+// Replace puts a host in the place of an earlier one, and gives it that one's ranks under a new epoch.
+func (t *Table) Replace(earlier uint64, h Host, epoch uint64) *Table {
+	i := t.index(earlier)
+	if i < 0 || t.index(h.ID) >= 0 {
+		return t
+	}
+	next := t.next()
+	h.Replaces = earlier
+	next.Hosts[i] = h
+	for i, s := range next.Spans {
+		if s.Owner == earlier {
+			next.Spans[i] = Span{Start: s.Start, End: s.End, Owner: h.ID, Epoch: epoch}
+		}
+	}
+	next.Spans = merge(next.Spans)
 	return next
 }
 

@@ -15,15 +15,17 @@ type beacon struct {
 	host           uint64
 	table, applied uint64 // revisions of the table
 	lease          uint64 // the revision of the host's key
+	starting       bool   // the host has not created its first share
 }
 
 func (b beacon) encode() []byte {
-	return wire.AppendUint(wire.AppendUint(wire.AppendUint(wire.AppendID(nil, b.host), b.table), b.applied), b.lease)
+	data := wire.AppendUint(wire.AppendUint(wire.AppendID(nil, b.host), b.table), b.applied)
+	return wire.AppendBool(wire.AppendUint(data, b.lease), b.starting)
 }
 
 func readBeacon(data []byte) (beacon, bool) {
 	in := wire.Read(data)
-	b := beacon{in.ID(), in.Uint(), in.Uint(), in.Uint()}
+	b := beacon{in.ID(), in.Uint(), in.Uint(), in.Uint(), in.Len() > 0 && in.Bool()} // earlier releases lack the last
 	return b, in.Err() == nil
 }
 
@@ -36,6 +38,8 @@ func beaconTopic(name string) (string, error) {
 type hostStatus struct {
 	at      time.Time
 	alive   bool   // it has been heard lately, and since its last session ended
+	started bool   // it has created its first share
+	beacons int    // how many were heard
 	applied uint64 // the revision of the table for which it has spawned its ranks
 	renewed uint64 // the latest revision of its lease that it has announced
 	lease   lease.Watch
@@ -54,7 +58,8 @@ func (hs hostStatuses) of(host uint64) *hostStatus {
 // hear records a host's beacon, and reports whether more ranks may be ready.
 func (hs hostStatuses) hear(b beacon, now time.Time) (news bool) {
 	s := hs.of(b.host)
-	news = !s.alive || b.applied > s.applied
+	news = !s.alive || b.applied > s.applied || !s.started && !b.starting
+	s.started, s.beacons = s.started || !b.starting, s.beacons+1
 	s.at, s.alive, s.applied, s.renewed = now, true, max(s.applied, b.applied), max(s.renewed, b.lease)
 	s.lease.Heard(b.lease, now)
 	return news

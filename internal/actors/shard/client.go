@@ -99,11 +99,16 @@ func (c *Client) Patience() time.Duration { return link.Patience * c.cfg.DeadAft
 
 // react acts on a change. The caller holds the lock.
 func (c *Client) react() {
-	close(c.changed)
-	c.changed = make(chan struct{})
+	c.wake()
 	for _, r := range c.routes {
 		r.sendWaiting()
 	}
+}
+
+// wake has all who wait test their conditions again. The caller holds the lock.
+func (c *Client) wake() {
+	close(c.changed)
+	c.changed = make(chan struct{})
 }
 
 // until waits for a condition, which is tested under the lock.
@@ -128,10 +133,10 @@ func (c *Client) until(ctx context.Context, holds func(*TableSnapshot) bool) (er
 	return err
 }
 
-// settled reports whether every rank is ready, and where it should be. The caller holds the lock.
+// settled reports whether every rank is ready, and where it should stay. The caller holds the lock.
 func (c *Client) settled(t *TableSnapshot) bool {
 	for _, span := range t.Spans {
-		if !c.hosts.ready(span) {
+		if !c.hosts.ready(span) || !c.hosts[span.Owner].started {
 			return false
 		}
 	}

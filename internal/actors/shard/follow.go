@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/background"
@@ -70,6 +71,31 @@ func (f *follower) hear(b beacon) {
 	if f.silence = 0; c.hosts.hear(b, time.Now()) {
 		c.react()
 	}
+}
+
+// callRoll asks the other hosts for their beacons, up to so many times, and reports whether one is absent.
+// That one then counts as silent until it is heard again.
+func (f *follower) callRoll(ctx context.Context, self uint64, calls int, period time.Duration) (absent bool) {
+	c, unheard := f.client, map[uint64]int{} // how many beacons each had sent
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, h := range c.Table().Hosts {
+		unheard[h.ID] = c.hosts.of(h.ID).beacons
+	}
+	for delete(unheard, self); calls > 0 && len(unheard) > 0; calls-- {
+		c.mu.Unlock()
+		f.announce(beacon{})
+		lasted := background.Pause(ctx, period)
+		c.mu.Lock()
+		maps.DeleteFunc(unheard, func(id uint64, beacons int) bool {
+			return !lasted || !c.Table().lists(id) || c.hosts.of(id).beacons > beacons
+		})
+	}
+	for id := range unheard {
+		c.hosts.of(id).alive = false
+	}
+	c.react()
+	return len(unheard) > 0
 }
 
 // readTables reads the table, and again whenever there is a later one.

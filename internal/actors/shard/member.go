@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type Member struct {
 
 	ctx     context.Context // ends with the membership
 	cancel  context.CancelFunc
+	started atomic.Bool           // it has created its first share
+	failure atomic.Pointer[error] // why it could not, if it leaves for that
 	leaving atomic.Bool
 	ending  sync.Once
 	ended   chan struct{} // closed once its ranks have ended too
@@ -49,6 +52,9 @@ func NewMember(c *Client, runtime Runtime, mailbox, overflow int) *Member {
 	m.callers = callers{member: m, attending: map[Caller]struct{}{}, paid: background.NewWakeup()}
 	return m
 }
+
+// Identify has the member take over at once from an earlier one of that identity. It precedes Register.
+func (m *Member) Identify(identity string) { m.host.Identity = identity }
 
 // Register makes m the member of its client, which has one at a time.
 func (m *Member) Register() error {
@@ -79,99 +85,32 @@ func (m *Member) Wait(ctx context.Context) error {
 	if err := background.Await(ctx, m.ended); err != nil {
 		return err
 	}
+	return m.reason()
+}
+
+// reason may be called once the member's context has ended.
+func (m *Member) reason() error {
+	if failure := m.failure.Load(); failure != nil && m.cause == nil {
+		return *failure
+	}
 	return m.cause
 }
 
-// Start joins the pool, and returns once the ranks that were without a host are created. If it fails,
-// the membership ends.
-func (m *Member) Start(ctx context.Context) error {
-	starting, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	defer context.AfterFunc(m.ctx, func() { fail(ErrStopped) })()
-	err := m.join(starting)
-	if err == nil {
-		// Before the host is heard of: from then on it may be handed state, which a failure would drop.
-		err = m.runtime.Open(starting)
-	}
-	if err == nil {
-		err = m.spawnShare(starting, &Startup{ctx, fail})
-	}
-	if m.ctx.Err() != nil {
-		err = stoppedBy(m.Wait(ctx))
-	}
-	if err != nil {
-		m.End(err)
-		_ = m.Wait(ctx) // it ends by itself if ctx does first
-	}
-	return err
-}
-
-// join takes a lease and enters the table.
-func (m *Member) join(ctx context.Context) error {
-	store, size := m.client.store, m.client.cfg.Size
-	if err := store.refresh(ctx); err != nil {
-		return err
-	}
-	arrival, err := m.lease.acquire(ctx)
-	if err != nil {
-		return err
-	}
-	for {
-		fits := true
-		err := store.update(ctx, func(t *placement.Table, _ uint64) *placement.Table {
-			if len(t.Hosts) == 0 {
-				t = placement.New(rand.Uint64(), size)
-			}
-			if fits = t.Size == size; !fits {
-				return t
-			}
-			return t.Join(m.host)
-		})
-		if err != nil || fits {
-			return err
-		}
-		// The table may be one that crashed hosts left behind.
-		if err := m.disagreement(arrival); err != nil {
-			return err
-		}
-		m.evictor.check(ctx)
-		background.Pause(ctx, m.lease.checkPeriod())
-	}
-}
-
-// disagreement returns an error if a host of another size has shown life since a revision of the
-// arbiter's, which orders the writes of all keys. Merely to hear of it is not enough, as that may be late.
-func (m *Member) disagreement(since uint64) error {
-	c := m.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.Table()
-	for _, other := range t.Hosts {
-		if t.Size != c.cfg.Size && c.hosts.of(other.ID).renewed > since {
-			return fmt.Errorf("%q has size %d on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
-				c.cfg.Name, t.Size, other.Node, c.cfg.Size)
-		}
-	}
-	return nil
-}
-
-// spawnShare creates the ranks that were without a host, and sets the membership going.
-func (m *Member) spawnShare(starting context.Context, startup *Startup) error {
-	joined := m.client.Table()
-	if err := m.ranks.apply(joined, startup); err != nil {
-		m.End(err)
-		return err
-	}
-	first := m.ranks.all()
-	background.Go(m.sendBeacons)
-	background.Go(func() { m.followTable(joined) })
-	background.Go(m.evictor.run)
-	background.Go(m.evictor.removeStrayKeys)
-	background.Go(m.mover.orderMoves)
-	for _, r := range first {
-		if r.AwaitCreation(starting) != nil {
-			return context.Cause(starting)
-		}
+// Check returns why the member does not serve its share, or nil. It does not look into the ranks.
+func (m *Member) Check() error {
+	m.client.mu.Lock() // under which the cause is set
+	defer m.client.mu.Unlock()
+	switch failure := m.failure.Load(); {
+	case m.ctx.Err() != nil:
+		return cmp.Or(m.reason(), errLeft)
+	case failure != nil:
+		return *failure
+	case m.leaving.Load():
+		return errLeft
+	case !m.lease.held():
+		return fmt.Errorf("it is paused: %v cannot renew its lease in JetStream", m.client.cfg.Self)
+	case !m.started.Load():
+		return errors.New("this host's share of the ranks has not come yet")
 	}
 	return nil
 }
@@ -179,7 +118,7 @@ func (m *Member) spawnShare(starting context.Context, startup *Startup) error {
 // sendBeacons announces the host when there is news, and at least as often as it should renew.
 func (m *Member) sendBeacons() {
 	for c := m.client; m.ctx.Err() == nil; {
-		b := beacon{m.ID(), c.Table().revision, m.ranks.applied.Load(), m.lease.revision.Load()}
+		b := beacon{m.ID(), c.Table().revision, m.ranks.applied.Load(), m.lease.revision.Load(), !m.started.Load()}
 		c.follower.hear(b)
 		c.follower.announce(b)
 		select {
@@ -203,34 +142,10 @@ func (m *Member) followTable(joined *TableSnapshot) {
 		if t.ID != joined.ID {
 			continue
 		}
-		if err := m.ranks.apply(t, nil); err != nil {
+		if err := m.ranks.apply(t); err != nil {
 			m.End(err)
 		}
 	}
-}
-
-// Leave starts to hand the host's ranks to the others. It goes on whether or not anyone waits.
-func (m *Member) Leave() {
-	if m.ranks.applied.Load() == 0 { // it has not joined yet
-		m.End(ErrStopped)
-	} else if !m.leaving.Swap(true) {
-		background.Go(func() {
-			if err := m.depart(); err != nil {
-				m.End(fmt.Errorf("leave the pool: %w", err))
-			}
-			m.End(nil)
-		})
-	}
-}
-
-func (m *Member) depart() error {
-	if err := errors.Join(m.runtime.Drain(m.ctx), m.client.Flush(m.ctx)); err != nil {
-		return err
-	}
-	if err := m.mover.giveAll(); err != nil {
-		return err
-	}
-	return errors.Join(m.callers.awaitAnswers(), m.runtime.AwaitIdle(m.ctx))
 }
 
 // End ends the membership, at once and without waiting. Unless cause is nil, ranks are dropped with

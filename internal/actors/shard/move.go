@@ -80,26 +80,57 @@ type departure struct {
 	to      uint64
 }
 
-// shed carries out an order. It does nothing about one that the table has overtaken.
+// shed carries out an order. It does nothing about the ranks for which the table has overtaken it, nor
+// about those that should go to a host which is silent.
 func (v *mover) shed(order []byte) error {
-	m, c := v.member, v.member.client
+	c := v.member.client
 	revision, moves, err := readOrder(order, c.cfg.Size)
 	if err != nil {
 		return err
 	}
+	// A host that has just died seems alive for a while, and ranks go on serving until theirs has answered.
+	present := map[uint64]bool{}
+	for _, move := range moves {
+		if _, asked := present[move.To]; !asked {
+			present[move.To] = c.sessions.roundTrip(v.member.ctx, move.To, States, nil) == nil
+		}
+	}
+	return v.give(func(t *TableSnapshot) (due []placement.Move) {
+		for _, move := range moves {
+			for rank := move.Start; rank < move.End && t.Stays(move.To) && present[move.To]; rank++ {
+				if t.At(rank).Epoch < revision {
+					due = append(due, placement.Move{Start: rank, End: rank + 1, To: move.To})
+				}
+			}
+		}
+		return due
+	})
+}
+
+// give makes the moves that choose returns for the latest table, under the client's lock.
+func (v *mover) give(choose func(*TableSnapshot) []placement.Move) error {
+	m, c := v.member, v.member.client
 	v.giving <- struct{}{}
 	defer func() { <-v.giving }()
 	if err := c.store.refresh(m.ctx); err != nil {
 		return err
 	}
-	if err := c.until(m.ctx, func(t *TableSnapshot) bool { return m.ranks.applied.Load() >= t.revision }); err != nil {
+	var t *TableSnapshot
+	var moves []placement.Move
+	err := c.until(m.ctx, func(now *TableSnapshot) bool {
+		if m.ranks.applied.Load() >= now.revision {
+			t, moves = now, choose(now)
+		}
+		return t != nil
+	})
+	if err != nil {
 		return err
 	}
 
-	t, going := c.Table(), map[int]departure{}
+	going := map[int]departure{}
 	for _, move := range moves {
 		for rank := move.Start; rank < move.End; rank++ {
-			if r := m.ranks.get(rank); r.Rank != nil && r.epoch == t.At(rank).Epoch && r.epoch < revision && t.Stays(move.To) {
+			if r := m.ranks.get(rank); r.Rank != nil && r.epoch == t.At(rank).Epoch {
 				going[rank] = departure{stateKey{rank, r.epoch}, r.Rank, move.To}
 			}
 		}
@@ -179,65 +210,18 @@ func (v *mover) receiveStates(load []byte) error {
 
 // insist updates the table, however long the arbiter is away. It fails only when the membership ends.
 func (v *mover) insist(apply change) error {
+	return v.persist(func(ctx context.Context) error { return v.member.client.store.update(ctx, apply) })
+}
+
+// persist repeats a call on the arbiter until it succeeds, or the membership ends.
+func (v *mover) persist(try func(context.Context) error) error {
 	m, c := v.member, v.member.client
-	err := c.store.update(m.ctx, apply)
+	err := try(m.ctx)
 	if err != nil && m.ctx.Err() == nil {
-		c.cfg.Log.Warn("a pool's ranks wait to move, since its record cannot be changed", "pool", c.cfg.Name, "error", err)
+		c.cfg.Log.Warn("a pool's ranks wait to move, since its record cannot be reached", "pool", c.cfg.Name, "error", err)
 	}
 	for err != nil && background.Pause(m.ctx, m.lease.checkPeriod()) {
-		err = c.store.update(m.ctx, apply)
+		err = try(m.ctx)
 	}
 	return m.ctx.Err()
-}
-
-// giveAll marks the host as leaving, waits until its ranks have been moved, and takes it off the table.
-func (v *mover) giveAll() error {
-	m := v.member
-	err := v.insist(func(t *placement.Table, _ uint64) *placement.Table { return t.Leave(m.ID()) })
-	for out := false; err == nil && !out; {
-		err = m.client.until(m.ctx, func(t *TableSnapshot) bool { return nothingToGive(t.Table, m.ID()) })
-		if err == nil {
-			out, err = v.stepOut()
-		}
-	}
-	return err
-}
-
-// nothingToGive reports whether a host has no ranks, or no other host could take them.
-func nothingToGive(t *placement.Table, host uint64) bool {
-	return t.Staying() == 0 || len(t.Owned(host)) == 0
-}
-
-// stepOut stops the ranks that no host is left to take, and leaves the table unless one has come.
-func (v *mover) stepOut() (out bool, err error) {
-	m, c := v.member, v.member.client
-	v.giving <- struct{}{}
-	defer func() { <-v.giving }()
-	if err := c.store.refresh(m.ctx); err != nil {
-		return false, err
-	}
-	t := c.Table()
-	if !t.lists(m.ID()) {
-		return false, errEvicted
-	}
-	if !nothingToGive(t.Table, m.ID()) {
-		return false, nil
-	}
-	if err := c.until(m.ctx, func(*TableSnapshot) bool { return m.ranks.applied.Load() >= t.revision }); err != nil {
-		return false, err
-	}
-	ranks := m.ranks.all()
-	for _, r := range ranks {
-		r.Vacate()
-	}
-	if err := awaitEnded(m.ctx, ranks); err != nil {
-		return false, err
-	}
-	err = v.insist(func(t *placement.Table, _ uint64) *placement.Table {
-		if out = nothingToGive(t, m.ID()); !out {
-			return t
-		}
-		return t.Remove(m.ID())
-	})
-	return out, err
 }

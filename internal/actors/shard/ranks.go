@@ -41,18 +41,14 @@ type Assignment struct {
 	Epoch   uint64
 	ID      uint64   // what requests for it are addressed to
 	State   []byte   // what the last host handed over; nil if there is none
-	Startup *Startup // nil unless [Member.Start] waits for its creation
-}
-
-// A Startup is a call of [Member.Start].
-type Startup struct {
-	Context context.Context
-	Fail    context.CancelCauseFunc // for a rank that cannot be created
+	Moved   bool     // it has come since the member joined
+	Startup *Startup // nil unless the member is starting
 }
 
 // A Rank runs an assignment. Before each method it asks [Member.MayAct].
 type Rank interface {
-	// AwaitCreation waits for a rank that has a Startup. If that fails, it calls Fail.
+	// AwaitCreation waits for a rank that has a Startup. If it cannot be created, it calls Fail. Then, or
+	// if the Startup's context ends first, it ends as by Kill, and keeps the state that it was handed.
 	AwaitCreation(ctx context.Context) error
 
 	// Resume has it ask MayAct again.
@@ -73,7 +69,7 @@ type Rank interface {
 	// OnEnd calls f, which does not block, when it has ended, or at once if it has.
 	OnEnd(f func())
 
-	// TakeState returns what a rank that has ended saved, or nil.
+	// TakeState returns what a rank that has ended saved, or was handed and has not restored, or nil.
 	TakeState() []byte
 
 	// Forget says that its ID need no longer be known: the table has left its epoch behind.
@@ -99,10 +95,29 @@ type rankSet struct {
 	mu     sync.Mutex // held in Joined, Spawn and Release, and never taken under a Rank's
 	ranks  map[int]heldRank
 	states map[stateKey][]byte
+
+	startup  *Startup // for the ranks that come, until the first share is complete
+	starting []Rank   // those that were given it, and that nobody has waited for
+}
+
+func (s *rankSet) beginStartup(startup *Startup) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.startup = startup
+}
+
+// takeStarting returns the ranks whose creation is to be waited for. With last, there will be no more.
+func (s *rankSet) takeStarting(last bool) (ranks []Rank) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ranks, s.starting = s.starting, nil; last {
+		s.startup = nil
+	}
+	return ranks
 }
 
 // apply spawns the ranks that have come to this host, and forgets those that have gone.
-func (s *rankSet) apply(t *TableSnapshot, startup *Startup) error {
+func (s *rankSet) apply(t *TableSnapshot) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m, applied := s.member, s.applied.Load()
@@ -124,12 +139,15 @@ func (s *rankSet) apply(t *TableSnapshot, startup *Startup) error {
 		for rank := span.Start; rank < span.End && span.Epoch >= applied; rank++ {
 			spawned, err := m.runtime.Spawn(Assignment{
 				Rank: rank, Epoch: span.Epoch, ID: RankID(t.ID, rank, span.Epoch),
-				State: s.states[stateKey{rank, span.Prior}], Startup: startup,
+				State: s.states[stateKey{rank, span.Prior}], Moved: applied > 0, Startup: s.startup,
 			})
 			if err != nil {
 				return err
 			}
 			s.ranks[rank] = heldRank{spawned, span.Epoch}
+			if s.startup != nil {
+				s.starting = append(s.starting, spawned)
+			}
 		}
 	}
 	maps.DeleteFunc(s.states, func(key stateKey, _ []byte) bool { return key.epoch < t.At(key.rank).Epoch })
@@ -185,7 +203,7 @@ func (s *rankSet) release() {
 	for _, r := range s.ranks {
 		r.Forget()
 	}
-	s.ranks, s.states = nil, nil
+	s.ranks, s.states, s.startup, s.starting = nil, nil, nil, nil
 	s.member.runtime.Release()
 }
 

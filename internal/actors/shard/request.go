@@ -22,7 +22,8 @@ var (
 
 	errEvicted      = fault.LeaseExpired.Wrap(natsbus.ErrEvicted, "its lease ran out: spawn the pool again to be a host, or look it up to call it")
 	errNoHosts      = fault.NoHosts.Wrap(ErrNoPool, "its last host has left")
-	errHostGone     = errors.New("the host has left the pool")
+	errLeft         = fmt.Errorf("%w: this process has stopped hosting it", ErrStopped)
+	errHostGone     = errors.New("the host has left the pool, or is absent")
 	errBetweenHosts = errors.New("the rank has no host that answers")
 )
 

@@ -1,11 +1,13 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -107,6 +109,15 @@ func (ss sessions) endAll(r Response) {
 	}
 }
 
+// endReplaced ends the sessions with hosts that have restarted, whose links would take DeadAfter to end.
+func (ss sessions) endReplaced(t *placement.Table) {
+	for _, h := range t.Hosts {
+		if s := ss.byHost[h.Replaces]; s != nil {
+			s.end(Response{Status: Lost, Err: fmt.Errorf("%w: %v: a later process has its identity", natsbus.ErrNodeLost, s.node)})
+		}
+	}
+}
+
 // expire ends the sessions with hosts that are linked, but do not know that they are off the table.
 func (ss sessions) expire(t *TableSnapshot, period time.Duration) (ended bool) {
 	for id, s := range ss.byHost {
@@ -121,30 +132,31 @@ func (ss sessions) expire(t *TableSnapshot, period time.Duration) (ended bool) {
 	return ended
 }
 
-// roundTrip sends a request to a host, and returns the error of its response.
+// roundTrip sends a request to a host, and returns the error of its response. It gives up on a silent
+// host if another is there to stay, and so could take its part.
 func (ss sessions) roundTrip(ctx context.Context, host uint64, kind Kind, body []byte) error {
-	c, result := ss.client, make(chan error, 1)
+	c := ss.client
 	var s *session
 	var number uint64
+	answered, result := false, errHostGone
 	err := c.until(ctx, func(t *TableSnapshot) bool {
-		if s = ss.with(t, host); s != nil {
-			number = s.send(Request{Kind: kind, To: host, Body: body}, func(r Response) { result <- r.Err })
+		if s == nil {
+			if s = ss.with(t, host); s != nil {
+				number = s.send(Request{Kind: kind, To: host, Body: body}, func(r Response) {
+					answered, result = true, r.Err
+					c.wake()
+				})
+			}
 		}
-		return s != nil || !t.lists(host)
+		return answered || s == nil && !t.lists(host) || t.lists(host) && !c.hosts.alive(host) && c.hosts.living(t) > 0
 	})
-	if err != nil {
-		return err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if answered {
+		return result
 	}
-	if s == nil {
-		return errHostGone
+	if s != nil {
+		s.cancel(number, errors.Is(err, context.DeadlineExceeded))
 	}
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		s.cancel(number, errors.Is(ctx.Err(), context.DeadlineExceeded))
-		return ctx.Err()
-	}
+	return cmp.Or(err, result)
 }

@@ -3,6 +3,7 @@ package shard_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -37,51 +38,12 @@ const (
 	leaseKey = "lease/056e22b6f7137dc5/%016x"
 )
 
-// A scenario says what goes wrong, beside late packets, lost beacons and hosts that fail to start.
+// A scenario says what goes wrong, beside late packets, lost beacons, creates that fail, and hosts that fail to start.
 type scenario struct {
 	slowest      time.Duration // delay of a packet
 	failures     bool          // crashes, pauses and broken links
 	lostOutcomes float64       // the share of the arbiter's requests and answers that are lost
-}
-
-func TestPlannedMovesLoseNothing(t *testing.T) {
-	simulate(t, scenario{slowest: 150 * time.Millisecond}, (*world).churn)
-}
-
-func TestPoolOutlastsCrashesAndPauses(t *testing.T) {
-	simulate(t, scenario{slowest: 1500 * time.Millisecond, failures: true}, (*world).churn)
-}
-
-func TestPoolOutlastsAnArbiterThatLosesOutcomes(t *testing.T) {
-	simulate(t, scenario{slowest: 1500 * time.Millisecond, failures: true, lostOutcomes: 0.03}, (*world).churn)
-}
-
-func TestEvictionEndsARankThatWasEmptyingItsMailbox(t *testing.T) {
-	simulate(t, scenario{slowest: time.Millisecond, failures: true}, func(w *world) {
-		evicted := w.firstHost()
-		w.check(w.addNode().join(time.Minute) == nil, "the second host cannot start")
-		evicted.pause(3 * deadAfter)
-		r := evicted.member.Rank(0).(*rank)
-		r.put(delivery{message{serial: 1}, func(shard.Response) {}})
-		r.Vacate()
-		time.Sleep(5 * deadAfter)
-		w.check(r.hasEnded(), "the rank has not ended")
-	})
-}
-
-func TestEvictionGoesOnWhenTheEvictorEnds(t *testing.T) {
-	simulate(t, scenario{slowest: time.Millisecond, failures: true}, func(w *world) {
-		crashed, survivor := w.firstHost(), w.addNode()
-		w.check(survivor.join(time.Minute) == nil, "the second host cannot start")
-		crashed.crash()
-		for limit := time.Now().Add(5 * deadAfter); w.lists(crashed) && time.Now().Before(limit); {
-			time.Sleep(time.Millisecond)
-		}
-		w.check(!w.lists(crashed), "the host that crashed is not evicted")
-		survivor.member.End(shard.ErrStopped) // between the change of the table and the removal of the key
-		time.Sleep(deadAfter)
-		w.checkKeys()
-	})
+	surelyHeard  bool          // no beacon is lost
 }
 
 func simulate(t *testing.T, s scenario, schedule func(*world)) {
@@ -128,6 +90,7 @@ type world struct {
 	owners    [poolSize]placement.Span // each rank's latest that had an owner
 	assigned  map[uint64]bool          // by the rank's ID
 	history   [poolSize][]byte         // each rank's state, if nothing was lost
+	kept      [poolSize]bool           // the ranks that may lose nothing, despite failures
 	latest    map[[2]uint64]int        // the serial that ran last, by sender and rank
 	ran       map[message]bool
 	sent      []message
@@ -213,7 +176,7 @@ func (w *world) starts(r *rank, m message) {
 	w.check(!w.ran[m], "%+v runs twice", m)
 	w.check(m.serial > w.latest[stream], "%+v runs after %d", m, w.latest[stream])
 	w.check(bytes.HasSuffix(w.history[r.Rank], r.State), "rank %d has a stale state in epoch %d", r.Rank, r.Epoch)
-	w.check(w.failures || len(r.State) == len(w.history[r.Rank]), "rank %d has lost its state in epoch %d", r.Rank, r.Epoch)
+	w.check(w.failures && !w.kept[r.Rank] || len(r.State) == len(w.history[r.Rank]), "rank %d has lost its state in epoch %d", r.Rank, r.Epoch)
 	w.ran[m], w.latest[stream], w.history[r.Rank] = true, m.serial, append(w.history[r.Rank], byte(m.serial))
 }
 
@@ -239,6 +202,7 @@ func (w *world) addNode() *node {
 		w.t.Fatal(err)
 	}
 	n.member = shard.NewMember(n.client, n, 1, 0)
+	n.identity = n.self.Name
 	w.nodes = append(w.nodes, n)
 	return n
 }
@@ -246,6 +210,7 @@ func (w *world) addNode() *node {
 func (n *node) join(patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	n.member.Identify(n.identity)
 	err := n.member.Register()
 	if err == nil {
 		err = n.member.Start(ctx)
@@ -314,7 +279,12 @@ func (w *world) step() {
 		if n.cannotOpen = w.fault(0.25); w.failures && w.fault(0.2) {
 			patience = w.upTo(20 * time.Millisecond)
 		}
-		go func() { _ = n.join(patience) }() // the pool must do without one that fails
+		n.badRelease = w.fault(0.3)
+		go func() {
+			if n.join(patience) == nil && n.badRelease { // the pool must do without one that fails
+				n.member.Leave()
+			}
+		}()
 		return
 	}
 	switch n, action := hosts[w.intN(len(hosts))], w.intN(5); {
@@ -323,7 +293,11 @@ func (w *world) step() {
 		n.leaving = true
 		n.member.Leave()
 	case action == 1:
-		n.crash()
+		if n.crash(); w.intN(2) == 0 {
+			again := w.addNode()
+			again.identity = n.identity
+			go func() { _ = again.join(time.Minute) }() // it may crash too
+		}
 	case action == 2:
 		n.pause(w.upTo(3 * deadAfter))
 	case action == 3:
@@ -392,7 +366,10 @@ func (w *world) settle() {
 		n.member.Leave()
 	}
 	for _, n := range w.nodes {
-		if n.started.Load() {
+		if n.createFailed.Load() && !w.failures {
+			err := n.member.Wait(ctx)
+			w.check(errors.Is(err, errCreate), "%v could not create a rank, and ended with %v", n.self, err)
+		} else if n.started.Load() {
 			err := n.member.Wait(ctx)
 			w.check(err == nil || ctx.Err() == nil && w.failures && !slices.Contains(hosts, n), "%v did not leave: %v", n.self, err)
 		}

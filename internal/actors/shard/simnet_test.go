@@ -62,6 +62,9 @@ func (n *node) travel() bool {
 }
 
 func (n *node) Load(ctx context.Context, key string) ([]byte, uint64, error) {
+	if n.failingLoad.Add(-1) == 0 {
+		return nil, 0, errNoAnswer
+	}
 	r, err := n.consult(ctx, func() (record, error) { return n.records[key], nil })
 	return r.value, r.revision, err
 }
@@ -130,7 +133,7 @@ func (n *node) Subscribe(_ string, hear func(natsbus.Node, []byte)) (func(), err
 
 func (n *node) Announce(_ string, data []byte) error {
 	for key := range n.subscriptions.Range {
-		if s := key.(*subscription); !n.crashed.Load() && !n.fault(0.1) {
+		if s := key.(*subscription); !n.crashed.Load() && (n.surelyHeard || !n.fault(0.1)) {
 			time.AfterFunc(n.delay(), func() {
 				n.awaitRunning()
 				s.node.awaitRunning()

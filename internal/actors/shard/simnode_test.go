@@ -23,12 +23,16 @@ type node struct {
 	member *shard.Member
 	ranks  sync.Map // *rank by ID
 
-	cannotOpen  bool
-	started     atomic.Bool
-	leaving     bool
-	crashed     atomic.Bool
-	excused     atomic.Bool // from tidying the arbiter, by a crash or a lost outcome
-	pausedUntil atomic.Int64
+	identity     string
+	cannotOpen   bool
+	badRelease   bool // most of its creates fail
+	createFailed atomic.Bool
+	started      atomic.Bool
+	leaving      bool
+	crashed      atomic.Bool
+	excused      atomic.Bool // from tidying the arbiter, by a crash or a lost outcome
+	pausedUntil  atomic.Int64
+	failingLoad  atomic.Int64 // counts down to a Load that fails
 }
 
 // awaitRunning holds up a paused node's I/O and methods. Its clock goes on.
@@ -39,7 +43,7 @@ func (n *node) awaitRunning() {
 }
 
 func (n *node) hosting() bool {
-	return n.started.Load() && !n.leaving && n.member.Context().Err() == nil
+	return n.started.Load() && !n.leaving && !n.badRelease && n.member.Context().Err() == nil
 }
 
 func (n *node) Open(ctx context.Context) error {
@@ -56,7 +60,7 @@ func (n *node) Close()                          {}
 func (n *node) Release()                        {}
 
 func (n *node) Spawn(a shard.Assignment) (shard.Rank, error) {
-	r := &rank{node: n, Assignment: a, wake: background.NewWakeup(), ended: make(chan struct{})}
+	r := &rank{node: n, Assignment: a, wake: background.NewWakeup(), created: make(chan struct{}), ended: make(chan struct{})}
 	n.spawned(r)
 	n.ranks.Store(a.ID, r)
 	go r.run()
@@ -96,32 +100,40 @@ func (n *node) serve(from caller, req shard.Request) {
 // A rank is a shard.Rank whose state grows by a byte with each message.
 type rank struct {
 	shard.Assignment
-	node  *node
-	wake  background.Wakeup
-	ended chan struct{}
+	node    *node
+	wake    background.Wakeup
+	created chan struct{} // closed when it has been, or never will be
+	ended   chan struct{}
 
 	mu             sync.Mutex
 	mailbox        []delivery
 	closed, killed bool
+	running        bool // it has been created
 }
 
 type delivery struct {
 	message
+	served int // the way in which it is answered
 	answer func(shard.Response)
 }
 
 func (r *rank) serve(from caller, m message) {
-	member := r.node.member
-	switch m.way {
+	member, way := r.node.member, m.way
+	r.mu.Lock()
+	if way == offered && r.Startup != nil && !r.running {
+		way = told
+	}
+	r.mu.Unlock()
+	switch way {
 	case asked:
 		member.Accept()
 		from.Track(func(bool) {})
-		r.post(m, func(answer shard.Response) { member.Reply(from, answer) })
+		r.post(delivery{m, way, func(answer shard.Response) { member.Reply(from, answer) }})
 	case told:
-		r.post(m, from.Respond)
+		r.post(delivery{m, way, from.Respond})
 	case offered:
 		member.Offer(from, func(verdict func(shard.Response)) {
-			if !r.put(delivery{m, func(shard.Response) {}}) {
+			if !r.put(delivery{m, way, func(shard.Response) {}}) {
 				verdict(moved)
 				return
 			}
@@ -130,10 +142,45 @@ func (r *rank) serve(from caller, m message) {
 	}
 }
 
-func (r *rank) post(m message, answer func(shard.Response)) {
-	if !r.put(delivery{m, answer}) {
-		answer(moved)
+func (r *rank) post(d delivery) {
+	if !r.put(d) {
+		d.answer(moved)
 	}
+}
+
+var errCreate = errors.New("wrong password")
+
+// create takes a while, and may fail. A rank that gives up ends as if it were killed.
+func (r *rank) create() {
+	defer close(r.created)
+	for n := r.node; ; {
+		time.Sleep(n.upTo(50 * time.Millisecond))
+		r.mu.Lock()
+		switch {
+		case r.Startup != nil && n.badRelease && n.intN(4) > 0:
+			n.createFailed.Store(true)
+			r.Startup.Fail(errCreate)
+			fallthrough
+		case r.Startup != nil && r.Startup.Context.Err() != nil:
+			r.closed, r.killed = true, true
+		case r.Startup != nil || !n.fault(0.2):
+			r.running = true
+		case r.closed && !slices.ContainsFunc(r.mailbox, func(d delivery) bool { return d.served == offered }):
+			r.killed = true
+		}
+		over := r.running || r.killed
+		r.mu.Unlock()
+		if over {
+			return
+		}
+	}
+}
+
+func (r *rank) AwaitCreation(ctx context.Context) error {
+	if err := background.Await(ctx, r.created); err != nil {
+		return err
+	}
+	return context.Cause(r.Startup.Context)
 }
 
 func (r *rank) put(d delivery) bool {
@@ -148,12 +195,12 @@ func (r *rank) put(d delivery) bool {
 
 func (r *rank) run() {
 	defer close(r.ended)
-	for {
+	for r.create(); ; {
 		r.node.awaitRunning()
 		r.mu.Lock()
 		switch mailbox := r.mailbox; {
 		case r.killed || r.closed && len(mailbox) == 0:
-			if r.killed {
+			if r.killed && r.running {
 				r.State = nil
 			}
 			r.mu.Unlock()
@@ -174,12 +221,12 @@ func (r *rank) run() {
 
 func (r *rank) handle(d delivery) {
 	r.node.starts(r, d.message)
-	if d.way == told {
+	if d.served == told {
 		d.answer(shard.Response{})
 	}
 	time.Sleep(r.node.upTo(20 * time.Millisecond))
 	r.State = append(slices.Clip(r.State), byte(d.serial))
-	if d.way == asked {
+	if d.served == asked {
 		d.answer(shard.Response{})
 	}
 }
@@ -204,12 +251,11 @@ func (r *rank) OnEnd(f func()) {
 	}()
 }
 
-func (r *rank) AwaitCreation(context.Context) error { return nil }
-func (r *rank) Resume()                             { r.wake.Raise() }
-func (r *rank) Vacate()                             { r.end(false) }
-func (r *rank) Kill(error)                          { r.end(true) }
-func (r *rank) Ended() <-chan struct{}              { return r.ended }
-func (r *rank) TakeState() []byte                   { return r.State }
+func (r *rank) Resume()                { r.wake.Raise() }
+func (r *rank) Vacate()                { r.end(false) }
+func (r *rank) Kill(error)             { r.end(true) }
+func (r *rank) Ended() <-chan struct{} { return r.ended }
+func (r *rank) TakeState() []byte      { return r.State }
 
 func (r *rank) Forget() {
 	r.node.check(r.hasEnded(), "rank %d is forgotten before it has ended", r.Rank)

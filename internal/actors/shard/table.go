@@ -86,6 +86,7 @@ func (s tableStore) adopt(before *TableSnapshot, t *placement.Table, revision ui
 	}
 	c.table.Store(&TableSnapshot{t, revision, t.Staying(), t.Plan()})
 	c.follower.silence, c.follower.outdated = 0, false
+	c.sessions.endReplaced(t)
 	c.react()
 	return true
 }
