@@ -78,12 +78,15 @@ func (m *poolMember) serveAsk(from ticket, c *actorCell, req request) {
 type toldMessage struct {
 	mailboxEntry
 	message encoded
-	trace   string
-	from    ticket // zero once it is answered
+	trace   *string // nil unless it is traced
+	from    ticket  // zero once it is answered
 }
 
 func (m *poolMember) serveTold(from ticket, c *actorCell, req request) {
-	t := &toldMessage{message: encoded{req.method, req.body}, trace: req.trace}
+	t := &toldMessage{message: encoded{req.method, req.body}}
+	if req.trace != "" {
+		t.trace = new(req.trace)
+	}
 	t.payload, t.unbounded = t, req.kind == kindNotice
 	if c.whenFull == Block || c.assignment.phase.Load() != staying { // the rank may go back unstarted
 		t.from = from
@@ -110,7 +113,11 @@ func (t *toldMessage) deliver(inc *incarnation, _ int) {
 		t.from = ticket{}
 		from.answer(outcome{})
 	}
-	new(dispatcher).deliver(inc, t.message, t.trace)
+	if t.trace != nil {
+		tracedMessage{t.message, *t.trace}.deliver(inc)
+	} else {
+		t.message.deliver(inc)
+	}
 }
 
 func (t *toldMessage) abort(c *actorCell, _ int, err error) func() {

@@ -53,7 +53,10 @@ func (p *peer) serve(req request) {
 }
 
 func (p *peer) serveOffer(c *actorCell, req request) {
-	n := &notice{message: tracedMessage{encoded{req.method, req.body}, req.trace}}
+	n := &notice{message: encoded{req.method, req.body}}
+	if req.trace != "" {
+		n.message = tracedMessage{encoded{req.method, req.body}, req.trace}
+	}
 	n.payload, n.unbounded = n, req.kind == kindNotice
 	dropped, err := c.post(&n.mailboxEntry)
 	c.reportLater(dropped)

@@ -67,7 +67,7 @@ func (t Topic[M]) publish(ctx context.Context, msg M) (err error) {
 
 // Subscribe tells the actor each message that is published after it has returned, until stop is called
 // or the actor ends. A message that finds the mailbox full, or does not fit M, is a dead letter. ctx
-// bounds the start only.
+// bounds the start only. In a NATS cluster the other servers learn of a subscription a moment later.
 //
 // An actor that subscribes itself in create gets a subscription that ends with a restart too, since
 // create then runs again. Any that a named pool's rank makes for itself ends when the rank moves.
@@ -109,9 +109,13 @@ func (s *subscriber[A, M]) start(ctx context.Context) (stop func(), err error) {
 	w.onRelease(unsubscribe)
 	ended := func(error) { w.stop() }
 	own := caller(ctx)
-	switch {
+	switch c, local := s.to.(*actorCell); {
 	case own == nil || own.address() != s.to:
-		w.follow(s.to, ended)
+		if local {
+			w.follow(c, ended)
+		} else {
+			s.followRemote(w)
+		}
 	case own.isCreating():
 		h := &hook{cell: own, when: incarnationEnding, call: ended}
 		h.attach()
@@ -120,6 +124,30 @@ func (s *subscriber[A, M]) start(ctx context.Context) (stop func(), err error) {
 		w.follow(own, ended)
 	}
 	return w.stop, nil
+}
+
+// followRemote stops w when the actor ends. A named pool's rank outlives the loss of its host. Any other
+// reason for which the actor cannot be followed ends the subscription with a dead letter.
+func (s *subscriber[A, M]) followRemote(w *watch) {
+	n := s.to.locate().via
+	ended := func(o outcome) {
+		if _, named := s.to.(namedRank); named && o.status == lost {
+			s.followRemote(w)
+			return
+		}
+		if o.status != ran && !w.stopped.Load() && !n.closing.Load() {
+			n.tasks.add(func() { s.deadLetter(nil, fmt.Errorf("the subscription has ended: %w", o.err)) })
+		}
+		w.stop()
+	}
+	abandon, err := s.to.begin(context.Background(), request{kind: kindWait}, func(r response) {
+		n.exits.add(func() { ended(r.outcome) })
+	})
+	if err != nil {
+		ended(outcome{notRun, err})
+		return
+	}
+	w.onRelease(func() { abandon(false) })
 }
 
 func (c *actorCell) isCreating() bool {

@@ -107,6 +107,40 @@ func TestSubscriptionsFollowARankThatMoves(t *testing.T) {
 	equal(f.stage, f.ranOn(1), "node1", "node1", "node1")
 }
 
+func TestASubscriptionOutlivesARanksHostButNotAnActorsNode(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 2, impatient)
+	f.caller = f.cluster.System(0)
+	pool := f.joinAll(2)[0]
+	rank := pool.Rank(f.rankOn(pool, 1))
+	_, err := actor.Subscribe(f.ctx, actor.NewTopic[int](f.caller, "numbers"), rank, (*tenant).Note)
+	f.ok(err)
+	lone, _ := f.spawnUnder(f.cluster.System(1))
+	f.subscribe(seenFrom(f.stage, f.caller, lone))
+
+	f.cluster.Crash(1)
+	natstest.Eventually(t, "the rank's new host, and a dead letter", func() bool { return rank.Node() == "node0" && len(f.deadLetters()) > 0 })
+	f.fails(f.deadLetters()[0].Err, natsbus.ErrNodeLost, "the subscription has ended")
+	f.publish(f.caller, 1)
+	natstest.Eventually(t, "the message", func() bool { return len(f.ranOn(1)) > 0 })
+	equal(f.stage, f.ranOn(1), "node0")
+}
+
+func TestATopicGuardsAgainstCostlyJSON(t *testing.T) {
+	s := oneNode(t, false)
+	ref, err := actor.Spawn(s.ctx, s.host, newTill)
+	s.ok(err)
+	_, err = actor.Subscribe(s.ctx, actor.NewTopic[[]rollOfPaper](s.host, "rolls"), ref, till.Load)
+	s.ok(err)
+	s.ok(s.host.Bus().Conn().Publish("troupe.topic.rolls", []byte("["+strings.Repeat("{},", 10_000)+"{}]")))
+	natstest.Eventually(t, "a dead letter", func() bool { return len(s.deadLetters()) > 0 })
+	s.fails(s.deadLetters()[0].Err, "times the memory of its message")
+}
+
+type rollOfPaper struct{ Lines [4096]int64 }
+
+func (till) Load(context.Context, []rollOfPaper) error { return errors.New("it was decoded") }
+
 func TestATopicMakesDeadLettersAndWaitsForNobody(t *testing.T) {
 	for _, whenFull := range []actor.Overflow{actor.Block, actor.Reject, actor.DropOldest} {
 		inLayouts(t, func(s *stage) {
