@@ -175,8 +175,10 @@ func (c *Client) NextReady(rank int) int {
 	return rank
 }
 
-// WaitHosts returns once the ranks have settled on at least n hosts.
+// WaitHosts returns once the ranks have settled on at least n hosts, or this one's start fails.
 func (c *Client) WaitHosts(ctx context.Context, n int) error {
+	m := c.member.Load()
+	hosting := m != nil && m.ctx.Err() == nil
 	if err := c.store.refresh(ctx); err != nil {
 		return err
 	}
@@ -184,6 +186,9 @@ func (c *Client) WaitHosts(ctx context.Context, n int) error {
 	var living int
 	err := c.until(ctx, func(t *TableSnapshot) bool {
 		barred, living = c.barred, c.hosts.living(t)
+		if hosting && m.failure.Load() != nil {
+			barred = *m.failure.Load()
+		}
 		return barred != nil || living >= n && living == len(t.Hosts) && c.settled(t)
 	})
 	switch {
