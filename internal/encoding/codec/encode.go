@@ -213,7 +213,7 @@ func (e *encoder) fields(p *plan, v reflect.Value) error {
 	}
 	for i := range p.fields {
 		f := &p.fields[i]
-		e.buf = append(appendHead(e.buf, text, uint64(len(f.name))), f.name...)
+		e.buf = append(e.buf, f.key...)
 		if err := e.value(f.plan, v.FieldByIndex(f.index)); err != nil {
 			return p.blame(f, err)
 		}

@@ -27,7 +27,8 @@ type plan struct {
 
 type field struct {
 	name, alias string
-	index       []int // more than one for a field of an embedded struct
+	key         []byte // the name as msgpack
+	index       []int  // more than one for a field of an embedded struct
 	typ         reflect.Type
 	plan        *plan
 }
@@ -83,6 +84,7 @@ func (known planner) planFields(p *plan) (err error) {
 	p.byName = make(map[string]*field, len(p.fields))
 	for i := range p.fields {
 		f := &p.fields[i]
+		f.key = append(appendHead(nil, text, uint64(len(f.name))), f.name...)
 		if f.plan, err = known.plan(f.typ); err != nil {
 			return &fieldError{p.typ, p.typ.FieldByIndex(f.index).Name, err}
 		}

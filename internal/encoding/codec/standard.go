@@ -26,9 +26,7 @@ var standardProxies = func() map[reflect.Type]*proxy {
 		newProxy( // its text does not tell 4 bytes from 16
 			func(ip *net.IP) ([]byte, error) { return *ip, nil },
 			func(b []byte, ip *net.IP) error { *ip = b; return nil }),
-		newProxy(
-			func(loc *time.Location) (time.Time, error) { return time.Unix(0, 0).In(loc), nil },
-			decodeLocation),
+		newProxy(encodeLocation, decodeLocation),
 	} {
 		p.standard = true
 		all[p.of.Elem()] = p
@@ -38,10 +36,19 @@ var standardProxies = func() map[reflect.Type]*proxy {
 
 type urlFields url.URL
 
+// encodeLocation describes a copy, as the receiver will have, so that both store the same bytes.
+func encodeLocation(loc *time.Location) (time.Time, error) {
+	return time.Unix(0, 0).In(new(copyOf(loc))), nil
+}
+
 func decodeLocation(t time.Time, loc *time.Location) error {
-	_, _ = t.Zone() // time.Local is filled in by its first use
-	*loc = *t.Location()
+	*loc = copyOf(t.Location())
 	return nil
+}
+
+func copyOf(loc *time.Location) time.Location {
+	_ = loc.String() // time.Local is filled in by its first use
+	return *loc
 }
 
 // floatFields is a big.Float. Its text method rounds, and its gob depends on the size of a word.
