@@ -136,7 +136,7 @@ func (n *Node) URL() string { return n.url }
 
 // Close shuts the actor system down, closes the connection and stops the embedded server. While
 // other nodes are connected to that server it waits for them to leave; other clients are cut off.
-// In a cluster it also waits, up to 10 s, for members that are closing too and still need JetStream.
+// In a cluster it also waits, up to 10 s, for members that are closing too or still catching up.
 // When ctx ends it stops waiting, releases everything, and says what was unfinished. Further calls
 // return what the first did.
 func (n *Node) Close(ctx context.Context) error {

@@ -22,10 +22,11 @@ import (
 func TestMain(m *testing.M) {
 	ours := regexp.MustCompile(`^(NATS_|TROUPE_|SLURM_|JOB_COMPLETION)\w*`)
 	for _, variable := range os.Environ() {
-		if name := ours.FindString(variable); name != "" {
+		if name := ours.FindString(variable); name != "" && !strings.HasPrefix(name, "TROUPE_TEST_") {
 			_ = os.Unsetenv(name)
 		}
 	}
+	testkit.Parallel(8) // the tests of clusters mostly wait for elections
 	goleak.VerifyTestMain(m)
 }
 

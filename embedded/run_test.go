@@ -29,10 +29,10 @@ func setenv(t *testing.T, variables string) {
 }
 
 func TestFromEnv(t *testing.T) {
-	setenv(t, "NATS_URL=|NATS_TOKEN=secret\r\n|TROUPE_LISTEN=:1|TROUPE_CLUSTER_LISTEN=:2|TROUPE_ROUTES=a:2, b:2,|TROUPE_NAMESPACE=my app|TROUPE_VIA_NATS=1|TROUPE_DEAD_AFTER=3s|TROUPE_MAILBOX_BYTES=256MiB")
+	setenv(t, "NATS_URL=|NATS_TOKEN=secret\r\n|TROUPE_LISTEN=:1|TROUPE_CLUSTER_LISTEN=:2|TROUPE_ROUTES=a:2, b:2,|TROUPE_NAMESPACE=my app|TROUPE_VIA_NATS=1|TROUPE_DEAD_AFTER=3s|TROUPE_MAILBOX_BYTES=256MiB|TROUPE_MAX_MESSAGE=4GiB|TROUPE_STORE=/var/lib/my app\r")
 	want := embedded.Config{
-		Token: "secret", Listen: ":1", ClusterListen: ":2", Routes: []string{"a:2", "b:2"},
-		Bus: natsbus.Config{Namespace: "my app", ViaNATS: true, DeadAfter: 3 * time.Second, MailboxBytes: 256 << 20},
+		StoreDir: "/var/lib/my app", Token: "secret", Listen: ":1", ClusterListen: ":2", Routes: []string{"a:2", "b:2"},
+		Bus: natsbus.Config{Namespace: "my app", ViaNATS: true, DeadAfter: 3 * time.Second, MailboxBytes: 256 << 20, MaxMessage: 4 << 30},
 	}
 	if got, err := embedded.FromEnv(); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
@@ -45,6 +45,7 @@ func TestBadVariablesAreNamed(t *testing.T) {
 		"TROUPE_VIA_NATS=maybe":                        "TROUPE_VIA_NATS",
 		"TROUPE_DEAD_AFTER=10":                         "TROUPE_DEAD_AFTER",
 		"TROUPE_MAILBOX_BYTES=64MB":                    "TROUPE_MAILBOX_BYTES",
+		"TROUPE_MAX_MESSAGE=-1":                        "TROUPE_MAX_MESSAGE",
 		"TROUPE_MAILBOX_BYTES=0":                       "TROUPE_MAILBOX_BYTES",
 		"TROUPE_MAILBOX_BYTES=9000000TiB":              "TROUPE_MAILBOX_BYTES",
 		"TROUPE_DEAD_AFTER=1ns":                        "TROUPE_DEAD_AFTER",

@@ -206,6 +206,13 @@ func TestAnOldClustersStoresOpen(t *testing.T) {
 	c := newCluster(t, 3, oldStores(t))
 	c.start(0, 1, 2)
 	decide(t, c.nodes[0], "other", "new", "new")
+
+	// What was set aside can still be read.
+	aside, err := filepath.Glob(filepath.Join(c.configs[0].StoreDir, "unnamed-*"))
+	if len(aside) != 1 {
+		t.Fatalf("set aside: %q, %v", aside, err)
+	}
+	decide(t, start(t, embedded.Config{StoreDir: aside[0]}), "key", "new", "from the release")
 }
 
 func TestAStoreHasOneServerAndIsKnownToLast(t *testing.T) {

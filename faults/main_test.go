@@ -60,6 +60,7 @@ var programs = map[string]func(args []byte) error{
 	"survivor": program(survivor),
 	"load":     program(load),
 	"replica":  program(replica),
+	"member":   program(member),
 	"client":   program(client),
 	"release":  program(release),
 }

@@ -59,11 +59,13 @@ func (g *Gateway) offerDiscovery(ctx context.Context) error {
 		return nil
 	}
 	self, questions := g.identity(), make(chan *nats.Msg, 256)
-	var subs []*nats.Subscription
+	var subs []*natspath.Standing
 	defer func() { go g.answerDiscovery(self, questions, subs) }()
 	for _, verb := range []micro.Verb{micro.PingVerb, micro.InfoVerb, micro.StatsVerb} {
 		for _, narrowed := range []string{"", "." + self.Name, "." + self.Name + "." + self.ID} {
-			sub, err := g.cfg.Bus.Conn().ChanSubscribe(micro.APIPrefix+"."+verb.String()+narrowed, questions)
+			sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+				return conn.ChanSubscribe(micro.APIPrefix+"."+verb.String()+narrowed, questions)
+			})
 			if err != nil {
 				return err
 			}
@@ -91,7 +93,7 @@ func (g *Gateway) checkDiscovery() (refused bool) {
 	return g.cfg.Discovery.refused.Load()
 }
 
-func (g *Gateway) answerDiscovery(self micro.ServiceIdentity, questions <-chan *nats.Msg, subs []*nats.Subscription) {
+func (g *Gateway) answerDiscovery(self micro.ServiceIdentity, questions <-chan *nats.Msg, subs []*natspath.Standing) {
 	for len(subs) > 0 {
 		select {
 		case m := <-questions:

@@ -21,6 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/internal/rt/bubble"
 	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/natspath"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -75,12 +76,11 @@ type Gateway struct {
 	cfg     Config
 	prefix  string // of its subjects, with the last dot
 	stats   *stats
-	drained chan struct{}
 	closing chan struct{}
 	idle    background.Wakeup // the last call under way has been answered
 
 	mu     sync.Mutex
-	sub    *nats.Subscription
+	sub    *natspath.Standing
 	closed bool
 	loads  loads
 }
@@ -97,7 +97,7 @@ func New(cfg Config) (*Gateway, error) {
 	}
 	return &Gateway{
 		cfg: cfg, prefix: prefix + ".to." + name + ".", stats: newStats(cfg.Service.Methods),
-		drained: make(chan struct{}), closing: make(chan struct{}), idle: background.NewWakeup(),
+		closing: make(chan struct{}), idle: background.NewWakeup(),
 	}, nil
 }
 
@@ -105,20 +105,25 @@ func New(cfg Config) (*Gateway, error) {
 func (g *Gateway) Open(ctx context.Context) error {
 	conn := g.cfg.Bus.Conn()
 	err := background.Call(ctx, func() error {
+		wasAtLimit := natspath.SubscriptionLimit(conn) != nil
 		if err := g.offerDiscovery(ctx); err != nil {
 			return err
 		}
-		sub, err := conn.QueueSubscribe(g.prefix+">", queueGroup, g.serve)
+		sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+			return conn.QueueSubscribe(g.prefix+">", queueGroup, g.serve)
+		})
 		if err != nil {
 			return err
 		}
-		sub.SetClosedHandler(func(string) { close(g.drained) })
 		g.mu.Lock()
 		if g.sub = sub; g.closed {
 			defer g.Close()
 		}
 		g.mu.Unlock()
-		return g.flush(ctx)
+		if err := g.flush(ctx); err != nil || wasAtLimit {
+			return err
+		}
+		return natspath.SubscriptionLimit(conn)
 	})
 	if err != nil {
 		return fmt.Errorf("subscribe to %s>: %w", g.prefix, err)
@@ -134,7 +139,7 @@ func (g *Gateway) flush(ctx context.Context) error {
 }
 
 // take ends discovery, and returns the subscription for its caller to end, if there is one yet.
-func (g *Gateway) take() *nats.Subscription {
+func (g *Gateway) take() *natspath.Standing {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.closed {
@@ -155,7 +160,7 @@ func (g *Gateway) Drain(ctx context.Context) error {
 		stop = sub.Unsubscribe
 	}
 	go func() { _ = stop() }() // fails only if the subscription has ended
-	return background.Await(ctx, g.drained)
+	return background.Await(ctx, sub.Ended())
 }
 
 // AwaitIdle waits until no call is under way.

@@ -72,7 +72,7 @@ func Decode(data []byte) (*Table, error) {
 		}
 	}
 	if in.Err() != nil || t.Size == 0 {
-		return nil, errors.New("the pool's record is damaged: stop its hosts, and delete its key from the arbiter's bucket")
+		return nil, errors.New("the pool's record is damaged: stop its hosts, and remove it with \"troupe store -clean NAME\"")
 	}
 	return t, nil
 }

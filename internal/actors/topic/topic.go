@@ -88,18 +88,11 @@ func (c *Client) Subscribe(ctx context.Context, subject string, r Receiver) (sto
 		return nil, err
 	}
 	life, stop := context.WithCancel(c.ctx)
-	conn, reported := c.bus.Conn(), 0
+	conn := c.bus.Conn()
 	err = background.Call(ctx, func() error {
 		old := conn.LastError()
-		sub, err := conn.Subscribe(subject, func(m *nats.Msg) {
-			if life.Err() != nil {
-				return
-			}
-			r.Receive(life, m)
-			if dropped, _ := m.Sub.Dropped(); dropped > reported { // fails only if the subscription has ended
-				r.Missed(dropped - reported)
-				reported = dropped
-			}
+		sub, err := natspath.Stand(c.bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+			return conn.Subscribe(subject, deliverTo(life, r))
 		})
 		if err != nil {
 			return err
@@ -113,11 +106,29 @@ func (c *Client) Subscribe(ctx context.Context, subject string, r Receiver) (sto
 		if refused, err := natspath.Refusal(conn, old); refused == subject {
 			return err
 		}
-		return nil
+		if errors.Is(old, nats.ErrMaxSubscriptionsExceeded) {
+			return nil // the refusal names no subject
+		}
+		return natspath.SubscriptionLimit(conn)
 	})
 	if err != nil {
 		stop()
 		return nil, err
 	}
 	return stop, nil
+}
+
+// deliverTo returns the handler of one NATS subscription.
+func deliverTo(life context.Context, r Receiver) nats.MsgHandler {
+	reported := 0
+	return func(m *nats.Msg) {
+		if life.Err() != nil {
+			return
+		}
+		r.Receive(life, m)
+		if dropped, _ := m.Sub.Dropped(); dropped > reported { // fails only if the subscription has ended
+			r.Missed(dropped - reported)
+			reported = dropped
+		}
+	}
 }

@@ -20,12 +20,6 @@ const (
 
 	checkInterval  = time.Second
 	requestTimeout = 2 * time.Second
-
-	// leavingSubject is answered by the members whose nodes are shutting down.
-	leavingSubject = "_TROUPE.leaving"
-
-	// leaveTogether is how long a member stays for those.
-	leaveTogether = 10 * time.Second
 )
 
 // A member does for a server in a cluster what an operator would. NATS never moves a replica by
@@ -45,8 +39,13 @@ func startMember(s *Server, token string) (*member, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	m := &member{server: s.nats, conn: conn, log: s.log, cancel: cancel, done: make(chan struct{})}
+	m := &member{server: s.nats, conn: conn, log: s.log, done: make(chan struct{})}
+	if _, err := conn.Subscribe(progressSubject(s.nats.Name()), m.tellProgress); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	var ctx context.Context
+	ctx, m.cancel = context.WithCancel(context.Background())
 	go m.run(ctx)
 	return m, nil
 }
@@ -69,15 +68,20 @@ func (m *member) run(ctx context.Context) {
 	}
 }
 
-// checkStreams looks after the streams that this server leads. What fails is tried again the next time.
-func (m *member) checkStreams(ctx context.Context) {
+// streams returns those of which this server has a replica.
+func (m *member) streams() []server.StreamDetail {
 	account, err := m.server.JszAccount(&server.JSzOptions{Account: server.DEFAULT_GLOBAL_ACCOUNT, Streams: true, Config: true})
 	if err != nil {
-		return
+		return nil // JetStream is not running
 	}
+	return account.Streams
+}
+
+// checkStreams looks after the streams that this server leads. What fails is tried again the next time.
+func (m *member) checkStreams(ctx context.Context) {
 	before := m.leading
 	m.leading = map[string]time.Time{}
-	for _, s := range account.Streams {
+	for _, s := range m.streams() {
 		if s.Cluster == nil || s.Config == nil || s.Cluster.Leader != m.server.Name() {
 			continue
 		}
@@ -131,34 +135,5 @@ func (m *member) request(ctx context.Context, subject string, request any) bool 
 	if err != nil {
 		m.log.Debug("troupe: could not change a stream's replicas", "subject", subject, "error", err)
 	}
-	return err == nil
-}
-
-// Leave runs the shutdown of the node that the server belongs to. In a cluster it then waits, briefly,
-// for other members' nodes that are shutting down. When all are stopped at once, the last would
-// otherwise find no majority to record that it has left its pools.
-func (s *Server) Leave(ctx context.Context, shutdown func()) {
-	if s.member == nil {
-		shutdown()
-		return
-	}
-	conn := s.member.conn
-	// An error means that the server is closed, and then nobody can wait for it.
-	sub, _ := conn.Subscribe(leavingSubject, func(m *nats.Msg) { _ = m.Respond([]byte("yes")) })
-	shutdown()
-	_ = sub.Unsubscribe()
-
-	ctx, cancel := context.WithTimeout(ctx, leaveTogether)
-	defer cancel()
-	for othersLeaving(ctx, conn) {
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-func othersLeaving(ctx context.Context, conn *nats.Conn) bool {
-	// No answer comes from a node that has just finished, or if someone merely watches the subject.
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-	defer cancel()
-	_, err := conn.RequestWithContext(ctx, leavingSubject, nil)
 	return err == nil
 }

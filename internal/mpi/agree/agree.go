@@ -29,6 +29,9 @@ import (
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
+// KeyPrefix starts the arbiter's key of every call.
+const KeyPrefix = "agreed/"
+
 // A Config describes a call. All but Self is the same in every process.
 type Config struct {
 	Key       string // names the call in the arbiter

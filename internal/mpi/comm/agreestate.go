@@ -56,7 +56,7 @@ func (g *group) agreement(number int) *agreement {
 	a := e.open[number]
 	if a == nil {
 		config := e.config
-		config.Key = fmt.Sprintf("agreed/%016x/%d", g.id, number)
+		config.Key = fmt.Sprintf("%s%016x/%d", agree.KeyPrefix, g.id, number)
 		a = &agreement{agreeState: e, group: g, number: number, machine: agree.New(config), wake: make(chan struct{}, 1)}
 		e.open[number] = a
 		g.job.agreements.add(a)

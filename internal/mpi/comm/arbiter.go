@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/mpi/agree"
 	"github.com/troupe/troupe/internal/rt/rankctx"
+	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -30,10 +31,15 @@ const firstElection = 15 * time.Second
 
 // prepareArbiter holds a job that is to survive back until it could. A new cluster needs all its
 // servers to elect its first leader, so one that lost a server before then would never have an arbiter.
-// If there is none the job starts all the same, and Shrink and Agree say why.
+// If there is none the job starts all the same, and Shrink and Agree say why. If there are two it
+// fails, since after a cut each side could go on.
 func (j *Job) prepareArbiter(ctx context.Context) {
+	answer := j.node.arbiter.ask(j.node)
 	select {
-	case <-j.node.arbiter.ask(j.node).ready:
+	case <-answer.ready:
+		if errors.Is(answer.err, kv.ErrTwoArbiters) {
+			j.abort(answer.err)
+		}
 	case <-ctx.Done():
 	case <-time.After(firstElection):
 		j.node.log.Warn("troupe: starting a job before JetStream is available, without which it cannot shrink", "job", j.spec.Name)

@@ -57,17 +57,17 @@ func (g *guard) admit(ctx context.Context, own identity) error {
 
 func (g *guard) run(own identity) {
 	cfg := g.store.cfg
-	c := &comparison{guard: g, own: claim{identity: own}, interval: raceWait, admit: sync.OnceFunc(func() { close(g.admitted) })}
+	c := &comparison{guard: g, own: claim{identity: own, checked: true}, interval: raceWait, admit: sync.OnceFunc(func() { close(g.admitted) })}
 	defer c.admit()
 	if _, ours := cfg.Conn().Opts.InProcessServer.(stream.OwnServer); ours && cfg.Conn().ConnectedClusterName() == "" {
 		return // all nodes are this server's clients
 	}
-	wait := raceWait
-	if cfg.Topics.HasSubscribers(claimTopic, raceWait) {
-		wait = answerWait
+	wait := answerWait
+	if !cfg.Topics.HasSubscribers(claimTopic, raceWait) {
+		wait, c.own.settled = raceWait, true
 	}
 	heard := make(chan claim, 16)
-	stop, err := cfg.Topics.Subscribe(claimTopic, func(from link.Peer, data []byte) {
+	stop, err := cfg.Topics.SubscribeAndWait(claimTopic, func(from link.Peer, data []byte) {
 		if other, ok := readClaim(data); ok && from.ID != cfg.Self {
 			select {
 			case heard <- other:
@@ -76,16 +76,17 @@ func (g *guard) run(own identity) {
 		}
 	})
 	if err != nil {
-		return // the node has ended
+		g.refusal.Store(&err)
+		return
 	}
 	defer stop()
 
-	c.speak, c.patience = time.NewTimer(0), time.NewTimer(wait)
+	c.speak, c.patience = time.NewTimer(claimInterval), time.NewTimer(wait)
+	c.announce()
 	for g.refusal.Load() == nil {
 		select {
 		case <-c.speak.C:
-			_ = cfg.Topics.Announce(claimTopic, c.own.encode()) // fails only once the node has ended
-			c.spoken()
+			c.announce()
 		case <-c.patience.C:
 			c.pass()
 		case other := <-heard:
@@ -109,8 +110,13 @@ type comparison struct {
 }
 
 func (c *comparison) pass() {
-	c.own.admitted = true
+	c.own.settled = true
 	c.admit()
+}
+
+func (c *comparison) announce() {
+	_ = c.store.cfg.Topics.Announce(claimTopic, c.own.encode()) // fails only once the node has ended
+	c.spoken()
 }
 
 // spoken notes that the claim has been made, by this node or by another with its bucket.
@@ -130,9 +136,9 @@ func (c *comparison) hear(other claim) {
 	switch {
 	case other.id != c.own.id:
 		c.dispute(other)
-	case !other.admitted && c.own.admitted:
+	case !other.settled && c.own.settled:
 		c.answer()
-	case other.admitted:
+	case other.settled:
 		if c.pass(); other.checked || !c.own.checked {
 			c.spoken()
 		}
@@ -142,7 +148,7 @@ func (c *comparison) hear(other claim) {
 // dispute deals with a claim of another bucket. Either node may only be out of date, if the bucket was
 // deleted and made again. So a node yields only to a checked claim, and only if its own still holds.
 func (c *comparison) dispute(other claim) {
-	if !c.disputed && !c.own.admitted {
+	if !c.disputed {
 		c.patience.Reset(2 * answerWait)
 	}
 	c.disputed = true

@@ -30,12 +30,12 @@ func identityOf(info *jetstream.StreamInfo) identity {
 // A claim is what a node announces: which bucket it uses.
 type claim struct {
 	identity
-	admitted bool // the node has passed its first comparison, and relies on the bucket
-	checked  bool // it has heard of another bucket, and JetStream has since confirmed its own
+	settled bool // the node is no newcomer: it came first, or has passed its first comparison
+	checked bool // JetStream has only just told it the identity
 }
 
 func (c claim) encode() []byte {
-	return wire.AppendBool(wire.AppendBool(wire.AppendID(wire.AppendID(nil, c.id), c.created), c.admitted), c.checked)
+	return wire.AppendBool(wire.AppendBool(wire.AppendID(wire.AppendID(nil, c.id), c.created), c.settled), c.checked)
 }
 
 // readClaim ignores what a later release has added at the end.
@@ -49,8 +49,8 @@ func readClaim(data []byte) (claim, bool) {
 // yieldsTo reports whether c's node is the one to stop, of two with different buckets. A newcomer never
 // stops nodes that are at work. Between equals the older bucket stays.
 func (c claim) yieldsTo(other claim) bool {
-	if c.admitted != other.admitted {
-		return other.admitted
+	if c.settled != other.settled {
+		return other.settled
 	}
 	return cmp.Or(cmp.Compare(c.created, other.created), cmp.Compare(c.id, other.id)) > 0
 }

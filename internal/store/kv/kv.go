@@ -43,7 +43,7 @@ type Config struct {
 // Topics are a node's announcements, as package natspath has them.
 type Topics interface {
 	Announce(topic string, data []byte) error
-	Subscribe(topic string, f func(from link.Peer, data []byte)) (stop func(), err error)
+	SubscribeAndWait(topic string, f func(from link.Peer, data []byte)) (stop func(), err error)
 	HasSubscribers(topic string, wait time.Duration) bool
 }
 

@@ -61,8 +61,37 @@ func (p *Path) HasSubscribers(topic string, wait time.Duration) bool {
 }
 
 // Subscribe calls f for each announcement on a topic, until stop is called. It never blocks, and takes
-// effect before any later announcement of this node.
+// effect before any later announcement of this node. If the server refuses it as one too many, the node
+// ends: whatever waits for those announcements would wait for ever.
 func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (stop func(), err error) {
+	return p.subscribeTopic(topic, f, func(refusal error) {
+		if refusal != nil {
+			p.cfg.Warn("NATS refused a subscription, and this node cannot go on", "error", refusal)
+			p.mux.End(link.CutOff, refusal)
+		}
+	})
+}
+
+// SubscribeAndWait is Subscribe, but waits for the server, and returns its refusal.
+func (p *Path) SubscribeAndWait(topic string, f func(from link.Peer, data []byte)) (stop func(), err error) {
+	outcome := make(chan error, 1)
+	if stop, err = p.subscribeTopic(topic, f, func(refusal error) { outcome <- refusal }); err != nil {
+		return nil, err
+	}
+	select {
+	case err = <-outcome:
+	case <-p.mux.Done():
+		err = p.mux.Err()
+	}
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	return stop, nil
+}
+
+// subscribeTopic calls confirmed once with the server's refusal, or with nil.
+func (p *Path) subscribeTopic(topic string, f func(from link.Peer, data []byte), confirmed func(error)) (stop func(), err error) {
 	subject, err := p.topicSubject(topic)
 	if err != nil {
 		return nil, fmt.Errorf("subscribe: %w", err)
@@ -82,9 +111,11 @@ func (p *Path) Subscribe(topic string, f func(from link.Peer, data []byte)) (sto
 	err = p.mux.Do(func() {
 		if err := p.subscribe(sub); err != nil {
 			p.cfg.Warn("could not subscribe", "subject", subject, "error", err)
+			confirmed(nil) // the connection has ended, which is dealt with elsewhere
 			return
 		}
-		go p.confirm(p.Conn(), sub.nats)
+		nc, made := p.Conn(), sub.nats
+		go func() { confirmed(p.confirm(nc, made)) }()
 	})
 	if err != nil {
 		return nil, err

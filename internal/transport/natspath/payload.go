@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/mux"
@@ -102,7 +104,7 @@ func (p *Path) connectionEnded() {
 	if p.mux.Err() != nil {
 		return
 	}
-	if err := p.Conn().LastError(); err == nil || !strings.Contains(strings.ToLower(err.Error()), "maximum payload violation") {
+	if !closedForPayload(p.Conn()) {
 		p.mux.End(link.CutOff, p.connClosed())
 		return
 	}
@@ -111,6 +113,11 @@ func (p *Path) connectionEnded() {
 			p.mux.End(link.CutOff, fmt.Errorf("%w with its NATS connection, since the server's max_payload was lowered, and another failed: %w", mux.ErrClosed, err))
 		}
 	})
+}
+
+func closedForPayload(nc *nats.Conn) bool {
+	err := nc.LastError()
+	return err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum payload violation")
 }
 
 // replaceConn connects anew with the same options, since a closed connection cannot be opened again.

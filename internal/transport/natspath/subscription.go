@@ -39,10 +39,9 @@ func (p *Path) unsubscribe(s *subscription) {
 	}
 }
 
-// confirm ends the node if the server has refused sub as one too many, since whatever waits for its
-// announcements would wait for ever. The refusal names no subject, and may be an old one or the
-// program's own, so an empty message to the subject settles it.
-func (p *Path) confirm(nc *nats.Conn, sub *nats.Subscription) {
+// confirm returns an error if the server has refused sub as one too many. The refusal names no subject,
+// and may be an old one or the program's own, so an empty message to the subject settles it.
+func (p *Path) confirm(nc *nats.Conn, sub *nats.Subscription) error {
 	ctx, cancel := context.WithTimeout(context.Background(), p.cfg.AttachTimeout)
 	defer cancel()
 	go func() {
@@ -53,13 +52,14 @@ func (p *Path) confirm(nc *nats.Conn, sub *nats.Subscription) {
 		}
 	}()
 	if nc.FlushWithContext(ctx) != nil {
-		return
+		return nil //nolint:nilerr // The connection is down, and has refused nothing.
 	}
 	limit, reconnects := SubscriptionLimit(nc), nc.Stats().Reconnects
 	if limit == nil || nc.Publish(sub.Subject, nil) != nil || nc.FlushWithContext(ctx) != nil {
-		return
+		return nil //nolint:nilerr // Likewise.
 	}
 	if most, _, err := sub.MaxPending(); err == nil && most == 0 && nc.Stats().Reconnects == reconnects {
-		p.mux.End(link.CutOff, fmt.Errorf("subscribe to %s: %w", sub.Subject, limit))
+		return fmt.Errorf("subscribe to %s: %w", sub.Subject, limit)
 	}
+	return nil
 }
