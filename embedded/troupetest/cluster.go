@@ -50,9 +50,9 @@ type cutter interface {
 // and so on, use the default namespace, notice a loss in about a second, and log to the test's output.
 // Each configure function is called for each node, in order, and may change that.
 //
-// Inside [testing/synctest.Test] the cluster opens no socket and runs on the fake clock, so a failover
-// takes milliseconds. Use only those calls of package nats that take a context there: the others share
-// timers with the rest of the process.
+// Inside [testing/synctest.Test] the cluster runs on the fake clock, so a failover takes milliseconds.
+// It then opens no socket, and has no direct links. Use only those calls of package nats that take a
+// context there: the others share timers with the rest of the process.
 func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cluster {
 	t.Helper()
 	if nodes < 1 {
@@ -84,6 +84,7 @@ func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cl
 		for _, f := range configure {
 			f(&cfg)
 		}
+		cfg.Direct = cfg.Direct && !bubble.Inside() // its listener would stop the fake clock
 		if err := c.add(cfg, log); err != nil {
 			t.Fatalf("troupetest: start node %d: %v", i, err)
 		}

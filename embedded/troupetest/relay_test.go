@@ -22,7 +22,9 @@ func (locator) Node(ctx context.Context, _ struct{}) (string, error) {
 
 // spread starts a pool with one rank on each of two nodes.
 func spread(t *testing.T, deadAfter time.Duration) (c *troupetest.Cluster, pools [2]*actor.Pool[locator]) {
-	c = troupetest.NewCluster(t, 2, func(cfg *natsbus.Config) { cfg.DeadAfter, cfg.Logger = deadAfter, slog.New(slog.DiscardHandler) })
+	c = troupetest.NewCluster(t, 2, func(cfg *natsbus.Config) {
+		cfg.DeadAfter, cfg.Direct, cfg.Logger = deadAfter, true, slog.New(slog.DiscardHandler)
+	})
 	for node := range pools {
 		var err error
 		pools[node], err = actor.SpawnPool(t.Context(), c.System(node), 2, func(context.Context) (locator, error) { return locator{}, nil }, actor.Name("pool"))
