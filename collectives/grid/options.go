@@ -1,0 +1,33 @@
+package grid
+
+import "slices"
+
+// An Option sets an Array's layout. All ranks must give the same. Of two of a kind, the later counts.
+type Option func(*settings)
+
+type settings struct {
+	halo     int
+	corners  bool
+	periodic []int
+	ranks    []int
+}
+
+// Halo adds that many cells on each side of the tile. The default is none.
+func Halo(width int) Option { return func(s *settings) { s.halo = width } }
+
+// Corners makes [Array.Exchange] fill the halo's edges and corners too, and not only its faces.
+func Corners() Option { return func(s *settings) { s.corners = true } }
+
+// Periodic makes these dimensions wrap around. Along the others, [Array.Exchange] leaves the outer
+// halo alone.
+func Periodic(dims ...int) Option {
+	dims = slices.Clone(dims)
+	return func(s *settings) { s.periodic = dims }
+}
+
+// Ranks gives the number of ranks along each dimension. 0, the default, leaves it to [New], which
+// cuts where the tiles are longest. The ranks take the tiles in row-major order.
+func Ranks(counts ...int) Option {
+	counts = slices.Clone(counts)
+	return func(s *settings) { s.ranks = counts }
+}
