@@ -225,3 +225,32 @@ func TestAStoreHasOneServerAndIsKnownToLast(t *testing.T) {
 		t.Error("only the node without a store has a temporary one")
 	}
 }
+
+// A store that is copied while its server runs is what kill -9 would leave.
+func TestAForgottenKeyStaysSoThroughACrash(t *testing.T) {
+	dir, crashed := t.TempDir(), t.TempDir()
+	bus := start(t, embedded.Config{StoreDir: dir}).System().Bus()
+	for _, key := range []string{"forget", "compare and forget", "kept"} {
+		var revision uint64
+		for _, value := range []string{"older", "newer"} {
+			var err error
+			revision, err = bus.CompareAndSwap(t.Context(), key, revision, []byte(value))
+			check(t, err)
+		}
+		_, err := bus.Decide(t.Context(), key+" neighbour", nil) // keeps the file that has the older value
+		check(t, err)
+		switch key {
+		case "forget":
+			check(t, bus.Forget(t.Context(), key))
+		case "compare and forget":
+			check(t, bus.CompareAndForget(t.Context(), key, revision))
+		}
+	}
+	check(t, os.CopyFS(filepath.Join(crashed, "jetstream"), os.DirFS(filepath.Join(dir, "jetstream"))))
+	bus = start(t, embedded.Config{StoreDir: crashed}).System().Bus()
+	for key, want := range map[string]string{"forget": "", "compare and forget": "", "kept": "newer"} {
+		if got, _, err := bus.Load(t.Context(), key); err != nil || string(got) != want {
+			t.Errorf("%s holds %q, %v", key, got, err)
+		}
+	}
+}

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -47,6 +49,35 @@ func TestOwnClusterOutlivesRestarts(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Two of five servers die, both of which have held the arbiter from the start.
+func TestOwnClusterReplacesADeadReplica(t *testing.T) {
+	needTime(t)
+	t.Parallel()
+	c := newRound(t, *seed).startOwnCluster(5, true, syscall.SIGKILL)
+	var holders []*process
+	for i, h := range c.places {
+		if _, err := os.Stat(filepath.Join(c.dir, h.name, "jetstream/$G/streams/KV_troupe-troupe")); err == nil {
+			holders = append(holders, c.running[i])
+		}
+	}
+	if len(holders) != 3 {
+		t.Fatalf("%d servers hold the arbiter", len(holders))
+	}
+	for lost, victim := range holders[:2] {
+		victim.kill()
+		holders[2].until("another replica", func() bool {
+			mended := 0
+			for _, p := range c.all {
+				mended += strings.Count(p.output(), "has all its replicas again")
+			}
+			return mended > lost
+		})
+	}
+	// The calls to the victims' ranks end only once the arbiter has given those to others.
+	c.running = slices.DeleteFunc(c.running, (*process).over)
+	c.finish()
 }
 
 type memberArgs struct {
@@ -138,7 +169,7 @@ func (r *round) startOwnCluster(size int, stored bool, how syscall.Signal) *memb
 
 // start returns once every rank has answered each of the new members.
 func (c *memberCluster) start(members []int) {
-	planned, deadAfter := c.how == syscall.SIGTERM, 3*time.Second
+	planned, deadAfter := c.how == syscall.SIGTERM, 5*time.Second
 	if planned {
 		deadAfter = calm
 	}

@@ -13,10 +13,14 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(6) // the parallel tests wait for elections and timeouts
+	goleak.VerifyTestMain(m)
+}
 
 // A node is a Bus that records what it receives, loses and logs.
 type node struct {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -32,6 +33,7 @@ type member struct {
 	done   chan struct{}
 
 	leading map[string]time.Time // since when this server has led each stream
+	mending map[string]bool      // streams for which it has asked for another replica
 }
 
 func startMember(s *Server, token string) (*member, error) {
@@ -39,7 +41,7 @@ func startMember(s *Server, token string) (*member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &member{server: s.nats, conn: conn, log: s.log, done: make(chan struct{})}
+	m := &member{server: s.nats, conn: conn, log: s.log, mending: map[string]bool{}, done: make(chan struct{})}
 	if _, err := conn.Subscribe(progressSubject(s.nats.Name()), m.tellProgress); err != nil {
 		conn.Close()
 		return nil, err
@@ -94,13 +96,23 @@ func (m *member) checkStreams(ctx context.Context) {
 		if dead := deadReplica(s.Cluster, time.Since(since)); dead != nil && servers > len(s.Cluster.Replicas) {
 			if m.request(ctx, fmt.Sprintf(server.JSApiStreamRemovePeerT, s.Name), server.JSApiStreamRemovePeerRequest{Peer: dead.Peer}) {
 				m.log.Info("troupe: another server takes the place of a replica that stays dead", "stream", s.Name, "dead", dead.Name)
+				m.mending[s.Name] = true
 			}
 		} else if stream.IsTroupes(s.Name) && s.Config.Replicas < stream.Replicas && servers >= stream.Replicas {
 			// It was made while servers were missing.
 			s.Config.Replicas = stream.Replicas
 			m.request(ctx, fmt.Sprintf(server.JSApiStreamUpdateT, s.Name), s.Config)
+		} else if m.mending[s.Name] && isWhole(s) {
+			delete(m.mending, s.Name)
+			m.log.Info("troupe: a stream has all its replicas again", "stream", s.Name)
 		}
 	}
+}
+
+// isWhole reports whether a stream that this server leads has all its replicas, and each is up to date.
+func isWhole(s server.StreamDetail) bool {
+	lags := func(r *server.PeerInfo) bool { return !r.Current || r.Pending }
+	return s.Cluster.Desired == nil && len(s.Cluster.Replicas)+1 == s.Config.Replicas && !slices.ContainsFunc(s.Cluster.Replicas, lags)
 }
 
 // deadReplica returns a replica that a leader of that standing has not heard for too long, or nil.

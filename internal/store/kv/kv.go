@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/store/stream"
@@ -58,9 +57,10 @@ type Store struct {
 	cfg  Config
 	name string // the bucket's
 
-	opened atomic.Pointer[bucket]
-	guard  guard
-	used   atomic.Bool // a write has been seen in the bucket, so an empty one is another
+	opened   atomic.Pointer[bucket]
+	doubting atomic.Bool // it is being asked whether the bucket still exists
+	guard    guard
+	used     atomic.Bool // a write has been seen in the bucket, so an empty one is another
 }
 
 // New returns a Store. It does no I/O, so a node that never calls the Store needs no JetStream.
@@ -92,26 +92,6 @@ func (s *Store) Decide(ctx context.Context, key string, proposal []byte) ([]byte
 		return record{}, err
 	})
 	return winner.value, err
-}
-
-// Forget removes a key, after which it can be decided anew. Forgetting an unused key is harmless.
-func (s *Store) Forget(ctx context.Context, key string) error {
-	_, err := s.withRetry(ctx, "forget", key, func(ctx context.Context, k keyRef) (record, error) {
-		// Unlike a deletion, a purge of the stream leaves no marker behind.
-		return record{}, k.stream.Purge(ctx, jetstream.WithPurgeSubject(k.subject))
-	})
-	return err
-}
-
-// CompareAndForget is [Store.Forget], but leaves the key alone if it has been written since that revision.
-func (s *Store) CompareAndForget(ctx context.Context, key string, revision uint64) error {
-	_, err := s.withRetry(ctx, "forget", key, func(ctx context.Context, k keyRef) (record, error) {
-		if revision == 0 {
-			return record{}, nil
-		}
-		return record{}, k.stream.Purge(ctx, jetstream.WithPurgeSubject(k.subject), jetstream.WithPurgeSequence(revision+1))
-	})
-	return err
 }
 
 // Load reads a key from a leader that most replicas follow. If the key holds nothing, the value is nil.

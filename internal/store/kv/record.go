@@ -59,7 +59,7 @@ func (k keyRef) get(ctx context.Context) (record, error) {
 		return record{}, nil
 	case err != nil:
 		return record{}, err
-	case m.Header.Get("KV-Operation") != "": // deleted with a tool
+	case m.Header.Get(operationHeader) != "":
 		return record{revision: m.Sequence}, nil
 	}
 	r := wire.Read(m.Data)
