@@ -46,7 +46,9 @@ func layouts(mdual string) []layout {
 	all = slices.Compact(all)
 	// With more than two ranks, a point-to-point case would only time the others' waiting.
 	collective := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == "pingpong" || name == "stream" })
-	oneCoreEach := []string{"troupe", "run", "-embed", "-nodes", "2", "-env", "GOMAXPROCS=1"}
+	// Open MPI sends each read of getfence by itself, and that one case would lift the mean.
+	withoutFence := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == "getfence" })
+	const asFastAsTCP = "geometric mean at least 1; no case below 0.8"
 	graphs := []string{"mdual", "grid"}
 	var sizes []string
 	for _, name := range []string{"pingpong", "allreduce"} {
@@ -69,19 +71,22 @@ func layouts(mdual string) []layout {
 			troupe(1, 64),
 			openMPI("shm", 64, "geometric mean at least 20; every case above 1; allreduce 8 B at least 10"),
 		}},
-		{"2x2", "Two processes, 2 ranks", 2, all, []side{
-			troupe(2, 2),
-			printer("nats", "no case below 0.87; stream at least 1", []string{"troupe", "floors"}, "troupe", "run", "-embed", "-nodes", "2", "floors"),
-			openMPI("tcp", 2, "geometric mean above 1; getfence at least 20"),
-		}},
-		{"2x2p1", "Two processes with GOMAXPROCS=1, 2 ranks", 2, all, []side{
-			printer("troupe", "", []string{"troupe", "ranks"}, append(oneCoreEach, "ranks", "-ranks", "2")...),
-			printer("nats", "as in 2x2", []string{"troupe", "floors"}, append(oneCoreEach, "floors")...),
+		{"2x2", "Two processes, 2 ranks", 2, withoutFence, []side{troupe(2, 2), openMPI("tcp", 2, asFastAsTCP)}},
+		{"2x2p1", "Two processes with GOMAXPROCS=1, 2 ranks", 2, withoutFence, []side{
+			troupe(2, 2, "-env", "GOMAXPROCS=1"),
 			openMPI("tcp", 2, "as in 2x2"),
+		}},
+		{"2x2fence", "Two processes, 2 ranks, windows", 2, []string{"getfence"}, []side{troupe(2, 2), openMPI("tcp", 2, "at least 20")}},
+		{"2x2veth", "Two network namespaces, 2 ranks", 2, withoutFence, overVeth("plain", asFastAsTCP)},
+		{"2x2tls", "Two network namespaces, 2 ranks, with TLS for troupe alone", 2, withoutFence, overVeth("tls", "none")},
+		{"2x2nats", "Two processes, 2 ranks, through NATS", 2, all, []side{
+			troupe(2, 2, "-direct=false"),
+			printer("nats", "no case below 0.87; stream at least 1", []string{"troupe", "floors"}, "troupe", "run", "-nodes", "2", "floors"),
+			openMPI("tcp", 2, "none"),
 		}},
 		{"2x64", "Two processes, 64 ranks", 64, collective, []side{
 			troupe(2, 64),
-			openMPI("shm", 64, "geometric mean at least 3"),
+			openMPI("shm", 64, "geometric mean at least 8"),
 			openMPI("tcp", 64, "geometric mean at least 15"),
 		}},
 		{"sizes", "One process, 2 ranks, by message size", 2, sizes, []side{troupe(1, 2), openMPI("shm", 2, "none")}},
@@ -94,12 +99,21 @@ func layouts(mdual string) []layout {
 	}
 }
 
-func troupe(nodes, ranks int) side {
+// troupe runs the cases, in several processes under "troupe run" with those flags.
+func troupe(nodes, ranks int, flags ...string) side {
 	command := []string{"ranks", "-ranks", strconv.Itoa(ranks)}
 	if nodes == 1 {
 		return printer("troupe", "", []string{"ranks"}, command...)
 	}
-	return printer("troupe", "", []string{"troupe", "ranks"}, append([]string{"troupe", "run", "-embed", "-nodes", strconv.Itoa(nodes)}, command...)...)
+	return printer("troupe", "", []string{"troupe", "ranks"}, slices.Concat([]string{"troupe", "run", "-nodes", strconv.Itoa(nodes)}, flags, command)...)
+}
+
+// overVeth returns the sides of a layout in two network namespaces.
+func overVeth(way, target string) []side {
+	return []side{
+		printer("troupe", "", []string{namespaces, "troupe", "ranks"}, "./veth.sh", way, "troupe", "ranks", "-ranks", "2"),
+		printer("mpi-tcp", target, []string{namespaces, "mpi_bench"}, "./veth.sh", "mpi", "mpi_bench"),
+	}
 }
 
 func openMPI(transport string, ranks int, target string) side {

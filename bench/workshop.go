@@ -15,6 +15,9 @@ import (
 
 const launch = "baselines/launch.sh"
 
+// namespaces is needed like a program, and stands for the right to make network namespaces.
+const namespaces = "network namespaces"
+
 var errNotInstalled = errors.New("not installed")
 
 // folders has the Go programs; the others are in baselines/.
@@ -59,6 +62,12 @@ func (w *workshop) build(ctx context.Context, programs []string) error {
 }
 
 func (w *workshop) compile(ctx context.Context, name string) error {
+	if name == namespaces {
+		if _, err := execute(ctx, "unshare", "--net", "ip", "link"); err != nil {
+			return fmt.Errorf("%w: %s, which need root (Debian: util-linux, iproute2, openssl)", errNotInstalled, name)
+		}
+		return nil
+	}
 	path := filepath.Join(w.dir, name)
 	if program, isTest := strings.CutSuffix(name, ".test"); isTest {
 		_, err := execute(ctx, "go", "-C", folders[program], "test", "-c", "-o", path)

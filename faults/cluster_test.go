@@ -84,7 +84,10 @@ func (r *round) natsEnv(first int, deadAfter time.Duration) []string {
 	for i := range r.servers {
 		urls = append(urls, "nats://"+r.servers[(first+i)%len(r.servers)].address+":4222")
 	}
-	return []string{"NATS_URL=" + strings.Join(urls, ","), "NATS_TOKEN=" + token, "TROUPE_DEAD_AFTER=" + deadAfter.String()}
+	return []string{
+		"NATS_URL=" + strings.Join(urls, ","), "NATS_TOKEN=" + token, "TROUPE_DEAD_AFTER=" + deadAfter.String(),
+		fmt.Sprint("TROUPE_DIRECT=", r.direct), "TROUPE_DIRECT_LISTEN=" + r.directListen,
+	}
 }
 
 // startNode runs a program on h, under the host's name.

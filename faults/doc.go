@@ -9,5 +9,6 @@
 //
 // A round is one scenario, whose layout, victim and timing come from its seed: -seed for the first
 // round, and one more for each further one. -scenario limits the rounds to the scenarios that match.
+// The seed also turns direct links on, in half of the rounds; the scenarios named direct always have them.
 // The tests other than TestRounds are fixed, and -short leaves out the heavy ones.
 package faults

@@ -20,6 +20,7 @@ type steadyArgs struct {
 	shape
 	Batch, Least int  // messages: of a rank in a step, and of the job in all
 	Light        bool // no long vectors
+	Large        int  // the bytes of one more message in each step, if not 0
 }
 
 // steady sends numbered messages to the next node, with a collective after each batch, until it has
@@ -28,6 +29,9 @@ func steady(args steadyArgs) error {
 	return args.run(func(ctx context.Context, world *topology.Comm) error {
 		size := world.Size()
 		to, from := (world.Rank()+args.Each)%size, (world.Rank()+size-args.Each)%size
+		if world.Rank()%args.Each == 0 {
+			go reportPath(ctx, world, to)
+		}
 		for step, more := 0, true; more; step++ {
 			for i := range args.Batch {
 				if err := topology.Send(ctx, world, to, 0, step*args.Batch+i); err != nil {
@@ -42,6 +46,11 @@ func steady(args steadyArgs) error {
 					return err
 				} else if want := step*args.Batch + i; got != want {
 					return fmt.Errorf("%w: message %d came in place of %d", errWrong, got, want)
+				}
+			}
+			if args.Large > 0 {
+				if err := passLarge(ctx, world, to, from, step, args.Large); err != nil {
+					return err
 				}
 			}
 			if k := calls[step%len(calls)]; !args.Light || !strings.HasPrefix(k.name, "long") {

@@ -103,7 +103,7 @@ func ownCluster(hosts []*host) []string {
 	for _, h := range hosts {
 		routes = append(routes, h.address+":6222")
 	}
-	return []string{"TROUPE_CLUSTER_LISTEN=:6222", "TROUPE_ROUTES=" + strings.Join(routes, ","), "NATS_TOKEN=" + token}
+	return []string{"TROUPE_CLUSTER_LISTEN=:6222", "TROUPE_ROUTES=" + strings.Join(routes, ","), "NATS_TOKEN=" + token, "TROUPE_DIRECT=1"}
 }
 
 // startSSH runs sshd on the hosts, with a key of its own, and returns a client's configuration file.

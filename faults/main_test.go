@@ -40,6 +40,13 @@ var scenarios = []scenario{
 	{"kill-fragile", killNodeOfFragileJob},
 	{"kill-many", killManyNodes},
 	{"borderline", partitionForAboutDeadAfter},
+	{"direct-dropped", endure(closeDirectPort("drop", "check the firewall"))},
+	{"direct-rejected", endure(closeDirectPort("reject with tcp reset", "connection refused"))},
+	{"direct-reset", endure(resetDirect)},
+	{"direct-black-hole", endure(blackHoleDirect)},
+	{"direct-wrong-node", endure(shareAddress)},
+	{"direct-nat", endure(hideBehindNAT)},
+	{"direct-nats-cut", cutNodeFromNATS},
 	{"pool-rolling", rollPool},
 	{"pool-kill", killPoolHost},
 	{"pool-pause", pausePoolHost},
@@ -86,11 +93,14 @@ type round struct {
 	*rand.Rand
 	*network
 	servers []*natsServer
+
+	direct       bool // the nodes have direct links on
+	directListen string
 }
 
 func newRound(t *testing.T, seed uint64) *round {
 	t.Helper()
-	return &round{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(t)}
+	return &round{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(t), direct: rand.New(rand.NewPCG(seed, 1)).IntN(2) == 0}
 }
 
 // between returns a random time from lo up to hi.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/rt/bubble"
 	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/internal/transport/tcppath"
 )
@@ -27,7 +28,7 @@ type Config struct {
 
 	// Direct lets a busy link move to a TCP connection between its two nodes, if both have it set. The
 	// node then listens on a port. A link that cannot connect, or whose connection fails, goes on
-	// through NATS and loses nothing.
+	// through NATS and loses nothing. Under testing/synctest it has no effect.
 	Direct bool
 
 	// DirectListen is the host:port at which a node with Direct listens. The default is a free port: on
@@ -64,7 +65,7 @@ func (c *Config) complete() error {
 	c.MaxMessage = cmp.Or(c.MaxMessage, 1<<30)
 	c.MailboxBytes = cmp.Or(c.MailboxBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	c.Direct = c.Direct && !c.ViaNATS
+	c.Direct = c.Direct && !c.ViaNATS && !bubble.Inside() // a socket would stop the fake clock
 	if c.Node == "" {
 		c.Node = defaultName()
 	}
