@@ -12,6 +12,9 @@
 // small ones together when they come faster than they can leave; no message waits for a timer.
 // A node lets all its peers together have at most 32 MiB on the way to it.
 //
+// With [Config.Direct], a busy link moves to a TCP connection between its two nodes, and back to NATS
+// if that fails. It keeps the same guarantees on either path, and [Bus.Stats] says which it is on.
+//
 // # Loss
 //
 // A link in use is lost when its peer has been silent for [Config.DeadAfter]. Silence counts only
