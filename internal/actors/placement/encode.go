@@ -11,12 +11,20 @@ import (
 // MaxSize is the number of ranks in the largest pool.
 const MaxSize = 1 << 20
 
-// format is the first byte of an encoded table.
-const format = 1
+// The first byte of an encoded table. The two formats have one layout: the later number keeps out the
+// first release, whose nodes would take ranks that nobody else can reach.
+const (
+	legacyFormat = 1
+	format       = 2
+)
 
 // Append appends the table's encoding, whose length goes by hosts and spans, not by ranks.
 func (t *Table) Append(b []byte) []byte {
-	b = wire.AppendUint(wire.AppendID(append(b, format), t.ID), t.Version)
+	first := byte(format)
+	if t.Legacy {
+		first = legacyFormat
+	}
+	b = wire.AppendUint(wire.AppendID(append(b, first), t.ID), t.Version)
 	b = wire.AppendInt(b, len(t.Hosts))
 	for _, h := range t.Hosts {
 		b = wire.AppendID(wire.AppendString(wire.AppendID(b, h.ID), h.Node), h.NodeID)
@@ -39,10 +47,11 @@ func (t *Table) Append(b []byte) []byte {
 // Decode reads what [Table.Append] wrote.
 func Decode(data []byte) (*Table, error) {
 	in := wire.Read(data)
-	if got := in.Byte(); got != format {
+	got := in.Byte()
+	if got != format && got != legacyFormat {
 		return nil, fmt.Errorf("the pool's record has format %d, and this node reads %d: build every node with the same release", got, format)
 	}
-	t := &Table{ID: in.ID(), Version: in.Uint()}
+	t := &Table{ID: in.ID(), Version: in.Uint(), Legacy: got == legacyFormat}
 	seen := map[uint64]bool{0: true}
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		h := Host{

@@ -135,14 +135,18 @@ func TestStoredFormat(t *testing.T) {
 		"\x01" + "\x02\x00\x00\x00\x00\x00\x00\x00" + "\x01n" + "\x03\x00\x00\x00\x00\x00\x00\x00" + "\x01\x00\x64\x0a\x02" + // a host
 		"\x02" + "\x02\x01\x09\x08" + "\x03\x00\x00\x00" // two spans
 	want := &Table{
-		ID: 7, Version: 4, Size: 5,
+		ID: 7, Version: 4, Size: 5, Legacy: true,
 		Hosts: []Host{{ID: 2, Node: "n", NodeID: 3, ViaNATS: true, Lease: 100, Mailbox: 10, Overflow: 2}},
 		Spans: []Span{{End: 2, Owner: 2, Epoch: 9, Prior: 8}, {Start: 2, End: 5}},
 	}
 	if got, err := Decode([]byte(stored)); !reflect.DeepEqual(got, want) || string(want.Append(nil)) != stored {
 		t.Errorf("read %+v, %v; wrote %q", got, err, want.Append(nil))
 	}
-	const identified = stored + "\x00" + "\x03pod" + "\x05\x00\x00\x00\x00\x00\x00\x00" // the host's index, identity, and whom it replaces
+	if got := want.Remove(2).Append(nil); got[0] != stored[0] {
+		t.Errorf("a change gave the first release's table the format %d", got[0])
+	}
+	want.Legacy = false
+	identified := "\x02" + stored[1:] + "\x00" + "\x03pod" + "\x05\x00\x00\x00\x00\x00\x00\x00" // the host's index, identity, and whom it replaces
 	want.Hosts[0].Identity, want.Hosts[0].Replaces = "pod", 5
 	if got, err := Decode([]byte(identified)); !reflect.DeepEqual(got, want) || string(want.Append(nil)) != identified {
 		t.Errorf("read %+v, %v; wrote %q", got, err, want.Append(nil))

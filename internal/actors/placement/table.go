@@ -42,6 +42,10 @@ type Table struct {
 	Size    int
 	Hosts   []Host // in the order of joining
 	Spans   []Span // in order, without gaps
+
+	// Legacy says that the first release made the table. Its nodes cannot talk to later ones, so no
+	// later one joins them. Changes keep the table readable for them.
+	Legacy bool
 }
 
 // New returns the table of a pool that has no hosts yet.
@@ -91,7 +95,7 @@ func (t *Table) Owned(id uint64) []Span {
 }
 
 func (t *Table) next() *Table {
-	return &Table{t.ID, t.Version + 1, t.Size, slices.Clone(t.Hosts), slices.Clone(t.Spans)}
+	return &Table{t.ID, t.Version + 1, t.Size, slices.Clone(t.Hosts), slices.Clone(t.Spans), t.Legacy}
 }
 
 // Join adds a host, without ranks.

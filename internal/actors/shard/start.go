@@ -92,7 +92,7 @@ func (m *Member) join(ctx context.Context) error {
 }
 
 // enter adds the member to a table, in place of the earlier host if there is one. It does not if the
-// table has another size, or a namesake whose lease has not been ended.
+// table has another size, hosts of the first release, or a namesake whose lease has not been ended.
 func (m *Member) enter(t *placement.Table, earlier, epoch uint64) *placement.Table {
 	size := m.client.cfg.Size
 	if t.Size != size {
@@ -102,7 +102,7 @@ func (m *Member) enter(t *placement.Table, earlier, epoch uint64) *placement.Tab
 		t = placement.New(rand.Uint64(), size)
 	}
 	switch namesake := t.Namesake(m.host); {
-	case t.Size != size:
+	case t.Size != size, t.Legacy:
 	case namesake == 0:
 		return t.Join(m.host)
 	case namesake == earlier:
@@ -111,7 +111,7 @@ func (m *Member) enter(t *placement.Table, earlier, epoch uint64) *placement.Tab
 	return t
 }
 
-// disagreement returns an error if a host of another size has shown life since a revision of the
+// disagreement returns an error if a host of another size or of the first release has shown life since a revision of the
 // arbiter's, which orders the writes of all keys. Merely to hear of it is not enough, as that may be late.
 func (m *Member) disagreement(since uint64) error {
 	c := m.client
@@ -119,6 +119,10 @@ func (m *Member) disagreement(since uint64) error {
 	defer c.mu.Unlock()
 	t := c.Table()
 	for _, other := range t.Hosts {
+		if t.Legacy && c.hosts.of(other.ID).lease.Revision > since { // its beacons cannot be read
+			return fmt.Errorf("%q is hosted by %s, whose release of troupe cannot talk to this one: stop all the old hosts before you start a new one",
+				c.cfg.Name, other.Node)
+		}
 		if t.Size != c.cfg.Size && c.hosts.of(other.ID).renewed > since {
 			return fmt.Errorf("%q has size %d on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
 				c.cfg.Name, t.Size, other.Node, c.cfg.Size)
