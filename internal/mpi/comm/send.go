@@ -79,7 +79,9 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind}
 	wait := func(room *park.Signal) error { return c.awaitRoom(ctx, room, to, tag) }
 	if g.procOf(to) == c.local.proc {
-		return g.handle(to).box.Put(e, data, overdraw, wait)
+		err := g.handle(to).box.Put(e, data, overdraw, wait)
+		c.box.Sent()
+		return err
 	}
 	if err := c.box.Reserve(to, tag, len(data), overdraw, wait); err != nil {
 		return err

@@ -41,6 +41,40 @@ const (
 	claimAhead = 4
 )
 
+// A run is the messages that a rank has taken from the ring, from one sender, without sending any.
+//
+// A receiver that keeps up with such a stream polls the very cache line that the sender is about to write,
+// and each message then waits for that line to cross between the cores twice. So once it has caught up, it
+// looks away for a moment, and the sender gets some lines ahead.
+type run struct {
+	source, length int         // guarded by the mailbox's lock
+	broken         atomic.Bool // the rank has sent
+}
+
+const (
+	streamAfter    = 3   // messages in a run
+	headStartPolls = 400 // about a microsecond
+)
+
+func (r *run) add(source int) {
+	if source != r.source {
+		r.source, r.length = source, 0
+	}
+	r.length = min(r.length+1, streamAfter)
+}
+
+// headStart returns how many polls a receive that has found the ring empty should skip.
+func (r *run) headStart() int {
+	if r.broken.Load() {
+		r.broken.Store(false)
+		r.length = 0
+	}
+	if r.length < streamAfter {
+		return 0
+	}
+	return headStartPolls
+}
+
 // A ringSlot fills one cache line.
 type ringSlot struct {
 	position            atomic.Uint64 // one more than its place in the ring, written last

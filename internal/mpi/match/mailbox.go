@@ -29,6 +29,7 @@ type Mailbox struct {
 	closed    bool
 	reuses    bool // a receive has had room of its own, so copies are worth recycling
 
+	run        run
 	roomUnused atomic.Int32 // by how many receives in a row that had more than ringBytes of it
 	firstTaken atomic.Bool
 	first      Receive // saves the usual, single receive an allocation
@@ -258,6 +259,7 @@ func (b *Mailbox) TakeFast(from, tag int, want *codec.Type, spin bool, take func
 				data := ring.data(at)
 				take(data)
 				b.backlog.flow(e.Source).count(len(data))
+				b.run.add(e.Source)
 				ring.head.Store(at + 1)
 			}
 			break
@@ -265,14 +267,24 @@ func (b *Mailbox) TakeFast(from, tag int, want *codec.Type, spin bool, take func
 		if !spin {
 			break
 		}
-		bypasses := ring.bypasses.Load()
+		bypasses, skip := ring.bypasses.Load(), b.run.headStart()
 		b.mu.Unlock()
-		b.waiter.Spin(0, func() bool { return ring.published(at) != nil || ring.bypasses.Load() != bypasses })
+		b.waiter.Spin(0, func() bool {
+			skip--
+			return skip < 0 && (ring.published(at) != nil || ring.bypasses.Load() != bypasses)
+		})
 		b.mu.Lock()
 		spin = false
 	}
 	b.mu.Unlock()
 	return e, ok
+}
+
+// Sent notes that the mailbox's own rank has sent a message, which the next to come may answer.
+func (b *Mailbox) Sent() {
+	if !b.run.broken.Load() {
+		b.run.broken.Store(true)
+	}
 }
 
 // Close drops the messages that wait, and later ones that no receive waits for. It repays their senders.
