@@ -193,6 +193,12 @@ func (t *Type) unpack(data []byte, dst reflect.Value, in dialect) error {
 	if t.packErr != nil {
 		return t.packErr
 	}
+	if t.plan.flat && in != portable {
+		if rest, ok := readFlat(data, t.plan, dst); ok && len(rest) == 0 {
+			return nil
+		}
+		dst.SetZero()
+	}
 	err := scanOne(data, maxDepth)
 	if err == nil {
 		d := decoder{rest: data, dialect: in, budget: baseBudgets[in] + budgetPerByte*int64(len(data))}

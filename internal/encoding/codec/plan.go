@@ -23,6 +23,7 @@ type plan struct {
 	// have no counterpart in the message.
 	weight int64
 	size   int64
+	flat   bool // see readFlat
 }
 
 type field struct {
@@ -74,6 +75,7 @@ func (known planner) plan(typ reflect.Type) (*plan, error) {
 		err = known.planFields(p)
 	default:
 	}
+	p.flat = err == nil && p.isFlat()
 	return p, err
 }
 
