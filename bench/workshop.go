@@ -26,6 +26,7 @@ var folders = map[string]string{
 	"floors": "floors",
 	"actors": "actors",
 	"growth": "growth",
+	"memory": "memory",
 	"troupe": "../cmd/troupe",
 	"mis":    "../samples/mis",
 }

@@ -6,7 +6,7 @@ import "sync"
 // gets more than a stripe ahead of another, so the copies on their way take little memory, and each
 // stripe reuses that of the one before.
 const (
-	stripeBytes     = 2 << 20   // about what a process sends or receives for one stripe
+	stripeBytes     = 1 << 20   // about what a process sends or receives for one stripe
 	stripeProcBytes = 256 << 10 // or so much for each process, if that is more
 	leastWidth      = 16 << 10  // of a stripe, in each block
 )

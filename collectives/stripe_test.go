@@ -14,7 +14,7 @@ import (
 // An element's size divides no stripe, and there are enough for two stripes and a part.
 func TestSlicesOfSeveralStripes(t *testing.T) {
 	type element [125]int
-	const size, each = 5, 900
+	const size, each = 5, 500
 	sum := func(acc, in []element) {
 		for i := range acc {
 			acc[i][124] += in[i][124]
