@@ -111,7 +111,7 @@ func (p *peer) serveTell(actor uint64, name, trace, body []byte) {
 	c.mu.Lock()
 	var dropped func()
 	var err error
-	if r, ok := c.box.open(c.size).(*inboundBatch); ok && r.from == p && r.method == string(name) && !c.closed &&
+	if r, ok := c.box.openOnCredit(c.size).(*inboundBatch); ok && r.from == p && r.method == string(name) && !c.closed &&
 		len(r.bodies) < min(c.size/creditSteps, maxBatch) && r.claimed.Load() == 0 && len(trace) == 0 {
 		r.bodies = append(r.bodies, body)
 		c.box.extend()

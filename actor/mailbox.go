@@ -114,10 +114,20 @@ func (m *mailbox) open(size int) payload {
 	return m.tail.payload
 }
 
-// extend counts a message that was added to the entry that open returned.
+// openOnCredit is open for a message whose sender does not wait. That may join a parked entry too, or else
+// a full mailbox would take a stream of such messages one at a time.
+func (m *mailbox) openOnCredit(size int) payload {
+	if m.parked != nil {
+		return m.tail.payload
+	}
+	return m.open(size)
+}
+
+// extend counts a message that was added to the entry that either returned.
 func (m *mailbox) extend() {
-	m.tail.count++
-	m.queued++
+	if m.tail.count++; m.tail.place == admitted {
+		m.queued++
+	}
 }
 
 // admit lets parked entries in while there is room.

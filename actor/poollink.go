@@ -59,6 +59,7 @@ func (l poolLink) Start(r shard.Request, done func(uint64, shard.Response)) uint
 		}
 	}
 	p := l.peer
+	p.node.poller.sent(req.kind, p.link)
 	p.mu.Lock()
 	p.lastNumber++
 	number := p.lastNumber

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/rt/park"
 )
 
 // This file is the caller's side of the protocol between nodes.
@@ -60,6 +61,7 @@ func (l location) begin(ctx context.Context, req request, done func(response)) (
 			return nil, err
 		} // otherwise the link was lost meanwhile, and done has heard of it
 	}
+	l.via.poller.sent(req.kind, p.link)
 	return func(expired bool) { p.abandon(number, expired) }, nil
 }
 
@@ -104,20 +106,28 @@ func (p *peer) noteClosed(actor uint64, err error) {
 // An exchange is a request whose sender will wait for the response.
 type exchange struct {
 	ctx      context.Context
+	via      *node // nil if the address has none
 	response chan response
+	arrived  *park.Signal // fires once that holds it
 	abandon  func(expired bool)
 }
 
 func send(ctx context.Context, to address, req request) exchange {
-	responses := make(chan response, 1)
-	abandon, err := to.begin(ctx, req, func(r response) { responses <- r })
+	responses, arrived := make(chan response, 1), new(park.Signal)
+	abandon, err := to.begin(ctx, req, func(r response) {
+		responses <- r
+		arrived.Fire()
+	})
 	if err != nil {
 		responses <- response{outcome: outcome{notRun, err}}
 	}
-	return exchange{ctx, responses, abandon}
+	return exchange{ctx, nodeOf(to), responses, arrived, abandon}
 }
 
 func (x exchange) await() response {
+	if x.via != nil {
+		defer x.via.poller.end(x.via.poller.begin(x.arrived))
+	}
 	select {
 	case r := <-x.response:
 		return r

@@ -26,14 +26,15 @@ type System system.System
 
 // A node is the actors' side of a System.
 type node struct {
-	ctx       context.Context // belongs to the system, and never ends
-	seat      *rankctx.Seat   // under which replies are decoded, so that their Refs find this node
-	bus       *natsbus.Bus
-	host      *comm.Node
-	responder *inspect.Responder
-	log       *slog.Logger
-	viaNATS   bool
-	server    string // for errors: the one that it started on
+	ctx        context.Context // belongs to the system, and never ends
+	seat       *rankctx.Seat   // under which replies are decoded, so that their Refs find this node
+	bus        *natsbus.Bus
+	host       *comm.Node
+	responder  *inspect.Responder
+	log        *slog.Logger
+	viaNATS    bool
+	maxMessage int64
+	server     string // for errors: the one that it started on
 
 	tree  sync.Mutex // guards these and every cell's relatives; taken before a cell's lock
 	roots childList
@@ -43,6 +44,7 @@ type node struct {
 	lastPool    atomic.Uint64
 	exports     exports
 	peers       peers
+	poller      poller
 	loopback    *peer // to this node's share of named pools, without NATS
 	named       namedPools
 	discovery   gateway.Discovery
@@ -65,8 +67,9 @@ func Start(ctx context.Context, nc *nats.Conn, cfg natsbus.Config) (*System, err
 		return nil, err
 	}
 	cfg = bus.Config()
-	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, server: serverOf(nc), closed: make(chan struct{})}
+	n := &node{bus: bus, log: cfg.Logger, viaNATS: cfg.ViaNATS, maxMessage: bus.Config().MaxMessage, server: serverOf(nc), closed: make(chan struct{})}
 	n.loopback, n.topics = newPeer(n, nil), topic.NewClient(bus)
+	n.poller.init()
 	if n.host, err = comm.NewNode(bus); err != nil {
 		return nil, errors.Join(err, bus.Close(ctx))
 	}

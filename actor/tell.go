@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/troupe/troupe/internal/actors/method"
@@ -27,6 +28,16 @@ func Tell[A, M any](ctx context.Context, to Ref[A], method func(A, context.Conte
 	}
 	if o := tell(ctx, to.address(), m, msg); o.err != nil {
 		return o.explain("tell", m.Name, to.address())
+	}
+	return nil
+}
+
+// Prepare speeds up the tells that come to a method from other processes. Call it once, in the process that
+// hosts the actors. It is optional: without it, a method that its own process has never sent to may be
+// called by reflection. It fails only if method is not an exported method of A.
+func Prepare[A, M any](method func(A, context.Context, M) error) error {
+	if _, err := told(method); err != nil {
+		return fmt.Errorf("prepare: %w", err)
 	}
 	return nil
 }
@@ -83,13 +94,22 @@ func encode[M any](b []byte, to address, localOnly error, msg M) ([]byte, error)
 }
 
 func maxMessage(to address) int64 {
-	if rank, ok := to.(namedRank); ok { // whose locate would search the pool's table
-		return rank.client.node.bus.Config().MaxMessage
-	}
-	if via := to.locate().via; via != nil {
-		return via.bus.Config().MaxMessage
+	if n := nodeOf(to); n != nil {
+		return n.maxMessage
 	}
 	return codec.NoLimit
+}
+
+// nodeOf is to.locate().via, without the cost of a location.
+func nodeOf(to address) *node {
+	switch to := to.(type) {
+	case location:
+		return to.via
+	case namedRank:
+		return to.client.node
+	default:
+		return to.locate().via
+	}
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}

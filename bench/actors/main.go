@@ -2,8 +2,9 @@
 //
 //	actors -side troupe|protoactor [-cpuprofile FILE] [CASE...]
 //
-// Both sides do the same work through their public API with their default options. The case idle
-// prints bytes in place of microseconds.
+// Both sides do the same work through their public API with their default options, but that troupe has
+// direct links on, except in the nats cases, and that its host calls actor.Prepare in prepared-tell. The case
+// idle prints bytes in place of microseconds.
 package main
 
 import (
@@ -32,8 +33,15 @@ type side interface {
 	spawnIdle(n int) (stop func() error, err error)
 	// host starts a counter for other processes, and returns what connect needs. With a broker, troupe
 	// uses that NATS server in place of one in this process.
-	host(broker string) (address string, err error)
-	connect(address string) (counter, error)
+	host(broker string, w way) (address string, err error)
+	connect(address string, direct bool) (counter, error)
+}
+
+// A way is how troupe reaches another process. Proto.Actor always connects directly.
+type way struct {
+	brokered bool // the NATS server is in a third process
+	direct   bool // busy links leave NATS
+	prepared bool // the host calls actor.Prepare
 }
 
 // A counter is an actor that adds up what it is sent.
@@ -57,6 +65,8 @@ func main() {
 	name := flag.String("side", "troupe", "troupe or protoactor")
 	role := flag.String("role", "", "for the processes that this one starts: host or broker")
 	broker := flag.String("broker", "", "for a host: the `URL` of the broker")
+	direct := flag.Bool("direct", false, "for a host: allow direct links")
+	prepared := flag.Bool("prepared", false, "for a host: call actor.Prepare")
 	flag.Parse()
 
 	var s side
@@ -71,9 +81,9 @@ func main() {
 	var err error
 	switch *role {
 	case "host":
-		err = profiled(*profile, func() error { return serve(s.host(*broker)) })
+		err = profiled(*profile, func() error { return serve(s.host(*broker, way{direct: *direct, prepared: *prepared})) })
 	case "broker":
-		err = serve(s.(*troupeSide).listen())
+		err = serve(s.(*troupeSide).listen(false))
 	default:
 		err = profiled(*profile, func() error { return measure(s, *name, flag.Args()) })
 	}
@@ -111,9 +121,9 @@ func measure(s side, sideName string, names []string) error {
 			return run(name, c)
 		}
 	}
-	remote := func(brokered bool, run func(string, counter) error) func(string) error {
+	remote := func(w way, run func(string, counter) error) func(string) error {
 		return func(name string) error {
-			return withRemote(s, sideName, brokered, func(c counter) error { return run(name, c) })
+			return withRemote(s, sideName, w, func(c counter) error { return run(name, c) })
 		}
 	}
 	for _, c := range []struct {
@@ -124,10 +134,13 @@ func measure(s side, sideName string, names []string) error {
 		{"tell8", local(tells(8))},
 		{"ask", local(asks)},
 		{"spawn", func(name string) error { return spawns(name, s) }},
-		{"remote-tell", remote(false, tells(1))},
-		{"remote-ask", remote(false, asks)},
-		{"brokered-tell", remote(true, tells(1))},
-		{"brokered-ask", remote(true, asks)},
+		{"remote-tell", remote(way{direct: true}, tells(1))},
+		{"remote-ask", remote(way{direct: true}, asks)},
+		{"brokered-tell", remote(way{brokered: true, direct: true}, tells(1))},
+		{"brokered-ask", remote(way{brokered: true, direct: true}, asks)},
+		{"prepared-tell", remote(way{brokered: true, direct: true, prepared: true}, tells(1))},
+		{"nats-tell", remote(way{brokered: true}, tells(1))},
+		{"nats-ask", remote(way{brokered: true}, asks)},
 		{"idle", func(name string) error { return idle(name, s) }},
 	} {
 		if len(names) == 0 || slices.Contains(names, c.name) {
@@ -211,15 +224,15 @@ func memoryInUse() int64 {
 	return int64(m.HeapAlloc + m.StackInuse)
 }
 
-// withRemote runs f on a counter in a second process. Proto.Actor never has a broker.
-func withRemote(s side, sideName string, brokered bool, f func(counter) error) error {
+// withRemote runs f on a counter in a second process.
+func withRemote(s side, sideName string, w way, f func(counter) error) error {
 	connect := func(broker string) error {
-		args := []string{"-side", sideName, "-role", "host", "-broker", broker}
+		args := []string{"-side", sideName, "-role", "host", "-broker", broker, fmt.Sprint("-direct=", w.direct), fmt.Sprint("-prepared=", w.prepared)}
 		if *profile != "" {
 			args = append(args, "-cpuprofile", *profile+".host")
 		}
 		return withProcess(args, func(address string) error {
-			c, err := s.connect(address)
+			c, err := s.connect(address, w.direct)
 			if err == nil {
 				err = f(c)
 			}
@@ -229,7 +242,7 @@ func withRemote(s side, sideName string, brokered bool, f func(counter) error) e
 			return err
 		})
 	}
-	if brokered && sideName == "troupe" {
+	if w.brokered && sideName == "troupe" {
 		return withProcess([]string{"-role", "broker"}, connect)
 	}
 	return connect("")

@@ -66,13 +66,13 @@ func (s *protoSide) spawnIdle(n int) (stop func() error, err error) {
 	}, nil
 }
 
-func (s *protoSide) host(string) (address string, err error) {
+func (s *protoSide) host(string, way) (address string, err error) {
 	s.listen()
 	pid := s.spawnPID()
 	return pid.Address + " " + pid.Id, nil
 }
 
-func (s *protoSide) connect(address string) (counter, error) {
+func (s *protoSide) connect(address string, _ bool) (counter, error) {
 	s.listen()
 	host, id, _ := strings.Cut(address, " ")
 	return protoRef{s.system.Root, actor.NewPID(host, id)}, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // patience is the time limit on a case's calls.
@@ -79,18 +80,23 @@ func (s *troupeSide) spawnIdle(n int) (stop func() error, err error) {
 	}, nil
 }
 
-func (s *troupeSide) listen() (url string, err error) {
-	if err := s.start(embedded.Config{Listen: "127.0.0.1:0"}); err != nil {
+func (s *troupeSide) listen(direct bool) (url string, err error) {
+	if err := s.start(embedded.Config{Listen: "127.0.0.1:0", Bus: natsbus.Config{Direct: direct}}); err != nil {
 		return "", err
 	}
 	return s.node.URL(), nil
 }
 
-func (s *troupeSide) host(url string) (address string, err error) {
+func (s *troupeSide) host(url string, w way) (address string, err error) {
+	if w.prepared {
+		if err := actor.Prepare((*Counter).Add); err != nil {
+			return "", err
+		}
+	}
 	if url == "" {
-		url, err = s.listen()
+		url, err = s.listen(w.direct)
 	} else {
-		err = s.start(embedded.Config{URL: url})
+		err = s.start(embedded.Config{URL: url, Bus: natsbus.Config{Direct: w.direct}})
 	}
 	if err != nil {
 		return "", err
@@ -103,7 +109,7 @@ func (s *troupeSide) host(url string) (address string, err error) {
 	return url + " " + hex.EncodeToString(data), err
 }
 
-func (s *troupeSide) connect(address string) (counter, error) {
+func (s *troupeSide) connect(address string, direct bool) (counter, error) {
 	// A decoded Ref sends through the process's one system, so the local cases' has to go.
 	if err := s.Close(); err != nil {
 		return nil, err
@@ -115,7 +121,7 @@ func (s *troupeSide) connect(address string) (counter, error) {
 		return nil, err
 	}
 	client := &troupeSide{}
-	if err := client.start(embedded.Config{URL: url}); err != nil {
+	if err := client.start(embedded.Config{URL: url, Bus: natsbus.Config{Direct: direct}}); err != nil {
 		return nil, err
 	}
 	var ref actor.Ref[*Counter]
