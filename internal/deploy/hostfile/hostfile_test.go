@@ -1,6 +1,7 @@
 package hostfile
 
 import (
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -84,6 +85,66 @@ func TestRankfiles(t *testing.T) {
 	} {
 		if _, _, err := ReadRanks("ranks", strings.NewReader(text), known); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func names(hosts []Host) (text string) {
+	for _, h := range hosts {
+		text += fmt.Sprintf("%s:%d ", h.Name, h.Slots)
+	}
+	return strings.TrimSpace(strings.ReplaceAll(text, ":0 ", " "))
+}
+
+func TestRanges(t *testing.T) {
+	for list, want := range map[string]string{
+		"c[1-2]":              "c1 c2",
+		"n[08-10,12]":         "n08 n09 n10 n12",
+		"a,me@n[9-10, 3]:4,b": "a n9:4 n10:4 n3:4 b",
+		"r[1-2]n[1-2].x":      "r1n1.x r1n2.x r2n1.x r2n2.x",
+		"10.0.0.[7-8]":        "10.0.0.7 10.0.0.8",
+		"[::1]:2,[fe80::1]":   "::1:2 fe80::1",
+	} {
+		if hosts, err := ParseList(list); err != nil || names(hosts) != want {
+			t.Errorf("%s: got %s, %v", list, names(hosts), err)
+		}
+	}
+	if hosts, err := ReadHosts("hosts", strings.NewReader("n[1,3] slots=2\nn1\n")); err != nil || names(hosts) != "n1:3 n3:2" {
+		t.Errorf("got %s, %v", names(hosts), err)
+	}
+	for list, want := range map[string]string{
+		"n[2-1]":             "runs backwards",
+		"n[]":                "is not a range",
+		"n[a-c]":             "is not a range",
+		"n[1-2":              "is not a host name",
+		"n[0-999999999]":     "more than",
+		"n[1-2000]m[1-2000]": "more than",
+	} {
+		if _, err := ParseList(list); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", list, err, want)
+		}
+	}
+}
+
+func TestSlurmAllocations(t *testing.T) {
+	const three = "JOB_NODELIST=n[1-2],m JOB_CPUS_PER_NODE=8(x2),4 "
+	for variables, want := range map[string]string{
+		three + "TASKS_PER_NODE=1(x3)":                       "n1:8 n2:8 m:4",
+		three + "TASKS_PER_NODE=2,1(x2) NTASKS=4":            "n1:2 n2:1 m:1",
+		three + "TASKS_PER_NODE=1 NTASKS=1 STEP_NUM_TASKS=1": "n1:8 n2:8 m:4",
+		"NODELIST=a,b TASKS_PER_NODE=2(x2)":                  "a:2 b:2",
+		"":                                                   "sbatch or salloc",
+		"JOB_NODELIST=a JOB_CPUS_PER_NODE=2(x9999999)":       "each of the 1 hosts",
+		"JOB_NODELIST=a,b JOB_CPUS_PER_NODE=2":               "each of the 2 hosts",
+	} {
+		env := map[string]string{}
+		for field := range strings.FieldsSeq(variables) {
+			name, value, _ := strings.Cut(field, "=")
+			env["SLURM_"+name] = value
+		}
+		hosts, err := FromSlurm(func(name string) string { return env[name] })
+		if names(hosts) != want && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%s: got %s, %v", variables, names(hosts), err)
 		}
 	}
 }

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 	"regexp"
 	"strings"
+
+	"github.com/troupe/troupe/internal/deploy/jobenv"
 )
 
 // A Host is a place for one node.
@@ -17,19 +20,33 @@ type Host struct {
 	Port     int    // for ssh; may be 0
 	Slots    int    // how many ranks it takes; 0 for one a CPU
 	MaxSlots int    // how many it takes at most; 0 for no limit
+	CPUs     int    // how many Slurm has granted on it; 0 outside Slurm
 }
 
 // key is equal for two mentions of one host.
 func (h Host) key() Host { return Host{Name: strings.ToLower(h.Name), User: h.User, Port: h.Port} }
 
+// IsHere reports whether h is this host, and asks for no other user and no port.
+func (h Host) IsHere() bool {
+	own, _ := os.Hostname() // without one, no name is this host's
+	short, _, _ := strings.Cut(own, ".")
+	name := strings.ToLower(h.Name)
+	return h.User == "" && h.Port == 0 &&
+		(name == "localhost" || name == "127.0.0.1" || name == "::1" || name == strings.ToLower(own) || name == strings.ToLower(short))
+}
+
 // word is what may be given to ssh as a host or user: never an option, and nothing that a shell
 // started by ssh's configuration would interpret.
 var word = regexp.MustCompile(`^\w[\w.+-]{0,254}$`)
 
-// ParseList reads hosts such as "a,b:4,me@c". Each is a node, so a host named twice runs two.
+// ParseList reads hosts such as "a,b:4,me@c,n[08-10]". Each is a node, so a host named twice runs two.
 func ParseList(list string) ([]Host, error) {
+	fields, err := expand(cells(list)...)
+	if err != nil {
+		return nil, err
+	}
 	var hosts []Host
-	for _, field := range cells(list) {
+	for _, field := range fields {
 		h, counted, err := parseHost(field)
 		if err != nil {
 			return nil, err
@@ -50,8 +67,8 @@ func ParseList(list string) ([]Host, error) {
 func ReadHosts(name string, r io.Reader) ([]Host, error) {
 	var hosts []Host
 	index := map[Host]int{}
-	err := eachLine(name, r, func(line string) error {
-		h, counted, err := parseHostLine(cells(line))
+	add := func(fields []string) error {
+		h, counted, err := parseHostLine(fields)
 		if err != nil || counted && h.Slots == 0 {
 			return err
 		}
@@ -63,6 +80,19 @@ func ReadHosts(name string, r io.Reader) ([]Host, error) {
 			hosts = append(hosts, h)
 		}
 		return nil
+	}
+	named := 0
+	err := eachLine(name, r, func(line string) error {
+		fields := cells(line)
+		names, err := expand(fields[0])
+		if named += len(names); named > jobenv.MaxRanks {
+			return errTooMany
+		}
+		for i := 0; i < len(names) && err == nil; i++ {
+			fields[0] = names[i]
+			err = add(fields)
+		}
+		return err
 	})
 	if err == nil && len(hosts) == 0 {
 		err = fmt.Errorf("%s: no host is named", name)
@@ -70,9 +100,10 @@ func ReadHosts(name string, r io.Reader) ([]Host, error) {
 	return hosts, err
 }
 
-func cells(line string) []string {
-	return strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(cellSeparator, r) })
-}
+// cell is text between separators. Those in brackets belong to a range.
+var cell = regexp.MustCompile(`(?:\[[^\[\]]*\]|[^` + cellSeparator + `])+`)
+
+func cells(line string) []string { return cell.FindAllString(line, -1) }
 
 // parseHostLine also reports whether the line gave the host's slots.
 func parseHostLine(fields []string) (h Host, counted bool, err error) {

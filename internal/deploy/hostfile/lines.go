@@ -1,4 +1,5 @@
-// Package hostfile reads the host lists, hostfiles and rankfiles of Open MPI and MPICH.
+// Package hostfile reads the host lists, hostfiles and rankfiles of Open MPI and MPICH, and Slurm's
+// allocations.
 package hostfile
 
 import (
