@@ -3,10 +3,13 @@ package embedded
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/deploy/exits"
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/mpi/bootstrap"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -40,6 +43,9 @@ func Run(ctx context.Context, size int, body func(ctx context.Context, world *to
 	if job.Nodes > 1 && cfg.URL == "" && cfg.Listen == "" && cfg.ClusterListen == "" {
 		return fmt.Errorf("TROUPE_NODES is %d but the processes cannot reach each other: set NATS_URL to a server that all use, or TROUPE_CLUSTER_LISTEN and TROUPE_ROUTES, or start them with \"troupe run\"", job.Nodes)
 	}
+	if copies, variable := jobenv.Copies(natsconn.Getenv); copies > 0 && job.Name == "" {
+		cfg.logger().Warn("troupe: each copy of this program runs a job of its own, since TROUPE_JOB is unset; for one job, start it with \"troupe run\", with -slurm under Slurm", variable, copies)
+	}
 	if size == 0 {
 		size = job.Ranks
 	} else if job.Ranks != 0 && job.Ranks != size && job.Node <= 0 {
@@ -50,19 +56,33 @@ func Run(ctx context.Context, size int, body func(ctx context.Context, world *to
 	if err != nil {
 		return err
 	}
+	launcher := exits.Listen(node.system.Bus(), natsconn.Getenv(exits.Variable))
 	p, err := makePlan(ctx, node.system, job, size)
 	if err == nil {
+		if size == 0 {
+			launcher.Sized(p.size)
+		}
 		err = topology.Run(ctx, node.system, p.size, p.pinned(body), append(p.options(), opts...)...)
 	}
+	launcher.Done()
 	if err != nil {
 		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
 		defer cancel()
 		_ = node.Close(closing) // whatever it finds unfinished is an echo of err
-		return err
+		return withIndexSource(err, job)
 	}
 	// The job is done, and a cancellation that comes now must not cost the others its last messages.
 	closing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWords, cancel) })()
 	return node.Close(closing)
+}
+
+// withIndexSource says where this node has its index from, if err is that two nodes have the same.
+func withIndexSource(err error, job jobenv.Job) error {
+	// The refusal is another node's, and comes as text.
+	if job.Node == jobenv.AnyNode || !strings.Contains(err.Error(), bootstrap.SameIndex) {
+		return err
+	}
+	return fmt.Errorf("%w; this node has index %d from %s, and each needs its own, which TROUPE_NODE can give", err, job.Node, jobenv.IndexVariable(natsconn.Getenv))
 }

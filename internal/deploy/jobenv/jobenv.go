@@ -89,16 +89,39 @@ func (j *Job) readNodes(getenv func(string) string) (err error) {
 	if j.Nodes, err = number("TROUPE_NODES", nodes, 1, MaxRanks); err != nil {
 		return err
 	}
-	// After troupe's own come the task indices of Slurm and of a Kubernetes indexed job.
-	for _, name := range []string{"TROUPE_NODE", "SLURM_PROCID", "JOB_COMPLETION_INDEX"} {
-		if text := getenv(name); text != "" {
-			if j.Node, err = number(name, text, 0, j.Nodes-1); err != nil {
-				return fmt.Errorf("%w, since TROUPE_NODES is %d", err, j.Nodes)
-			}
-			break
+	if name := IndexVariable(getenv); name != "" {
+		if j.Node, err = number(name, getenv(name), 0, j.Nodes-1); err != nil {
+			return fmt.Errorf("%w, since TROUPE_NODES is %d", err, j.Nodes)
 		}
 	}
 	return nil
+}
+
+// IndexVariable returns the name of the variable that gives this process its index, or "".
+func IndexVariable(getenv func(string) string) string {
+	// After troupe's own come the task indices of Slurm and of a Kubernetes indexed job.
+	for _, name := range []string{"TROUPE_NODE", "SLURM_PROCID", "JOB_COMPLETION_INDEX"} {
+		if getenv(name) != "" {
+			return name
+		}
+	}
+	return ""
+}
+
+// Copies returns how many copies of this process srun or mpirun has started, and the variable that says
+// so. It returns 0 unless there are several.
+func Copies(getenv func(string) string) (count int, variable string) {
+	names := []string{"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}
+	// A batch script has SLURM_NTASKS too, though it runs once, as task 0 of no step.
+	if task := getenv("SLURM_PROCID"); getenv(names[0]) == "" && (getenv("SLURM_STEP_ID") != "" || task != "" && task != "0") {
+		names[0] = "SLURM_NTASKS"
+	}
+	for _, name := range names {
+		if n, _ := strconv.Atoi(getenv(name)); n > 1 {
+			return n, name
+		}
+	}
+	return 0, ""
 }
 
 func (j *Job) readRanks(getenv func(string) string) (err error) {

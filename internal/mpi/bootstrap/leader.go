@@ -130,6 +130,9 @@ func (s *State) start(candidates []Candidate) {
 	}
 }
 
+// SameIndex starts the refusal of a job in which two candidates claim one index.
+const SameIndex = "nodes disagree on their indices"
+
 // conflict says why sorted candidates cannot run one job, or returns "".
 func conflict(candidates []Candidate) string {
 	first := candidates[0]
@@ -147,7 +150,7 @@ func conflict(candidates []Candidate) string {
 		case c.Survive != first.Survive:
 			return fmt.Sprintf("nodes disagree on Survive: only one of %q and %q has it", a, b)
 		case taken && c.Index != AnyIndex:
-			return fmt.Sprintf("nodes disagree on their indices: %q and %q both claim index %d", other, b, c.Index)
+			return fmt.Sprintf("%s: %q and %q both claim index %d", SameIndex, other, b, c.Index)
 		}
 		claimed[c.Index] = b
 	}

@@ -200,6 +200,16 @@ func (l *Link) wakeSenders() {
 	}
 }
 
+// Lose ends the link as the peer's silence would, for one who knows that the peer is gone.
+func (l *Link) Lose(cause error) {
+	l.mux.mu.Lock()
+	defer l.mux.unlock()
+	if l.Err() == nil {
+		l.mux.endpoint.Lose(l.state, link.Silent)
+		l.mux.collectLosses(cause)
+	}
+}
+
 // Watch keeps heartbeats going while the link is idle, until stop is called.
 func (l *Link) Watch() (stop func()) {
 	l.watch(1)
