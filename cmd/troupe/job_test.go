@@ -236,9 +236,7 @@ func TestKilledNodeEndsTheOthersWithItsName(t *testing.T) {
 		bothWays(t, func(t *testing.T, run func(...string) *process) {
 			p := run("-ranks", "2", self, "forever").start()
 			pids := p.await(2, `pid (\d+) `)
-			if err := syscall.Kill(number(p.await(1, `rank 1 has pid (\d+) `)[0]), syscall.SIGKILL); err != nil {
-				t.Fatal(err)
-			}
+			kill(t, p.await(1, `rank 1 has pid (\d+) `)[0], syscall.SIGKILL)
 			p.expect(137, "troupe: node 1 ", "signal 9")
 			expectGone(t, pids)
 		})

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -20,11 +21,18 @@ const maxLocalNodes = 1024
 
 // A layout is where a job's nodes and ranks run.
 type layout struct {
-	hosts []hostfile.Host // one a node; zero for this host
+	hosts []hostfile.Host // one a node; without a name for this host
 	job   jobenv.Job
 }
 
-func (l layout) remote() bool { return l.hosts[0].Name != "" }
+// remote and local report whether any node runs on another host, and on this one.
+func (l layout) remote() bool {
+	return slices.ContainsFunc(l.hosts, func(h hostfile.Host) bool { return h.Name != "" })
+}
+
+func (l layout) local() bool {
+	return slices.ContainsFunc(l.hosts, func(h hostfile.Host) bool { return h.Name == "" })
+}
 
 func readLayout(cmd *cli.Command) (l layout, err error) {
 	if l.job.Ranks, err = readRanks(cmd); err != nil {
@@ -48,6 +56,12 @@ func readLayout(cmd *cli.Command) (l layout, err error) {
 	default:
 		l.hosts = l.hosts[:cmp.Or(nodes, len(l.hosts))]
 		err = l.useSlots()
+	}
+	for i, host := range l.hosts {
+		// The user's own ssh command may lead any name elsewhere.
+		if host.IsHere() && !cmd.Bool("slurm") && !cmd.IsSet("ssh") {
+			l.hosts[i].Name = ""
+		}
 	}
 	// A random name keeps launches that share a server apart.
 	l.job.Name = cmp.Or(cmd.String("job"), "run-"+strings.ToLower(rand.Text()[:10]))
@@ -77,6 +91,14 @@ func readHosts(cmd *cli.Command) ([]hostfile.Host, error) {
 	switch {
 	case cmd.IsSet("hosts") && cmd.IsSet("hostfile"):
 		return nil, usageError(cmd, "give -hosts or -hostfile, not both")
+	case cmd.Bool("slurm") && (cmd.IsSet("hosts") || cmd.IsSet("hostfile")):
+		return nil, usageError(cmd, "-slurm takes the hosts from the allocation, so it goes with neither -hosts nor -hostfile")
+	case cmd.Bool("slurm"):
+		hosts, err := hostfile.FromSlurm(os.Getenv)
+		if err != nil {
+			return nil, usageError(cmd, "-slurm: %v", err)
+		}
+		return hosts, nil
 	case cmd.IsSet("hosts"):
 		hosts, err := hostfile.ParseList(cmd.String("hosts"))
 		if err != nil {
@@ -134,4 +156,68 @@ func (l *layout) useSlots() error {
 		}
 	}
 	return nil
+}
+
+// without returns the layout of the same job on the hosts that are not gone. Each rank that was on one
+// goes, unpinned, to the host that then has the fewest for its slots. size is 0 unless the nodes chose it.
+func (l layout) without(gone []bool, size int) (layout, error) {
+	next := layout{job: l.job}
+	index := make([]int, len(l.hosts)) // in next
+	for node, host := range l.hosts {
+		if index[node] = len(next.hosts); !gone[node] {
+			next.hosts = append(next.hosts, host)
+		}
+	}
+	next.job.Nodes, next.job.Ranks = len(next.hosts), cmp.Or(l.job.Ranks, size)
+	if len(next.hosts) == 0 {
+		return next, errors.New("no host can be reached")
+	}
+	places := slices.Clone(l.job.Place)
+	if l.job.Slots != nil && !slices.Contains(l.job.Slots, 0) {
+		for _, node := range jobenv.Fill(l.job.Slots, cmp.Or(next.job.Ranks, jobenv.Sum(l.job.Slots))) {
+			places = append(places, jobenv.Place{Node: node})
+		}
+	}
+	if places == nil { // the nodes will divide the ranks
+		next.job.Slots = nil
+		return next, next.useSlots()
+	}
+	taken := make([]int, len(next.hosts))
+	for _, p := range places {
+		if !gone[p.Node] {
+			taken[index[p.Node]]++
+		}
+	}
+	for rank, p := range places {
+		if places[rank].Node = index[p.Node]; !gone[p.Node] {
+			continue
+		}
+		node := leastBusy(next.hosts, taken)
+		if node < 0 {
+			return next, fmt.Errorf("the hosts that are left cannot take %d ranks within their max_slots", len(places))
+		}
+		places[rank] = jobenv.Place{Node: node}
+		taken[node]++
+	}
+	if l.job.Place != nil {
+		next.job.Place = places
+		return next, nil
+	}
+	for node := range taken {
+		taken[node] = max(taken[node], 1) // 0 would mean one a CPU; it had no rank, so it comes last and gets none
+	}
+	next.job.Slots = taken
+	return next, nil
+}
+
+// leastBusy returns the host with the fewest ranks for its slots, or -1 if all are at their limits.
+func leastBusy(hosts []hostfile.Host, taken []int) int {
+	best := -1
+	for node, host := range hosts {
+		full := host.MaxSlots > 0 && taken[node] >= host.MaxSlots
+		if !full && (best < 0 || taken[node]*max(hosts[best].Slots, 1) < taken[best]*max(host.Slots, 1)) {
+			best = node
+		}
+	}
+	return best
 }

@@ -50,6 +50,9 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	if os.Getenv("TROUPE_ATTEMPT") != "" { // each test would start all the tests again
+		panic(fmt.Sprintf("no program is called %q", os.Args[1:]))
+	}
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`^(NATS_|TROUPE_|SLURM_|JOB_COMPLETION)`).MatchString(name) {
 			_ = os.Unsetenv(name)
@@ -171,6 +174,17 @@ func eventually(done func() bool) bool {
 func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n
+}
+
+// kill signals the one process whose id a program has printed.
+func kill(t *testing.T, pid string, sig syscall.Signal) {
+	t.Helper()
+	if number(pid) <= 1 {
+		t.Fatalf("%q is not the id of one of the test's processes", pid)
+	}
+	if err := syscall.Kill(number(pid), sig); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // alive counts a zombie as dead: in a container nobody may be there to reap it.

@@ -15,9 +15,11 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/deploy/exits"
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/deploy/launch"
 	"github.com/troupe/troupe/internal/deploy/natsconn"
@@ -33,8 +35,8 @@ func runCommand() *cli.Command {
 for each node. Their output is passed on in whole lines, and node 0 gets standard input.
 When one fails the others are ended, and its status is the exit status.
 
-With -hosts, -hostfile or -rankfile the nodes start through ssh, one on each host.
-PROGRAM must be at the same path there.`,
+With -hosts, -hostfile or -rankfile the nodes start through ssh, one on each host, and with
+-slurm through srun. PROGRAM must be at the same path there, unless -ship copies it.`,
 		StopOnNthArg:              new(1), // what follows PROGRAM is its own
 		HideHelpCommand:           true,   // a program may be called help
 		DisableSliceFlagSeparator: true,
@@ -43,11 +45,16 @@ PROGRAM must be at the same path there.`,
 			&cli.IntFlag{Name: "nodes", Usage: "run `K` processes", DefaultText: "1, or one a host"},
 			&cli.BoolFlag{Name: "tag", Usage: "start each line of output with its node"},
 			&cli.BoolFlag{Name: "survive", Usage: "keep the other nodes running when one fails, and fail only if all do"},
+			&cli.IntFlag{Name: "restarts", Usage: "start a job that fails again, at most `N` times, without the hosts that are gone"},
+			&cli.DurationFlag{Name: "grace", Usage: "give a node the time `D` between asking it to stop and killing it", Value: 3 * time.Second},
 			&cli.BoolFlag{Name: "embed", Usage: "serve NATS from inside node 0, which saves its messages a hop"},
 			&cli.BoolFlag{Name: "direct", Usage: "let busy nodes connect to each other over TCP; -direct=false keeps every message on NATS", DefaultText: "TROUPE_DIRECT, or else on unless NATS_URL names the server"},
-			&cli.StringFlag{Name: "hosts", Usage: "run on the hosts in `LIST`, such as a,b or a:8,me@b:4"},
+			&cli.StringFlag{Name: "hosts", Usage: "run on the hosts in `LIST`, such as a,b or a:8,me@b:4 or n[08-10,12]"},
 			&cli.StringFlag{Name: "hostfile", Usage: "run on the hosts in `FILE`, with lines such as \"a slots=8\" or \"a:8\"", TakesFile: true},
 			&cli.StringFlag{Name: "rankfile", Usage: "place and pin ranks by `FILE`, with lines such as \"rank 0=a slot=1\"", TakesFile: true},
+			&cli.BoolFlag{Name: "slurm", Usage: "run on the hosts and slots of this Slurm allocation, through srun"},
+			&cli.BoolFlag{Name: "ship", Usage: "copy PROGRAM to the hosts that lack it"},
+			&cli.StringSliceFlag{Name: "file", Usage: "ship the input file at `PATH` too", TakesFile: true},
 			&cli.StringSliceFlag{Name: "env", Usage: "give every node the variable `NAME` as it is here, or NAME=VALUE"},
 			&cli.StringFlag{Name: "ssh", Usage: "log in with `COMMAND`, which is split at spaces", Value: "ssh", Sources: cli.EnvVars("TROUPE_SSH")},
 			&cli.StringFlag{Name: "listen", Usage: "serve NATS at `HOST:PORT`", DefaultText: "a free port on loopback, or with hosts on every interface"},
@@ -79,22 +86,35 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, stopSignals()...)
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, append(stopSignals(), launch.Signals()...)...)
 	defer signal.Stop(signals)
 
 	job := launch.Job{
 		Command: cmd.Args().Slice(),
-		SSH:     strings.Fields(cmp.Or(strings.TrimSpace(cmd.String("ssh")), "ssh")),
+		Carrier: launch.SSH(strings.Fields(cmp.Or(strings.TrimSpace(cmd.String("ssh")), "ssh"))),
 		Tag:     cmd.Bool("tag"),
 		Survive: cmd.Bool("survive"),
+		Grace:   cmd.Duration("grace"),
 		Stdin:   os.Stdin,
 		Stdout:  os.Stdout,
 		Stderr:  os.Stderr,
 		Signals: signals,
 	}
-	if err := checkProgram(job, layout.remote()); err != nil {
+	restarts := cmd.Int("restarts")
+	switch {
+	case restarts < 0:
+		return usageError(cmd, "-restarts is %d: want 0 or more", restarts)
+	case job.Grace < 0:
+		return usageError(cmd, "-grace is %v: want a time such as 30s", job.Grace)
+	case cmd.Bool("slurm"):
+		job.Carrier = launch.Slurm{Survive: job.Survive || restarts > 0}
+	}
+	if job.Shipment, err = checkPrograms(cmd, job, layout); err != nil {
 		return err
+	}
+	if job.Shipment != nil {
+		defer job.Shipment.Close()
 	}
 
 	var address, port string // port is set if remote nodes must work out the address for themselves
@@ -141,14 +161,8 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		defer stop()
 	}
 
-	for i, host := range layout.hosts {
-		layout.job.Node = i
-		job.Nodes = append(job.Nodes, launch.Node{Host: host, Env: slices.Concat(env, layout.job.Environ()), Server: port})
-	}
-	if job.Hosted != "" {
-		job.Nodes[0].Env = append(job.Nodes[0].Env, "NATS_URL=", "TROUPE_LISTEN="+job.Hosted)
-	}
-	return job.Run()
+	a := attempts{job: job, layout: layout, env: env, port: port}
+	return a.run(restarts)
 }
 
 // directEnv returns the variable that turns direct links on or off, unless the one in env is to stand.
@@ -188,12 +202,36 @@ func access(env []string) natsconn.Variables {
 	return vars
 }
 
-// checkProgram finds out once what every node would fail on.
-func checkProgram(job launch.Job, remote bool) error {
-	program := job.Command[0]
-	if remote {
-		program = job.SSH[0]
+// checkPrograms finds out once what every node would fail on, and returns what is to be shipped, if anything.
+func checkPrograms(cmd *cli.Command, job launch.Job, l layout) (*launch.Shipment, error) {
+	program, files := job.Command[0], cmd.StringSlice("file")
+	if l.remote() {
+		if err := checkProgram(job.Carrier.Program()); err != nil {
+			return nil, err
+		}
 	}
+	if l.local() {
+		if err := checkProgram(program); err != nil {
+			return nil, err
+		}
+	}
+	if !cmd.Bool("ship") && len(files) == 0 {
+		return nil, nil
+	}
+	// A program for other hosts need not be one that this host could run.
+	if path, err := exec.LookPath(program); err == nil {
+		program = path
+	} else if info, err := os.Stat(program); err != nil || info.IsDir() || strings.HasSuffix(program, ".go") {
+		return nil, checkProgram(program)
+	}
+	shipment, err := launch.NewShipment(program, files)
+	if err != nil {
+		return nil, fmt.Errorf("read what is to be shipped: %w", err)
+	}
+	return shipment, nil
+}
+
+func checkProgram(program string) error {
 	_, err := exec.LookPath(program)
 	if err == nil {
 		return nil
@@ -235,7 +273,8 @@ func sharedEnv(cmd *cli.Command) ([]string, error) {
 		}
 		env = append(env, name+"="+value)
 	}
-	return append(env, jobenv.WarnOfUnknown(slices.Concat(os.Environ(), env))), nil
+	// A program built with an earlier release would warn of the two that it does not know.
+	return append(env, jobenv.WarnOfUnknown(slices.Concat(os.Environ(), env))+" TROUPE_ATTEMPT "+exits.Variable), nil
 }
 
 func isWildcard(host string) bool { return net.ParseIP(host).IsUnspecified() }

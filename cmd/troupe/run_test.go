@@ -144,9 +144,7 @@ func TestLauncherSaysWhichNodesItStopped(t *testing.T) {
 		} {
 			p := run("sh", "-c", `trap 'exit 7' USR1; sleep 100 & echo "node $TROUPE_NODE is $$ ."; wait`).start()
 			p.await(2, "(node)")
-			if err := syscall.Kill(number(p.await(1, `node 1 is (\d+) `)[0]), c.signal); err != nil {
-				t.Fatal(err)
-			}
+			kill(t, p.await(1, `node 1 is (\d+) `)[0], c.signal)
 			p.expect(c.status, c.want)
 		}
 	})
@@ -255,6 +253,14 @@ func TestMistakesAreExplained(t *testing.T) {
 		{"run -nodes 100000 true", 2, "-ranks"},
 		{"run -ranks -1 true", 2, "-ranks is -1"},
 		{"run -env NO_SUCH_VARIABLE true", 2, "not set here"},
+		{"run -restarts -1 true", 2, "-restarts is -1"},
+		{"run -grace -1s true", 2, "-grace is -1s"},
+		{"run -slurm true", 2, "sbatch or salloc"},
+		{"run -slurm -hosts a true", 2, "neither -hosts"},
+		{"run -file no-such-file true", 1, "no-such-file"},
+		{"run -file . true", 1, "not a plain file"},
+		{"run -ship -hosts a main.go", 126, "go build"},
+		{"run -hosts n[2-1] true", 2, "runs backwards"},
 		{"run -hosts a,-b true", 2, "not a host name"},
 		{"run -hosts a -nodes 2 true", 2, "repeat it"},
 		{"run -ranks 3 -hostfile " + hosts + " true", 1, "max_slots of 2"},

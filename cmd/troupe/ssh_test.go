@@ -5,9 +5,11 @@ package main
 import (
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -127,4 +129,76 @@ func TestRemoteNodesCallTheAddressThatSSHCameFrom(t *testing.T) {
 	if got := p.expect(0); !strings.HasPrefix(got, "nats://127.0.0.1:") {
 		t.Errorf("NATS_URL is %s", got)
 	}
+}
+
+func TestSharedConnectionDoesNotHoldTheLauncher(t *testing.T) {
+	t.Parallel()
+	sockets, err := os.MkdirTemp("/tmp", "") // a socket's path must be short
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(sockets)
+	flags := startSSHD(t)
+	prependConfig(t, flags, "ControlMaster auto\nControlPath "+sockets+"/%n\n")
+	p := troupe(t, slices.Concat([]string{"run", "-hosts", "alpha"}, flags, []string{"echo", "done"})...)
+	expectLines(t, withEndlessInput(p).expect(0), "done")
+}
+
+// prependConfig adds to the client's configuration in the flags of startSSHD.
+func prependConfig(t *testing.T, flags []string, lines string) {
+	t.Helper()
+	ssh, file, _ := strings.Cut(flags[1], " -F ")
+	config, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	flags[1] = ssh + " -F " + writeFile(t, lines+string(config))
+}
+
+func TestLoginThatIsDroppedIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	flags := startSSHD(t)
+	// The first two connections are closed before any greeting, as sshd does past MaxStartups.
+	ssh, turns := flags[1], t.TempDir()
+	flags[1] = "sh " + writeFile(t, fmt.Sprintf(`for n in 1 2; do mkdir %s/$n 2>/dev/null && exec %s -o ProxyCommand=true "$@"; done; exec %[2]s "$@"`, turns, ssh))
+	p := troupe(t, slices.Concat([]string{"run", "-hosts", "alpha"}, flags, []string{"echo", "done"})...)
+	expectLines(t, p.expect(0, "trying again"), "done")
+}
+
+// withHost returns a launcher whose one host is this one's shell, after a line of script.
+func withHost(t *testing.T, setUp string, args ...string) *process {
+	t.Helper()
+	if _, err := exec.LookPath("setsid"); err != nil {
+		t.Skip(err)
+	}
+	substitute := writeFile(t, setUp+"\n"+`for last; do :; done; exec sh -c "$last"`)
+	return troupe(t, append([]string{"run", "-ssh", "sh " + substitute, "-hosts", "alpha"}, args...)...)
+}
+
+// replace returns the line of script that puts a script in a tool's place.
+func replace(t *testing.T, tool, script string) string {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, tool), []byte("#!/bin/sh\nPATH=${PATH#*:}\n"+script+"\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	return "PATH=" + dir + ":$PATH;"
+}
+
+func TestLinkLocalAddressMakesAURL(t *testing.T) {
+	t.Parallel()
+	p := withHost(t, "export SSH_CONNECTION='fe80::1%eth0 50000 fe80::2%eth0 22'", "sh", "-c", `printf %s "$NATS_URL"`)
+	if u, err := url.Parse(p.expect(0)); err != nil || u.Hostname() != "fe80::1%eth0" || u.Port() == "" {
+		t.Errorf("got %v, %v", u, err)
+	}
+}
+
+func TestSleepNeedNotKnowFractions(t *testing.T) {
+	t.Parallel()
+	whole := replace(t, "sleep", `case $1 in *.*) echo "sleep: invalid number" >&2; exit 1;; esac; exec sleep "$1"`)
+	p := withHost(t, whole, "sh", "-c", `trap '' TERM; sleep 100 & echo "pid $! ."; exit 7`)
+	if p.expect(7); strings.Contains(p.stderr.String(), "invalid") {
+		t.Errorf("printed %s", &p.stderr)
+	}
+	expectGone(t, p.await(1, `pid (\d+) `))
 }

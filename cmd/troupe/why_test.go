@@ -243,9 +243,7 @@ func TestWhyNamesTheRanksThatAJobHasOutlived(t *testing.T) {
 	const title = "job solve, 4 ranks on 2 nodes"
 	s.settles(lines(title, "failed: rank 1 has failed on node NODE: no input", "nothing is stuck: ranks 0, 2-3 are running"), "why")
 	s.settles(regexp.MustCompile(`"kind": "failed",\s*"text": .*\s*"ranks": \[\s*1\s*\]`), "why", "-json")
-	if err := syscall.Kill(number(s.await(1, `rank 3 has pid (\d+)\.`)[0]), syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	kill(t, s.await(1, `rank 3 has pid (\d+)\.`)[0], syscall.SIGKILL)
 	s.settles(regexp.MustCompile(`ranks 1-3 have failed on nodes \S+, \S+; rank 1: no input; rank 2: .*lost.*\n *nothing is stuck: rank 0 is running`), "why")
 }
 

@@ -7,9 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // An enclosure is a process group led by a guard: a shell that waits on a pipe which only the
@@ -19,10 +16,17 @@ type enclosure struct {
 	guard    *exec.Cmd
 	lifeline io.Closer
 	members  []*os.Process
+	death    syscall.Signal // what a member gets when the launcher dies
 }
 
-func newEnclosure() (*enclosure, error) {
-	guard := exec.Command("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read -r line; kill -s KILL 0")
+// newEnclosure returns an empty enclosure. If the launcher dies, the members of a gentle one get SIGTERM
+// first, on which srun ends its task.
+func newEnclosure(gentle bool) (*enclosure, error) {
+	end, death := "kill -s KILL 0", syscall.SIGKILL
+	if gentle {
+		end, death = "kill -s TERM 0; sleep 2; "+end, syscall.SIGTERM
+	}
+	guard := exec.Command("/bin/sh", "-c", "trap '' HUP INT QUIT TERM TSTP TTIN TTOU USR1 USR2; echo; read -r line; "+end)
 	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	lifeline, err := guard.StdinPipe()
 	if err != nil {
@@ -35,7 +39,7 @@ func newEnclosure() (*enclosure, error) {
 	if err := guard.Start(); err != nil {
 		return nil, err
 	}
-	e := &enclosure{guard: guard, lifeline: lifeline}
+	e := &enclosure{guard: guard, lifeline: lifeline, death: death}
 	// Until it has set its trap, a signal meant for the members would end it.
 	if _, err := io.ReadFull(ready, make([]byte, 1)); err != nil {
 		e.close()
@@ -46,7 +50,7 @@ func newEnclosure() (*enclosure, error) {
 
 func (e *enclosure) start(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: e.guard.Process.Pid}
-	dieWithParent(cmd.SysProcAttr)
+	dieWithParent(cmd.SysProcAttr, e.death)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -54,33 +58,30 @@ func (e *enclosure) start(cmd *exec.Cmd) error {
 	return nil
 }
 
-// signal ignores errors, which only say that a process is already gone.
+// signal reaches the members and their descendants.
 func (e *enclosure) signal(sig os.Signal) {
 	number, _ := sig.(syscall.Signal)
-	_ = syscall.Kill(-e.guard.Process.Pid, number)
+	e.signalGroups(number, number)
+}
+
+// signalGroups ignores errors, which only say that a process is already gone.
+func (e *enclosure) signalGroups(own, others syscall.Signal) {
+	_ = syscall.Kill(-e.guard.Process.Pid, own)
 	for _, p := range e.members {
 		// Some wrappers, such as timeout and setsid, make a group of their own.
 		if id, err := syscall.Getpgid(p.Pid); err == nil && id == p.Pid && p.Signal(syscall.Signal(0)) == nil {
-			_ = syscall.Kill(-id, number)
+			_ = syscall.Kill(-id, others)
 		}
 	}
 }
+
+// pause stops the members. A group in a session of its own would not get SIGTSTP.
+func (e *enclosure) pause()  { e.signalGroups(syscall.SIGTSTP, syscall.SIGSTOP) }
+func (e *enclosure) resume() { e.signal(syscall.SIGCONT) }
 
 func (e *enclosure) kill() { e.signal(syscall.SIGKILL) }
 
 func (e *enclosure) close() {
 	e.kill()
 	_ = e.guard.Wait() // it was killed
-}
-
-// awaitForeground returns once the launcher may read the terminal. Reading it from the background
-// would stop the launcher, and the job's server with it.
-func awaitForeground(terminal *os.File) {
-	for {
-		owner, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
-		if own, _ := syscall.Getpgid(0); err != nil || owner == own {
-			return
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
 }

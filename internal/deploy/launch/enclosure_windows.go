@@ -35,7 +35,7 @@ var enterJob = sync.OnceValue(func() error {
 	return windows.AssignProcessToJobObject(job, windows.CurrentProcess())
 })
 
-func newEnclosure() (*enclosure, error) { return &enclosure{}, enterJob() }
+func newEnclosure(bool) (*enclosure, error) { return &enclosure{}, enterJob() }
 
 func (e *enclosure) start(cmd *exec.Cmd) error {
 	// In a console group of its own, a member gets Ctrl-C only through signal.
@@ -66,4 +66,6 @@ func (e *enclosure) kill() {
 
 func (e *enclosure) close() { e.kill() }
 
-func awaitForeground(*os.File) {}
+// Windows has no job control.
+func (e *enclosure) pause()  {}
+func (e *enclosure) resume() {}

@@ -35,6 +35,7 @@ func (r *run) runHosted(node int) error {
 	for {
 		if conn, err := net.DialTimeout("tcp", r.Hosted, time.Second); err == nil {
 			_ = conn.Close()
+			r.Exits.Connect()
 			close(r.listening)
 			return <-exit
 		}

@@ -2,7 +2,6 @@ package launch
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 )
@@ -21,50 +20,36 @@ func (r *run) runLocal(node int) error {
 			if err != nil {
 				return cannotStart(name, err)
 			}
-			go feed(stdin, r.Stdin)
+			go feed(r.stopping, stdin, r.Stdin)
 		}
 	}
-	stdout, err := r.start(cmd, node, r.procs.start)
+	stdout, stderr, err := r.start(cmd, r.procs.start)
 	if err != nil {
 		return cannotStart(name, err)
 	}
-	r.out.relay(r.Stdout, stdout, r.tag(node))
+	r.out.relay(r.stream(node, r.out.stdout), stdout)
+	r.out.relay(r.stream(node, r.out.stderr), stderr)
 	return exitError(fmt.Sprintf("%s (pid %d)", name, cmd.Process.Pid), cmd.Wait())
 }
 
-// start starts cmd, relays its standard error, and returns its standard output. The pipes are not
-// those of package exec, whose Wait would also wait for any child that the process left running.
-func (r *run) start(cmd *exec.Cmd, node int, start func(*exec.Cmd) error) (*pipe, error) {
+// start starts cmd, and returns its standard output and standard error. The pipes are not those of
+// package exec, whose Wait would also wait for any child that the process left running.
+func (r *run) start(cmd *exec.Cmd, start func(*exec.Cmd) error) (stdout, stderr *pipe, err error) {
 	stderr, stderrEnd, err := r.out.pipe()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer stderrEnd.Close()
-	r.out.relay(r.Stderr, stderr, r.tag(node))
 	stdout, stdoutEnd, err := r.out.pipe()
 	if err != nil {
-		return nil, err
+		_ = stderr.Close()
+		return nil, nil, err
 	}
 	defer stdoutEnd.Close()
 	cmd.Stdout, cmd.Stderr = stdoutEnd, stderrEnd
 	if err := start(cmd); err != nil {
-		_ = stdout.file.Close()
-		return nil, err
+		_, _ = stdout.Close(), stderr.Close()
+		return nil, nil, err
 	}
-	return stdout, nil
-}
-
-func isTerminal(f *os.File) bool {
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
-}
-
-// feed copies the launcher's input to a node until either ends. Nothing waits for it: a read from
-// a terminal cannot be interrupted.
-func feed(node io.WriteCloser, stdin *os.File) {
-	defer node.Close()
-	if isTerminal(stdin) {
-		awaitForeground(stdin)
-	}
-	_, _ = io.Copy(node, stdin) // a node need not read all its input
+	return stdout, stderr, nil
 }

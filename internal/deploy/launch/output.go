@@ -1,29 +1,28 @@
 package launch
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/term"
 )
 
+// Once the nodes have ended, all that they wrote is in their pipes. Only a daemon that left the
+// group can keep one open, and it is not waited for past this much silence or this many bytes,
+// which is more than a pipe holds.
 const (
-	// maxLine bounds what is held for one stream. A longer line is broken there.
-	maxLine = 64 << 20
-
-	// Once the nodes have ended, all that they wrote is in their pipes. Only a daemon that left the
-	// group can keep one open, and it is not waited for past this much silence or this many bytes,
-	// which is more than a pipe holds.
 	lingerTime  = 2 * time.Second
 	lingerBytes = 2 << 20
 )
 
 // output merges the nodes' streams.
 type output struct {
+	stdout, stderr *destination
+
 	relays   sync.WaitGroup
 	finished context.Context
 	end      func()
@@ -33,58 +32,55 @@ type output struct {
 	err error // of the first write that failed
 }
 
-func newOutput() *output {
-	o := &output{}
+// A destination is a file that streams share.
+type destination struct {
+	w        io.Writer
+	terminal bool
+	open     *stream // whose unfinished line it ends with, or nil
+}
+
+func newOutput(stdout, stderr io.Writer) *output {
+	o := &output{stdout: newDestination(stdout), stderr: newDestination(stderr)}
+	outFile, _ := stdout.(*os.File)
+	if errFile, _ := stderr.(*os.File); sameFile(outFile, errFile) {
+		o.stderr = o.stdout
+	}
 	o.finished, o.end = context.WithCancel(context.Background())
 	return o
 }
 
-// relay copies the pipe to w in whole lines, each behind tag. A last line gets the newline it lacks.
-func (o *output) relay(w io.Writer, p *pipe, tag string) {
-	o.relays.Go(func() {
-		defer p.file.Close()
-		lines := bufio.NewScanner(p)
-		lines.Buffer(make([]byte, 64<<10), maxLine)
-		lines.Split(wholeLines())
-		var batch []byte
-		for lines.Scan() {
-			batch = batch[:0]
-			for line := range bytes.Lines(lines.Bytes()) {
-				batch = append(append(batch, tag...), line...)
-			}
-			if batch[len(batch)-1] != '\n' {
-				batch = append(batch, '\n')
-			}
-			o.write(w, batch)
-		}
-	})
+func newDestination(w io.Writer) *destination {
+	f, isFile := w.(*os.File)
+	return &destination{w: w, terminal: isFile && term.IsTerminal(int(f.Fd()))}
 }
 
-// wholeLines takes all the complete lines there are, so that a busy node costs one write a read.
-func wholeLines() bufio.SplitFunc {
-	searched := 0 // so that a long line is not searched again after every read
-	return func(data []byte, atEOF bool) (int, []byte, error) {
-		n := len(data)
-		if i := bytes.LastIndexByte(data[searched:], '\n'); i >= 0 {
-			n = searched + i + 1
-		} else if n == 0 || !atEOF && n < maxLine {
-			searched = n
-			return 0, nil, nil
-		}
-		searched = 0
-		return n, data[:n], nil
-	}
+func sameFile(a, b *os.File) bool {
+	infoA, errA := a.Stat()
+	infoB, errB := b.Stat()
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// relay copies from a pipe to a stream, and to any others. Its channel is closed when the pipe has ended.
+func (o *output) relay(s *stream, p *pipe, others ...io.Writer) <-chan struct{} {
+	done := make(chan struct{})
+	o.relays.Go(func() {
+		defer close(done)
+		defer p.Close()
+		defer s.close()
+		_, _ = io.CopyBuffer(io.MultiWriter(append(others, s)...), p, make([]byte, 64<<10)) // a pipe that fails has ended
+	})
+	return done
 }
 
 // say writes a line of the launcher's own, without waiting for the reader.
-func (o *output) say(w io.Writer, line string) {
-	o.relays.Go(func() { o.write(w, []byte(line+"\n")) })
+func (o *output) say(format string, args ...any) {
+	line := fmt.Appendf(nil, "troupe: "+format+"\n", args...)
+	o.relays.Go(func() { (&stream{out: o, to: o.stderr}).emit(line) })
 }
 
-func (o *output) write(w io.Writer, lines []byte) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if _, err := w.Write(lines); err != nil && o.err == nil {
+// write is called with mu held.
+func (o *output) write(to *destination, data []byte) {
+	if _, err := to.w.Write(data); err != nil && o.err == nil {
 		o.err = fmt.Errorf("pass on the job's output: %w", err)
 	}
 }
@@ -131,6 +127,8 @@ func (p *pipe) Read(b []byte) (int, error) {
 	}
 	return n, err
 }
+
+func (p *pipe) Close() error { return p.file.Close() }
 
 // readLine reads one line, and nothing after it.
 func (p *pipe) readLine() (string, error) {

@@ -4,4 +4,4 @@ package launch
 
 import "syscall"
 
-func dieWithParent(*syscall.SysProcAttr) {}
+func dieWithParent(*syscall.SysProcAttr, syscall.Signal) {}

@@ -1,129 +1,161 @@
 package launch
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/url"
 	"os"
-	"os/exec"
 	"slices"
-	"strconv"
-	"strings"
+	"syscall"
+	"time"
 )
 
-const (
-	// sshFailed is the status by which ssh reports its own failures.
-	sshFailed = 255
-	// maxLogins is how many logins to one host are under way at once. From ten on, sshd drops some.
-	maxLogins = 8
-)
+// name is what errors call a remote node.
+func (r *run) name(node int) string {
+	return fmt.Sprintf("node %d on %s", node, r.Nodes[node].Host.Name)
+}
 
-// runRemote runs a node through ssh, and returns when nothing of it is left on its host.
-func (r *run) runRemote(node int) error {
-	name := fmt.Sprintf("node %d on %s", node, r.Nodes[node].Host.Name)
-	dir, err := os.Getwd()
-	if err != nil {
-		return cannotStart(name, err)
-	}
-	input := node == 0 && r.Stdin != nil && !isNull(r.Stdin)
-	s, err := r.login(name, node, nodeScript(r.Nodes[node], dir, r.Command, input))
+// runRemote runs a node through the carrier, and returns when nothing of it is left on its host.
+func (r *run) runRemote(node int) (err error) {
+	s, err := r.login(node, 0)
 	if err != nil {
 		return err
 	}
-	lifeline := s
-	if input {
-		pid, host, _ := strings.Cut(s.ready, " ")
-		if lifeline, err = r.login(name, node, tetherScript(pid, host)); err != nil {
-			s.hangUp()
-			return err
+	p, err := r.program(node, s)
+	control := s
+	if err == nil && r.hasInput(node) {
+		if control, err = r.secondSession(node, s); err == nil {
+			defer func() { endSecondSession(control, err) }()
 		}
-		defer func() {
-			_, _ = io.WriteString(lifeline.stdin, "\n") // the node is gone, so its id is not to be used
-			lifeline.hangUp()
-		}()
-		_, _ = io.WriteString(s.stdin, "\n") // if ssh has gone, Wait says so
-		go feed(s.stdin, r.Stdin)
 	}
-	defer context.AfterFunc(r.stopping, func() { _ = lifeline.stdin.Close() })()
+	var pid int
+	if err == nil {
+		pid, err = r.startRemote(node, s, nodeScript(p, r.environ(node, s), control != s))
+	}
+	if err != nil {
+		s.abort()
+		_ = s.close() // err says more
+		return cmp.Or(r.stopping.Err(), err)
+	}
+	s.keep()
+	control.keep()
+	defer r.procs.add(&remote{control.stdin, pid})()
+	r.out.relay(r.stream(node, r.out.stdout), s.stdout)
+	if control != s {
+		go feed(r.stopping, s.stdin, r.Stdin)
+	}
+	return r.explain(exitError(r.name(node), s.cmd.Wait()), s)
+}
 
-	err = exitError(name, s.cmd.Wait())
-	if exit := (*ExitError)(nil); errors.As(err, &exit) {
-		switch status := exit.Status; {
-		case status == sshFailed:
-			exit.Reason += ", or ssh lost its connection"
-		case status == 126 || status == 127:
-			exit.Reason += ": the program must be at the same path on every host"
-			return notStarted{err}
-		case isSignal(status) && s.cmd.ProcessState.Exited():
-			exit.Reason += fmt.Sprintf(", as after signal %d", status-128)
-		}
+// startRemote returns the id of the node's process.
+func (r *run) startRemote(node int, s *session, script string) (int, error) {
+	answer, err := s.call(script, nil)
+	if err != nil {
+		return 0, r.lostLogin(node)
+	}
+	pid, err := parseID(answer)
+	if err != nil {
+		return 0, cannotStart(r.name(node), err)
+	}
+	return pid, nil
+}
+
+// program returns what a node is to run, once its host has it.
+func (r *run) program(node int, s *session) (program, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return program{}, cannotStart(r.name(node), err)
+	}
+	p := program{quote(dir), quoteAll(r.Command)}
+	if r.Shipment != nil {
+		return r.ship(node, s, p)
+	}
+	return p, nil
+}
+
+func (r *run) environ(node int, s *session) []string {
+	n := r.Nodes[node]
+	if n.Server == "" {
+		return n.Env
+	}
+	own, _ := os.Hostname() // for a carrier that does not say where it came from
+	server := url.URL{Scheme: "nats", Host: net.JoinHostPort(cmp.Or(s.caller, own), n.Server)}
+	return append(slices.Clip(n.Env), "NATS_URL="+server.String())
+}
+
+// secondSession returns a session that controls the node of one whose input is the program's.
+func (r *run) secondSession(node int, first *session) (*session, error) {
+	s, err := r.login(node, 0)
+	if err != nil {
+		return nil, err
+	}
+	if s.hostname != first.hostname { // where the group's id would be a stranger's
+		s.dismiss()
+		return nil, cannotStart(r.name(node), fmt.Errorf("two logins reached different hosts, %s and %s: name one of them", first.hostname, s.hostname))
+	}
+	if _, err := s.call(watchScript(first.group), nil); err != nil {
+		_ = s.close() // it has ended
+		return nil, r.lostLogin(node)
+	}
+	return s, nil
+}
+
+// endSecondSession lets it end the node only if that may be running still. Otherwise its id is not to be used.
+func endSecondSession(s *session, nodeErr error) {
+	if nodeErr == nil || status(nodeErr) != loginFailed {
+		s.dismiss()
+		return
+	}
+	defer time.AfterFunc(carrierExit, s.abort).Stop()
+	_ = s.close() // its status says nothing about the node
+}
+
+func (r *run) lostLogin(node int) error {
+	return notStarted{&ExitError{loginFailed, fmt.Sprintf("cannot start %s: %s ended early", r.name(node), r.Carrier.Program())}}
+}
+
+// explain adds what a status means when a shell and a carrier have passed it on.
+func (r *run) explain(err error, s *session) error {
+	exit, ok := errors.AsType[*ExitError](err)
+	if !ok {
+		return err
+	}
+	switch status := exit.Status; {
+	case status == loginFailed:
+		exit.Reason += ", or " + r.Carrier.Program() + " lost its connection"
+	case (status == 126 || status == 127) && r.Shipment != nil:
+		exit.Reason += ": if the copy cannot run there, build it with CGO_ENABLED=0, and see that the host's cache folder allows programs"
+		return notStarted{err}
+	case status == 126 || status == 127:
+		exit.Reason += ": the program must be at the same path on every host, unless -ship copies it"
+		return notStarted{err}
+	case isSignal(status) && s.cmd.ProcessState.Exited():
+		exit.Reason += fmt.Sprintf(", as after signal %d", status-128)
 	}
 	return err
 }
 
-// A session is one ssh client whose script is running.
-type session struct {
-	cmd   *exec.Cmd
-	stdin io.WriteCloser
-	ready string // what followed the word on the script's ready line
+// A remote is a running node on another host. It is controlled by lines for the shell's function watch.
+type remote struct {
+	control io.Writer
+	pid     int
 }
 
-func (s *session) hangUp() {
-	_ = s.stdin.Close()
-	_ = s.cmd.Wait() // its status says nothing about the node
+func (n *remote) send(line string) {
+	_, _ = io.WriteString(n.control, line+"\n") // if the carrier has gone, its Wait says so
 }
 
-// login runs script on the node's host, and returns when it has said that it is ready.
-func (r *run) login(name string, node int, script string) (*session, error) {
-	turns := r.logins[r.Nodes[node].Host.Name]
-	turns <- struct{}{}
-	defer func() { <-turns }()
-
-	s := &session{cmd: exec.Command(r.SSH[0], r.sshArguments(node)...)}
-	var err error
-	if s.stdin, err = s.cmd.StdinPipe(); err != nil {
-		return nil, cannotStart(name, err)
+func (n *remote) signal(sig os.Signal) {
+	name := "KILL"
+	if sig != syscall.SIGKILL {
+		name = signalName(sig)
 	}
-	stdout, err := r.start(s.cmd, node, r.procs.startCarrier)
-	if err != nil {
-		return nil, cannotStart(name, err)
-	}
-	defer r.out.relay(r.Stdout, stdout, r.tag(node))
-	defer context.AfterFunc(r.stopping, func() { _ = s.cmd.Process.Kill() })()
-
-	go func() { _, _ = io.WriteString(s.stdin, script) }() // if ssh has gone, its output ends too
-	for {
-		line, err := stdout.readLine()
-		if err != nil {
-			_ = s.stdin.Close()
-			reason := fmt.Sprintf("cannot start %s: ssh failed (%v); check that \"ssh %s true\" works without asking anything",
-				name, s.cmd.Wait(), r.Nodes[node].Host.Name)
-			return nil, notStarted{&ExitError{sshFailed, reason}}
-		}
-		if _, rest, ok := strings.Cut(line, ready); ok {
-			s.ready = strings.TrimSpace(rest)
-			return s, nil
-		}
-	}
+	n.send("kill -" + name + " -$group")
 }
 
-func (r *run) sshArguments(node int) []string {
-	// ssh takes the first value of an option, so the user's come first. It cannot ask for a password
-	// from outside the terminal's foreground group, and a terminal on the host would alter the bytes.
-	args := slices.Concat(r.SSH[1:], []string{"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15"})
-	host := r.Nodes[node].Host
-	if host.User != "" {
-		args = append(args, "-l", host.User)
-	}
-	if host.Port != 0 {
-		args = append(args, "-p", strconv.Itoa(host.Port))
-	}
-	return append(args, host.Name, bootstrap)
-}
-
-func isNull(f *os.File) bool {
-	info, err := f.Stat()
-	null, nullErr := os.Stat(os.DevNull)
-	return err == nil && nullErr == nil && os.SameFile(info, null)
-}
+func (n *remote) notify(sig os.Signal) { n.send(fmt.Sprintf("kill -%s %d", signalName(sig), n.pid)) }
+func (n *remote) pause()               { n.send(fmt.Sprint("pause ", n.pid)) }
+func (n *remote) resume()              { n.send("") }

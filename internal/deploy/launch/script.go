@@ -2,71 +2,115 @@ package launch
 
 import (
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
+	"time"
 )
 
-// A remote host needs nothing but sshd and a POSIX shell. Its command line is always bootstrap, which
-// any login shell reads the same way. The script, with the program's arguments and the secrets, comes
-// as the first line of standard input, and so appears in no list of processes. The shell's read takes
-// no byte past that line.
+// A remote host needs nothing but a POSIX shell. Its command line is always bootstrap, which any login
+// shell reads the same way. All else, with the program's arguments and the secrets, comes as lines of
+// standard input, and so appears in no list of processes. The shell's read takes no byte past a line.
 //
-// A script signals its whole process group, so it must lead one. Under sshd it does already; under a
-// forced command, or a substitute for ssh, it may not.
-const bootstrap = `exec sh -c 'kill -0 -$$ 2>/dev/null && exec sh -c "$0"; exec setsid sh -c "$0"' 'IFS= read -r script && eval "$script"'`
+// The shell signals its whole process group, so it must lead one. Under sshd and Slurm it does already;
+// under a forced command, or a substitute for ssh, it may not. Nor may it be process 1, as in a
+// container: to kill, -1 means every process.
+const bootstrap = `exec sh -c '[ $$ -gt 1 ] || { setsid sh -c "$0"; exit; }; kill -0 -$$ 2>/dev/null && exec sh -c "$0"; exec setsid sh -c "$0"' ` +
+	`'IFS= read -r script && eval "$script"'`
 
-// ready starts the line by which a script says that it runs. What comes before it is the chatter of
-// login files.
+// ready starts each line by which the shell answers. What comes before it is the chatter of login files.
 const ready = "troupe-ready"
 
-// watchdog runs beside the program. sshd sends no signal when its client goes, but it does close the
-// session's input. So the watchdog waits for a lifeline process to end, then asks the session's process
-// group to stop, gives the main shell two seconds to report the program's status, and kills the group.
-// It holds the session's output open, so when ssh returns nothing is left.
-const watchdog = `{ trap : TERM; sh -c %s <&3; trap '' TERM PIPE; kill -s TERM 0; i=0; ` +
-	`while [ $i -lt 40 ] && kill -s 0 $$; do sleep 0.05; i=$((i+1)); done; kill -s KILL 0; } 2>/dev/null &`
+// trapped are the signals that a node may get and its shells must outlive.
+const trapped = "HUP INT QUIT TERM USR1 USR2"
 
-// nodeScript returns the script that runs a node. It runs in dir if the host has it.
+// loginScript returns the first line of a session. It describes the host, and then runs each further line.
 //
-// Without input, the lifeline is the session's input, and the launcher stops the node by closing it.
-// With input, the end of that only ends the program's input. The lifeline is then a sleeping process,
-// named on the ready line for a second session's tetherScript, and the program starts when the launcher
-// has sent one more line to say that the tether is in place.
-func nodeScript(node Node, dir string, command []string, input bool) string {
-	steps := []string{`nl=$(printf '\n.'); nl=${nl%.};`, "cd " + quote(dir) + " 2>/dev/null;"}
-	for _, variable := range node.Env {
-		steps = append(steps, "export "+quote(variable)+";")
+// The function watch controls the node whose process group is $group. Neither sshd nor Slurm sends a
+// signal when the launcher goes, but the input ends. Then watch asks the group to stop, and kills it.
+//
+// The function pause stops the group until the next line. The group has no parent in its session, so
+// SIGTSTP would be discarded, and SIGSTOP must come from outside it. Without setsid only the program stops.
+func loginScript(carrier Carrier, grace time.Duration) string {
+	return oneLine(fmt.Sprintf(`
+		nl=$(printf '\n.'); nl=${nl%%.}; group=$$;
+		[ $group -gt 1 ] && kill -0 -$group || exit;
+		obey() { while IFS= read -r line; do eval "$line"; done; };
+		fail() { kill -TERM 0; exit 1; };
+		watch() {
+			trap '' PIPE; obey; kill -TERM -$group; i=0;
+			while kill -0 -$group; do [ $i -lt %d ] || { kill -KILL -$group; break; }; sleep 1; i=$((i+1)); done;
+		};
+		pause() {
+			hold='kill -STOP $1; read -r line; kill -CONT $1';
+			if command -v setsid >/dev/null; then setsid sh -c "$hold" sh -$group; else eval "$hold"; fi;
+		};
+		echo "%s $$ $(uname -s) $(uname -m) $(uname -n) %s"; obey; fail`,
+		int(math.Ceil(grace.Seconds())), ready, carrier.caller()))
+}
+
+// A program is what a node runs and where, as the shell's words.
+type program struct {
+	dir     string
+	command []string
+}
+
+// nodeScript returns the line that runs a node, and answers with its process id. It runs in the program's
+// folder if the host has it. Once the program has ended, a last process gives the shell a moment to
+// report the status, and kills the group. It holds the output open, so when the carrier returns nothing is left.
+//
+// Without input, watch runs beside the program and takes the session's input. With input, that is the
+// program's, and a second session runs watchScript.
+func nodeScript(p program, env []string, input bool) string {
+	var exports strings.Builder
+	for _, variable := range env {
+		exports.WriteString("export " + quote(variable) + "; ")
 	}
-	if node.Server != "" {
-		steps = append(steps, `from=${SSH_CONNECTION%% *}; case $from in *:*) from="[$from]";; esac;`,
-			`export NATS_URL="nats://$from:"`+quote(node.Server)+";")
+	watch, stdin := "exec 3<&0; watch <&3 >/dev/null 2>&1 & exec 3<&-;", "</dev/null"
+	if input {
+		watch, stdin = "", ""
 	}
 	// The program is run by exec so that its name is never taken for one of the shell's own commands.
-	program := "(exec"
-	for _, arg := range command {
-		program += " " + quote(arg)
-	}
-	program += ") 3<&-"
-
-	steps = append(steps, "trap : TERM; exec 3<&0;")
-	if input {
-		lifeline := `echo ` + ready + ` $$ "$(uname -n)"; exec sleep 2147483647`
-		steps = append(steps, fmt.Sprintf(watchdog, quote(lifeline)), "read -r go || kill -s KILL 0;", program+";")
-	} else {
-		steps = append(steps, fmt.Sprintf(watchdog, quote("exec cat >/dev/null")), "echo "+ready+";", program+" </dev/null;")
-	}
-	steps = append(steps, `status=$?; kill -s TERM 0; exit $status`)
-	return strings.Join(steps, " ") + "\n"
+	return fmt.Sprintf(oneLine(`
+		cd %[1]s 2>/dev/null || cd;
+		trap '' %[2]s; %[3]s trap : %[2]s;
+		(%[4]s exec /bin/sh -c 'echo %[5]s $$; exec "$@"' sh %[6]s) %[7]s;
+		status=$?; trap '' %[2]s PIPE;
+		{
+			kill -TERM 0; i=0;
+			while [ $i -lt 200 ] && kill -0 $$; do sleep 0.01 || { sleep 1; i=$((i+99)); }; i=$((i+1)); done;
+			kill -KILL 0;
+		} 2>/dev/null & exit $status`),
+		p.dir, trapped, watch, exports.String(), ready, strings.Join(p.command, " "), stdin)
 }
 
-// tetherScript returns the script that ends a node's lifeline when its own input closes, unless it
-// gets a line first. A name with several hosts behind it may lead to another one, where the id would
-// be a stranger's.
-func tetherScript(pid, host string) string {
-	return fmt.Sprintf(`[ "$(uname -n)" = %s ] || { echo 'troupe: two logins to this name reached different hosts' >&2; exit 1; }; `+
-		`trap '' PIPE; echo %s; read -r done || kill -s KILL %s 2>/dev/null`+"\n", quote(host), ready, quote(pid))
+// watchScript returns the line by which a second session controls a node.
+func watchScript(group int) string {
+	return fmt.Sprintf("group=%d; trap '' %s; echo %s; watch 2>/dev/null; exit", group, trapped, ready)
 }
+
+// parseID reads the id of a process or a group from a shell's answer. It refuses the numbers by which
+// kill means more than that.
+func parseID(text string) (int, error) {
+	id, err := strconv.ParseInt(text, 10, 32)
+	if err != nil || id <= 1 {
+		return 0, fmt.Errorf("the host's shell gave %.40q as its process id", text)
+	}
+	return int(id), nil
+}
+
+// oneLine joins the lines of a script that has no user's text in it.
+func oneLine(script string) string { return strings.Join(strings.Fields(script), " ") }
 
 var quoter = strings.NewReplacer("'", `'\''`, "\n", `'"$nl"'`)
 
-// quote makes any text one word of a one-line script that has set nl to a newline.
+// quote makes any text one word of a line for a shell that has run loginScript.
 func quote(text string) string { return "'" + quoter.Replace(text) + "'" }
+
+func quoteAll(texts []string) []string {
+	words := make([]string, len(texts))
+	for i, text := range texts {
+		words[i] = quote(text)
+	}
+	return words
+}

@@ -1,0 +1,99 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/internal/deploy/hostfile"
+)
+
+// A Carrier is a command that runs a shell on another host, and carries its input, output and status.
+type Carrier interface {
+	// Program returns the command's name.
+	Program() string
+
+	command(hostfile.Host) *exec.Cmd
+	// caller returns the shell's word for the address of the launcher's host.
+	caller() string
+	// turnedAway reports whether a login that failed with this on standard error is worth repeating.
+	turnedAway(complaint string) bool
+	// failed explains a login that failed.
+	failed(hostfile.Host, error) string
+}
+
+// SSH is the ssh command and its options.
+type SSH []string
+
+// Program implements Carrier.
+func (s SSH) Program() string { return s[0] }
+
+func (s SSH) command(host hostfile.Host) *exec.Cmd {
+	// ssh takes the first value of an option, so the user's come first. It cannot ask for a password
+	// from outside the terminal's foreground group, and a terminal on the host would alter the bytes.
+	// As the master of a shared connection it would not exit with its node; it still uses one that exists.
+	args := slices.Concat(s[1:], []string{"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15", "-o", "ControlMaster=no"})
+	if host.User != "" {
+		args = append(args, "-l", host.User)
+	}
+	if host.Port != 0 {
+		args = append(args, "-p", strconv.Itoa(host.Port))
+	}
+	return exec.Command(s[0], append(args, host.Name, bootstrap)...)
+}
+
+func (SSH) caller() string { return `${SSH_CONNECTION%% *}` }
+
+var (
+	// dropped is what ssh says of a server that is past its MaxStartups.
+	dropped = regexp.MustCompile(`exchange_identification|banner exchange.*Broken pipe|Connection (closed|reset) by|MaxStartups`)
+	// refused is what it says beside that if the cause is another, and lies at or behind a jump host.
+	refused = regexp.MustCompile(`(?i)open failed|denied|resolve|refused|no route|unreachable|timed out|host key|authentication|not found`)
+)
+
+func (SSH) turnedAway(complaint string) bool {
+	return dropped.MatchString(complaint) && !refused.MatchString(complaint)
+}
+
+func (SSH) failed(host hostfile.Host, err error) string {
+	return fmt.Sprintf(`ssh failed (%v); check that "ssh %s true" works without asking anything`, err, host.Name)
+}
+
+// Slurm starts a step on one host of the allocation that the launcher is in. A step for each node gives
+// it its own input, output and status, as a login does.
+type Slurm struct {
+	Survive bool // the failure of a task or a host is to end nothing else
+}
+
+// Program implements Carrier.
+func (Slurm) Program() string { return "srun" }
+
+func (s Slurm) command(host hostfile.Host) *exec.Cmd {
+	// Steps overlap so that node 0 can have two, and the launcher may itself run in one.
+	args := []string{"--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--nodelist=" + host.Name, "--overlap", "--cpu-bind=none",
+		"--mpi=none", "--unbuffered", "--quiet", "--chdir=/", "--job-name=troupe"}
+	if host.CPUs > 0 {
+		args = append(args, fmt.Sprint("--cpus-per-task=", host.CPUs))
+	}
+	if s.Survive {
+		args = append(args, "--no-kill", "--kill-on-bad-exit=0", "--wait=0")
+	}
+	cmd := exec.Command("srun", append(args, "/bin/sh", "-c", bootstrap)...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { // these would divert or alter the shell's streams
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains([]string{"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR"}, name)
+	})
+	return cmd
+}
+
+func (Slurm) caller() string { return "$SLURM_LAUNCH_NODE_IPADDR" }
+
+func (Slurm) turnedAway(string) bool { return false }
+
+func (Slurm) failed(host hostfile.Host, err error) string {
+	return fmt.Sprintf(`srun failed (%v); check that "srun -N 1 -n 1 -w %s true" works in this allocation`, err, host.Name)
+}

@@ -1,0 +1,141 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	// ownExit is how long the other nodes get to fail by themselves after one has. They usually
+	// know of the error, and one of them may be about to print it.
+	ownExit = time.Second
+	// carrierExit is how long a carrier gets to end once its node is killed, and then after SIGTERM.
+	carrierExit = 2 * time.Second
+)
+
+// An ending is how a node has ended.
+type ending struct {
+	node int
+	err  error
+}
+
+// An outcome is what the nodes' endings add up to.
+type outcome struct {
+	failure   error
+	alike     []int // the nodes that exited, unasked, with the status of failure
+	stopped   []int // those that ran until they were asked to stop
+	outlived  []int // those that failed under Survive
+	early     []int // those that exited with status 0 before any failed
+	succeeded bool
+}
+
+// supervise waits for all nodes, and hurries them along once the job has failed.
+func (r *run) supervise() error {
+	var (
+		o                          outcome
+		ask, kill, hangUp, abandon <-chan time.Time
+	)
+	askToStop := func(sig os.Signal) {
+		r.stop()
+		r.procs.stop(sig)
+		ask, kill = nil, time.After(r.Grace)
+	}
+	for left := len(r.Nodes); left > 0; {
+		select {
+		case e := <-r.endings:
+			left--
+			if r.note(&o, e) {
+				ask = time.After(ownExit)
+			}
+		case <-ask:
+			askToStop(syscall.SIGTERM)
+		case <-kill:
+			r.procs.stop(syscall.SIGKILL)
+			hangUp = time.After(carrierExit)
+		case <-hangUp:
+			r.procs.stopCarriers(false)
+			abandon = time.After(carrierExit)
+		case <-abandon:
+			r.procs.stopCarriers(true)
+		case sig := <-r.Signals:
+			switch {
+			case r.passOn(sig):
+			case r.interrupted:
+				kill = time.After(0)
+			default:
+				if r.interrupted = true; o.failure == nil || r.Survive {
+					o.failure = interruption(sig)
+				}
+				askToStop(sig)
+			}
+		}
+	}
+	return r.result(o)
+}
+
+// note adds an ending to the outcome, and reports whether it is the one that ends the job.
+func (r *run) note(o *outcome, e ending) bool {
+	err := e.err
+	o.succeeded = o.succeeded || err == nil
+	switch {
+	case errors.Is(err, context.Canceled) || errors.Is(err, errStopping): // it never started
+		return false
+	case r.stopping.Err() != nil:
+		o.stopped = append(o.stopped, e.node)
+		return false
+	case err == nil:
+		r.Exits.Report(e.node, fmt.Sprintf("node %d exited with status 0", e.node))
+	case status(err) != loginFailed || r.Nodes[e.node].Host.Name == "": // or else it may be running still
+		r.Exits.Report(e.node, err.Error())
+	}
+	switch {
+	case err == nil:
+		if o.failure == nil {
+			o.early = append(o.early, e.node)
+		}
+	case r.Survive && !errors.As(err, new(notStarted)):
+		r.out.say("%v", err)
+		o.failure, o.outlived = cmp.Or(o.failure, err), append(o.outlived, e.node)
+	case o.alike == nil:
+		o.failure, o.alike = err, []int{e.node}
+		return true
+	case ownStatus(err) != 0 && ownStatus(err) == ownStatus(o.failure):
+		o.alike = append(o.alike, e.node)
+	}
+	return false
+}
+
+func (r *run) result(o outcome) error {
+	failure := o.failure
+	if r.Survive && o.alike == nil && !r.interrupted {
+		if !o.succeeded {
+			return &ExitError{status(failure), "every node has failed"} // and each has had its line
+		}
+		if o.outlived != nil {
+			r.out.say("the job has ended without %s, which failed; first, %v", nameNodes(o.outlived), failure)
+		}
+		return nil
+	}
+	// A rank's error ends all nodes at once, so which came first says nothing of where it was.
+	if len(o.alike) > 1 && ownStatus(failure) != 0 {
+		failure = &ExitError{status(failure), fmt.Sprintf("%s exited with status %d", nameNodes(o.alike), status(failure))}
+	}
+	if early := slices.DeleteFunc(o.early, func(node int) bool { return !r.Exits.InJob(node) }); len(early) > 0 && o.alike != nil {
+		failure = fmt.Errorf("%s exited with status 0 in the middle of the job, as by os.Exit in a rank; then %w", nameNodes(early), failure)
+	}
+	switch {
+	case r.interrupted:
+		return interrupted{failure}
+	case o.stopped == nil:
+		return failure
+	case isSignal(status(failure)) && r.Hosted == "":
+		return fmt.Errorf("%w; stopped %s, which -survive would leave running", failure, nameNodes(o.stopped))
+	}
+	return fmt.Errorf("%w; stopped %s", failure, nameNodes(o.stopped))
+}
