@@ -38,6 +38,7 @@ const (
 	NoHosts        Number = 207
 	BadBody        Number = 208
 	LeaseExpired   Number = 209
+	Unsaved        Number = 220
 )
 
 // ErrTooLarge means that a message was refused before any of it was sent.

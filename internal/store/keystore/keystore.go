@@ -1,0 +1,198 @@
+// Package keystore keeps the records and hints of one set of durable actors, in a JetStream stream.
+//
+// It owns the stream's name, settings and subjects, which are a stored format:
+//
+//	<namespace>.state.<set>.key.<x>.<y>.<key>
+//	<namespace>.state.<set>.hint.<x>.<y>.<due>.<id>.<key>
+//	<namespace>.state.<set>.scan
+//
+// x and y are the first hexadecimal digits of the key's hash. It may import package stream, the transport
+// and the layers below that.
+package keystore
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/internal/encoding/record"
+	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/transport/natspath"
+)
+
+const (
+	// reserve is the stream's max_bytes in an account that demands one.
+	reserve = 1 << 30
+
+	// headerRoom is what a write's headers take of max_payload.
+	headerRoom = 256
+)
+
+// ErrNoSet means that a set has no stream.
+var ErrNoSet = errors.New("nothing is stored for the set")
+
+// Config is what a Store needs from its node.
+type Config struct {
+	stream.Config
+	Namespace string
+	Patience  time.Duration // for which a call that takes a context goes on trying
+}
+
+// A Store is one node's client of a set's stream. It is safe for concurrent use.
+type Store struct {
+	cfg    Config
+	client *stream.Client
+	set    string
+	name   string // the stream's
+	prefix string // of its subjects, with the last dot
+
+	pipe pipe
+}
+
+// New returns a Store. It does no I/O. [Store.Close] must follow if any method that takes a func is called.
+func New(cfg Config, set string) *Store {
+	s := &Store{cfg: cfg, client: stream.NewClient(cfg.Config), set: set, name: streamName(cfg.Namespace, set)}
+	s.prefix = root(cfg.Namespace) + token(set) + "."
+	s.pipe.store = s
+	return s
+}
+
+func token(s string) string        { return string(natspath.AppendEscaped(nil, s, '%')) }
+func root(namespace string) string { return token(namespace) + ".state." }
+
+var plainName = regexp.MustCompile(`^[a-z0-9-]{1,48}$`)
+
+// streamName shows the names if they are safe in that of a folder on any system, and else their hash.
+func streamName(namespace, set string) string {
+	if plainName.MatchString(namespace) && plainName.MatchString(set) {
+		return "troupe-" + namespace + "_" + set
+	}
+	sum := sha256.Sum256([]byte(token(namespace) + "." + token(set)))
+	return fmt.Sprintf("troupe_%x", sum[:16])
+}
+
+// Stream returns the name of the set's stream.
+func (s *Store) Stream() string { return s.name }
+
+// RecordSize returns the most bytes that a record can have.
+func (s *Store) RecordSize() int { return int(s.cfg.Conn().MaxPayload()) - headerRoom }
+
+const hexDigits = "0123456789abcdef"
+
+func (s *Store) appendGroup(b []byte, kind, key string) []byte {
+	h := record.Hash(key)
+	return append(append(append(b, s.prefix...), kind...), '.', hexDigits[h>>28], '.', hexDigits[h>>24&15], '.')
+}
+
+// Subject returns that of a key's record.
+func (s *Store) Subject(key string) string {
+	return string(natspath.AppendEscaped(s.appendGroup(make([]byte, 0, 128), "key", key), key, '%'))
+}
+
+func (s *Store) hintSubject(key string, h record.Hint) string {
+	b := strconv.AppendInt(s.appendGroup(make([]byte, 0, 128), "hint", key), int64(h.Due), 10)
+	b = strconv.AppendUint(append(b, '.'), h.ID, 16)
+	return string(natspath.AppendEscaped(append(b, '.'), key, '%'))
+}
+
+// insist repeats an attempt until it succeeds or fails for good. A request that meets an election is
+// never answered, so the first attempts are short.
+func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) error) error {
+	giveUp := time.Now().Add(cfg.Patience)
+	for timeout := time.Second; ; {
+		limited, cancel := context.WithTimeout(ctx, timeout)
+		err := stream.Explain(attempt(limited))
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			timeout = min(2*timeout, cfg.Patience)
+			if _, refusal := natspath.Refusal(cfg.Conn(), nil); refusal != nil {
+				err = fmt.Errorf("%w: see that this user has the permissions in docs/durable.md", refusal)
+			}
+		}
+		switch {
+		case err == nil || stream.IsPermanent(err) || errors.Is(err, nats.ErrConnectionClosed):
+			return err
+		case time.Now().After(giveUp):
+			return fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up: %w", cfg.Patience, err)
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return fmt.Errorf("%w (last attempt: %s)", ctx.Err(), err.Error())
+		}
+	}
+}
+
+// Open finds or makes the stream.
+func (s *Store) Open(ctx context.Context) error {
+	if stream.Temporary(s.cfg.Conn()) {
+		return errors.New("this node's own store is temporary, and would lose the actors' state: set StoreDir (TROUPE_STORE) to a folder")
+	}
+	opener := s.client.Opener(jetstream.StreamConfig{
+		Name:              s.name,
+		Description:       "troupe's durable actors",
+		Subjects:          []string{s.prefix + ">"},
+		Storage:           jetstream.FileStorage,
+		MaxMsgsPerSubject: 1,
+		Discard:           jetstream.DiscardNew,
+	}, reserve)
+	return s.cfg.insist(ctx, func(ctx context.Context) error {
+		js, err := s.client.JetStream()
+		if err != nil {
+			return stream.Permanent(err)
+		}
+		found, made, err := opener.Open(ctx, js)
+		if err != nil {
+			return err
+		}
+		info := found.CachedInfo()
+		c := info.Config
+		if c.Storage != jetstream.FileStorage || c.MaxAge != 0 || c.Retention != jetstream.LimitsPolicy || c.MaxMsgsPerSubject != 1 ||
+			c.Discard != jetstream.DiscardNew || c.DiscardNewPerSubject {
+			return stream.Permanent(fmt.Errorf("the stream %s could forget a record: give it file storage, no max age, "+
+				"one message for each subject, and the discard policy new", s.name))
+		}
+		if !made && c.Replicas < stream.Replicas && s.cfg.Conn().ConnectedClusterName() != "" {
+			s.cfg.Warn("a set's stream has too few replicas to outlast the loss of a server: if the cluster has three, run nats stream edit --replicas 3",
+				"stream", s.name, "replicas", c.Replicas)
+		}
+		return nil
+	})
+}
+
+func (s *Store) noSet() error {
+	return stream.Permanent(fmt.Errorf("%w %.80q: there is no stream %s: restore it, or spawn the set again to start empty", ErrNoSet, s.set, s.name))
+}
+
+// withJetStream is insist for a call of the API that needs the stream.
+func (s *Store) withJetStream(ctx context.Context, f func(context.Context, jetstream.JetStream) error) error {
+	return s.cfg.insist(ctx, func(ctx context.Context) error {
+		js, err := s.client.JetStream()
+		if err == nil {
+			err = f(ctx, js)
+		}
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return s.noSet()
+		}
+		return err
+	})
+}
+
+// Exists returns nil if the set has a stream, and [ErrNoSet] if it has none.
+func (s *Store) Exists(ctx context.Context) error {
+	return s.withJetStream(ctx, func(ctx context.Context, js jetstream.JetStream) error {
+		_, err := js.Stream(ctx, s.name)
+		return err
+	})
+}
+
+// Delete removes the stream, and so all that is stored for the set.
+func (s *Store) Delete(ctx context.Context) error {
+	return s.withJetStream(ctx, func(ctx context.Context, js jetstream.JetStream) error { return js.DeleteStream(ctx, s.name) })
+}

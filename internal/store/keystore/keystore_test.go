@@ -1,0 +1,132 @@
+package keystore_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/internal/encoding/record"
+	"github.com/troupe/troupe/internal/store/keystore"
+	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/testing/natstest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func config(t *testing.T, s *server.Server, namespace string) keystore.Config {
+	nc := natstest.Connect(t, s)
+	return keystore.Config{
+		Config:    stream.Config{Conn: func() *nats.Conn { return nc }, Warn: func(text string, args ...any) { t.Log(text, args) }},
+		Namespace: namespace, Patience: 30 * time.Second,
+	}
+}
+
+func open(t *testing.T, cfg keystore.Config, set string) *keystore.Store {
+	store := keystore.New(cfg, set)
+	t.Cleanup(store.Close)
+	if err := store.Open(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return store
+}
+
+func await(op func(done func(keystore.Result))) keystore.Result {
+	done := make(chan keystore.Result, 1)
+	op(func(r keystore.Result) { done <- r })
+	return <-done
+}
+
+func write(s *keystore.Store, key, data string, revision uint64) keystore.Result {
+	return await(func(done func(keystore.Result)) { s.Write(s.Subject(key), []byte(data), revision, done) })
+}
+
+func remove(s *keystore.Store, revision uint64) error {
+	return await(func(done func(keystore.Result)) { s.Remove(revision, done) }).Err
+}
+
+func TestWritesAreConditional(t *testing.T) {
+	s := open(t, config(t, natstest.Server(t, natstest.JetStream(t)), "ns"), "set")
+	first := write(s, "a", "1", 0)
+	second := write(s, "a", "2", first.Revision)
+	if err := errors.Join(first.Err, second.Err, remove(s, first.Revision)); err != nil {
+		t.Fatal(err)
+	}
+	for _, revision := range []uint64{0, first.Revision} {
+		if r := write(s, "a", "3", revision); !stream.LostRace(r.Err) {
+			t.Errorf("a write at revision %d: %+v", revision, r)
+		}
+	}
+	if r := s.Get(t.Context(), "a"); string(r.Data) != "2" || r.Revision != second.Revision {
+		t.Errorf("got %+v", r)
+	}
+	if err, r := remove(s, second.Revision), s.Get(t.Context(), "a"); err != nil || r.Revision != 0 || r.Err != nil {
+		t.Errorf("after the removal: %v, %+v", err, r)
+	}
+	if r := write(s, "large", string(make([]byte, s.RecordSize())), 0); r.Err != nil {
+		t.Errorf("the largest record: %v", r.Err)
+	}
+}
+
+func TestListings(t *testing.T) {
+	cfg := config(t, natstest.Server(t, natstest.JetStream(t)), "Odd ns")
+	s, keys, hints := open(t, cfg, "a.set"), map[string]bool{}, map[string]record.Hint{}
+	open(t, cfg, "another")
+	for i := range 200 {
+		key, r := fmt.Sprint("%. >", i), record.Record{}
+		if keys[key] = i%2 == 0; keys[key] {
+			r.State = []byte{1}
+		}
+		hints[key] = record.Hint{Due: record.Time(i), ID: ^uint64(i)}
+		if err := errors.Join(write(s, key, string(r.Encode()), 0).Err, await(func(done func(keystore.Result)) { s.File(key, hints[key], done) }).Err); err != nil {
+			t.Fatal(err)
+		}
+	}
+	await(func(done func(keystore.Result)) {
+		s.Unfile("%. >0", hints["%. >0"], func() { done(keystore.Result{}) })
+	})
+	maps.DeleteFunc(hints, func(key string, _ record.Hint) bool { return key == "%. >0" || keystore.GroupOf(record.Hash(key)) > 2 })
+
+	gotKeys, gotHints := map[string]bool{}, map[string]record.Hint{}
+	for e, err := range s.Keys(t.Context()) {
+		if gotKeys[e.Key] = e.Stateful; err != nil {
+			t.Fatal(err)
+		}
+	}
+	err := s.Hints(t.Context(), []int{0, 1, 2}, func(key string, h record.Hint) { gotHints[key] = h })
+	if err != nil || !maps.Equal(gotKeys, keys) || !maps.Equal(gotHints, hints) {
+		t.Errorf("got %v and %v, %v; want %v and %v", gotKeys, gotHints, err, keys, hints)
+	}
+	if sets, err := keystore.Sets(t.Context(), cfg); err != nil || len(sets) != 2 || sets[0].Name != "a.set" || sets[0].Stream != s.Stream() {
+		t.Errorf("the sets are %+v, %v", sets, err)
+	}
+	if err := s.Delete(t.Context()); err != nil || !errors.Is(s.Exists(t.Context()), keystore.ErrNoSet) {
+		t.Errorf("the set is there after Delete: %v", err)
+	}
+}
+
+// This is why a record that has held state is emptied, and not removed.
+func TestAKilledServerBringsBackAReplacedRecord(t *testing.T) {
+	running := natstest.Server(t, natstest.JetStream(t))
+	s := open(t, config(t, running, "ns"), "set")
+	write(s, "other", "kept", 0)
+	erased := write(s, "a", "empty", write(s, "a", "state", 0).Revision)
+	if err := errors.Join(erased.Err, remove(s, erased.Revision)); err != nil {
+		t.Fatal(err)
+	}
+	copied := t.TempDir()
+	if err := os.CopyFS(filepath.Join(copied, server.JetStreamStoreDir), os.DirFS(running.StoreDir())); err != nil {
+		t.Fatal(err)
+	}
+	restarted := natstest.Server(t, func(o *server.Options) { o.JetStream, o.StoreDir = true, copied })
+	if r := open(t, config(t, restarted, "ns"), "set").Get(t.Context(), "a"); string(r.Data) != "state" {
+		t.Errorf("got %+v: if no supported server brings the record back, erased records can be removed", r)
+	}
+}
