@@ -186,9 +186,9 @@ linters:
         # Protocols, formats and algorithms, which tests step without a network.
         no-io:
           files:
-            - "${base-path}/internal/{encoding/codec,encoding/wire,report/*,transport/frame,transport/link}/**"
+            - "${base-path}/internal/{encoding/codec,encoding/record,encoding/wire,report/*,transport/frame,transport/link}/**"
             - "${base-path}/internal/mpi/{agree,bootstrap,factor,kernel,match,membership,rendezvous,schedule}/**"
-            - "${base-path}/internal/actors/{lease,method,outbox,placement}/**"
+            - "${base-path}/internal/actors/{durable,lease,method,outbox,placement}/**"
             - "!$test"
           deny:
             - {pkg: net$, desc: "this package does no I/O"}
