@@ -62,8 +62,16 @@ func dispatch[A, M, R any](ctx context.Context, to address, m *method.Typed[A, M
 	if err := checkCycle(ctx, to); err != nil {
 		return refused[R]{err}
 	}
+	if durabilityUsed.Load() {
+		if err := maySend(ctx, to, true); err != nil {
+			return refused[R]{err}
+		}
+	}
 	c, local := to.(*actorCell)
 	if !local || c.node.viaNATS {
+		if key, ok := to.(keyAddress); ok {
+			return askKey(ctx, key, m, msg)
+		}
 		body, err := encode(nil, to, m.LocalOnly, msg)
 		if err == nil {
 			return &remoteAsk[R]{send(ctx, to, request{kind: kindAsk, method: m.Name, body: body}), to}
@@ -163,10 +171,10 @@ func (a *remoteAsk[R]) wait() (R, outcome) { return replyOf[R](a.ctx, a.to, a.aw
 
 func replyOf[R any](ctx context.Context, from address, response response) (reply R, o outcome) {
 	if _, discarded := any(&reply).(*none); len(response.body) > 0 && !discarded {
-		n := from.locate().via
 		var err error
 		decode := func(context.Context) { err = codec.Unmarshal(response.body, &reply) }
 		if len(running.load()) > 1 { // see nodeForRef
+			n := from.locate().via
 			n.seat.Run(n.ctx, decode)
 		} else {
 			decode(ctx)

@@ -68,6 +68,9 @@ func (a *assignment) AwaitCreation(ctx context.Context) error {
 func (a *assignment) Resume() {
 	a.cell.mu.Lock()
 	a.cell.unlockAndWake()
+	if s := a.cell.keyShard(); s != nil {
+		s.resume()
+	}
 }
 
 func (a *assignment) Vacate() {
@@ -122,6 +125,9 @@ func assignmentOf(ctx context.Context) *assignment {
 func (c *actorCell) address() address {
 	if c.assignment != nil {
 		return namedRank{c.pool.client, int(c.rank)}
+	}
+	if c.key != nil {
+		return c.key.address()
 	}
 	return c
 }

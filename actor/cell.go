@@ -77,10 +77,14 @@ func (c *actorCell) ensureCold() *coldState {
 func (c *actorCell) identity() identity { return identity{c.node.bus.Self().ID, c.id} }
 
 func (c *actorCell) locate() location {
-	return location{
+	l := location{
 		via: c.node, node: c.node.bus.Self(), id: c.id, group: c.group, rank: int(c.rank),
 		size: c.size, whenFull: c.whenFull,
 	}
+	if c.key != nil {
+		l.key = c.key.key
+	}
+	return l
 }
 
 // idle reports whether none of the actor's code is running.
@@ -146,6 +150,9 @@ func (w *worker) step() bool {
 	case c.box.head != nil:
 		if c.assignment != nil && !c.assignment.member.MayAct() { // each of its entries is one message
 			break
+		}
+		if c.key != nil {
+			return w.stepKey(inc)
 		}
 		e, first := c.box.startNext(c.size)
 		c.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 type DeadLetter struct {
 	Group, Method string
 	Rank          int
+	Key           string // of a keyed actor, whose shard Rank is
 
 	// Message is the method's argument. One from another process that cannot be decoded is a []byte.
 	// So is one that never reached a named pool's rank.
@@ -47,7 +48,7 @@ func (s *System) OnDeadLetter(f func(DeadLetter)) (stop func()) {
 
 // deadLetter reports a dead letter to the system through which l is reached.
 func (l location) deadLetter(method string, msg any, err error) {
-	dead := DeadLetter{Group: l.group, Rank: l.rank, Method: method, Message: msg, Err: err}
+	dead := DeadLetter{Group: l.group, Rank: l.rank, Key: l.key, Method: method, Message: msg, Err: err}
 	if l.via == nil { // a zero Ref has no system
 		logDeadLetter(slog.Default(), dead)
 		return
@@ -90,5 +91,8 @@ func (n *node) callHandler(f func(DeadLetter), dead DeadLetter) {
 
 // logDeadLetter leaves the message out, since it may be large or secret.
 func logDeadLetter(log *slog.Logger, d DeadLetter) {
+	if d.Key != "" {
+		log = log.With("key", d.Key)
+	}
 	log.Warn("dead letter", "group", d.Group, "rank", d.Rank, "method", d.Method, "error", d.Err)
 }

@@ -74,6 +74,8 @@ func (c *actorCell) finishStop() {
 	}
 	if c.assignment != nil {
 		c.assignment.pack(c)
+	} else if c.key != nil {
+		c.key.pack()
 	}
 	c.finish(c.endIncarnation(nil, true, nil))
 }
@@ -183,7 +185,7 @@ func (c *actorCell) finish(closeErr error) {
 	// Only now may its parent miss it, or Shutdown could close the bus before watchers are told.
 	n.tree.Lock()
 	c.siblings().remove(c)
-	unnamed := c.pool != nil && c.assignment == nil
+	unnamed := c.pool != nil && c.assignment == nil && c.key == nil
 	if unnamed {
 		c.pool.ended = append(c.pool.ended, c)
 	}

@@ -83,6 +83,8 @@ func (r Ref[A]) MarshalBinary() ([]byte, error) {
 		return []byte{}, nil
 	case nowhere:
 		return nil, at.err()
+	case keyAddress:
+		return at.marshal()
 	case *actorCell:
 		l = at.export()
 	case namedRank: // no node, and the pool's size for the mailbox's
@@ -102,6 +104,13 @@ func (r *Ref[A]) UnmarshalBinary(data []byte) error {
 	if len(data) == 0 {
 		*r = Ref[A]{}
 		return nil
+	}
+	if data[0] == namedKeyFormat || data[0] == unnamedKeyFormat {
+		at, err := unmarshalKey(data)
+		if err == nil {
+			r.at = at
+		}
+		return err
 	}
 	in := wire.Read(data)
 	format, namespace := in.Byte(), in.Text()

@@ -22,6 +22,9 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 	if err = errors.Join(p.check(), err); err != nil {
 		return nil, err
 	}
+	if err := maySend(ctx, p.shared.ranks[0], true); err != nil {
+		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.shared.name, err)
+	}
 	if tracer := p.shared.node.tracer(); tracer != nil {
 		var end func(error)
 		ctx, end = beginSpan(ctx, tracer, tap.Call{Group: p.shared.name, Method: m.Name, Rank: tap.AllRanks})

@@ -32,7 +32,11 @@ func (n *node) Pools() (parts []snapshot.PoolPart) {
 	for cells := n.childrenIn(&n.roots, false); len(cells) > 0; cells = cells[1:] {
 		c := cells[0]
 		cells = append(cells, n.childrenIn(&c.children, false)...)
-		c.describe(partOf(c))
+		if c.key == nil {
+			c.describe(partOf(c))
+		} else if keys := partOf(c.parent).Keys; keys != nil {
+			c.key.describe(keys)
+		}
 	}
 	for _, c := range n.endedRanks(unnamed) {
 		c.describe(partOf(c))
@@ -68,6 +72,11 @@ func (spec *spawnSpec) describePool() snapshot.PoolPart {
 	part := snapshot.PoolPart{Name: spec.group, Capacity: spec.size}
 	if spec.pool != nil {
 		part.Size = spec.pool.size
+	}
+	if h := spec.keyed; h != nil {
+		if part.Keys = new(snapshot.Keys); h.entities != nil {
+			part.Keys.Overdue = h.entities.Behind()
+		}
 	}
 	if spec.assignment != nil {
 		t := spec.pool.client.Table()
@@ -110,6 +119,20 @@ func (c *actorCell) describe(part *snapshot.PoolPart) {
 	if e := c.box.current; e != nil && state != snapshot.Starting && !c.closing.Load() {
 		part.Methods = append(part.Methods, snapshot.Method{Rank: int(c.rank), Name: methodOf(e.payload), Lasted: c.stamp(e)})
 	}
+}
+
+func (a *activation) describe(keys *snapshot.Keys) {
+	var own snapshot.Keys
+	if a.entity != nil {
+		counts := a.entity.Counts()
+		own = snapshot.Keys{Unsaved: min(counts.Unsaved, 1), Posts: counts.Posts, Overdue: counts.Overdue}
+	}
+	a.cell.mu.Lock()
+	if a.made {
+		own.Active, own.Busiest = 1, []snapshot.BusyKey{{Key: a.key, Mailbox: a.cell.box.queued, Handled: a.handled}}
+	}
+	a.cell.mu.Unlock()
+	keys.Add(own)
 }
 
 // stamp returns how long ago the running message of e was first seen. Methods are timed from outside,

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// An Option changes how [Spawn] or [SpawnPool] runs its actors.
+// An Option changes how [Spawn], [SpawnPool] or [SpawnKeyed] runs its actors.
 type Option func(*settings)
 
 type settings struct {
@@ -17,6 +17,10 @@ type settings struct {
 	supervised bool    // the policy is not the default
 	name       *string // nil without Name
 	identity   *string // nil without Identity
+
+	durable bool
+	idle    *time.Duration // nil without Idle
+	keyed   *keyHost       // nil but for the shards of a set
 
 	limited bool     // by Expose,
 	expose  []any    // to these method expressions,
@@ -95,6 +99,12 @@ func configure(opts []Option) (*settings, error) {
 		return nil, fmt.Errorf("the policy %+v has a negative field", p)
 	case p.Scope < OneForOne || p.Scope > RestForOne:
 		return nil, fmt.Errorf("scope %d is none of OneForOne, OneForAll and RestForOne", p.Scope)
+	case s.keyed == nil && (s.durable || s.idle != nil):
+		return nil, errors.New("only keyed actors can be Durable or Idle: use SpawnKeyed")
+	case s.durable && s.name == nil:
+		return nil, errors.New("a Durable set is stored under its name: give Name too")
+	case s.idle != nil && *s.idle <= 0:
+		return nil, fmt.Errorf("the actors would be Idle after %v: give more than 0", *s.idle)
 	case s.identity != nil && s.name == nil:
 		return nil, errors.New("only a host of a named pool has an Identity: give Name too")
 	case s.identity != nil && (*s.identity == "" || len(*s.identity) > longestIdentity):

@@ -44,7 +44,24 @@ const (
 	kindRevoke // end such a share early
 
 	kindTracedTell // a kindTell with a trace
+
+	// Only with forKey.
+	kindPosts   // a batch from a durable actor
+	kindQuery   // whether the key's record is rid of its posts to another
+	kindActive  // whether the key has a value
+	kindDurable // whether its set is
+	kindKeys    // the shard's active keys that follow it
+
+	// forKey is added to the kind of a request for a key of a set's shard. Its header ends with a keyHeader.
+	forKey packetKind = 0x80
 )
+
+// A keyHeader is what a request for a key has besides.
+type keyHeader struct {
+	key  string
+	once string        // an ask's id, if it has one
+	age  time.Duration // since the first attempt, if troupe is repeating it
+}
 
 // A request is what one node asks of an actor on another.
 type request struct {
@@ -55,11 +72,13 @@ type request struct {
 	period time.Duration // a timer's; or the time left to an ask, 0 if it has no deadline
 	chain  []hop         // the actors that wait for an ask
 	trace  string        // links the spans of the sender and the method
+	key    *keyHeader
 	body   []byte
 }
 
 // appendHeader appends all but the body.
 func (r *request) appendHeader(b []byte) []byte {
+	start := len(b)
 	b = wire.AppendString(wire.AppendUint(append(b, byte(r.kind)), r.actor), r.method)
 	if r.kind == kindTell {
 		return b
@@ -72,17 +91,24 @@ func (r *request) appendHeader(b []byte) []byte {
 		b = wire.AppendUint(wire.AppendID(b, h.node), h.id)
 		b = wire.AppendInt(wire.AppendString(b, h.group), h.rank)
 	}
-	return wire.AppendString(b, r.trace)
+	if b = wire.AppendString(b, r.trace); r.key != nil {
+		b[start] |= byte(forKey)
+		b = wire.AppendUint(wire.AppendString(wire.AppendString(b, r.key.key), r.key.once), uint64(r.key.age))
+	}
+	return b
 }
 
 // readRequest reads any request but a tell.
 func readRequest(kind packetKind, in *wire.Reader) request {
-	r := request{kind: kind, actor: in.Uint(), method: in.Text(), number: in.Uint()}
+	r := request{kind: kind &^ forKey, actor: in.Uint(), method: in.Text(), number: in.Uint()}
 	r.period = time.Duration(min(in.Uint(), math.MaxInt64))
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		r.chain = append(r.chain, hop{identity{in.ID(), in.Uint()}, in.Text(), in.Int()})
 	}
-	r.trace, r.body = in.Text(), in.Rest()
+	if r.trace = in.Text(); kind&forKey != 0 {
+		r.key = &keyHeader{in.Text(), in.Text(), time.Duration(min(in.Uint(), math.MaxInt64))}
+	}
+	r.body = in.Rest()
 	return r
 }
 

@@ -120,6 +120,10 @@ func (p *peer) receive(data []byte) error {
 		if actor, count, refusal := in.Uint(), in.Int(), fault.Read(&in); in.Err() == nil {
 			p.credited(actor, count, refusal)
 		}
+	case kind&forKey != 0:
+		if req := readRequest(kind, &in); in.Err() == nil {
+			p.serveKey(req)
+		}
 	default:
 		in.Reject()
 	}

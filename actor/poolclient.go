@@ -54,7 +54,11 @@ func (c *poolClient) deadLetter(rank int, req shard.Request, r shard.Response) {
 	if r.Status != shard.NotRun {
 		err = fmt.Errorf("%w (%w)", err, ErrOutcomeUnknown)
 	}
-	c.node.tasks.add(func() { namedRank{c, rank}.locate().deadLetter(req.Header.(*poolRequest).method, req.Body, err) })
+	c.node.tasks.add(func() {
+		to := namedRank{c, rank}.locate()
+		to.key = req.Account
+		to.deadLetter(req.Header.(*poolRequest).method, req.Body, err)
+	})
 }
 
 // stop ends this process's part in the pool.
@@ -137,15 +141,20 @@ func (a namedRank) enqueue(ctx context.Context, req request, done func(response)
 // moving waits for nothing at all: two that told each other as they emptied their mailboxes would
 // wait for ever.
 func (a namedRank) tell(ctx context.Context, method string, body []byte) outcome {
-	route := a.client.Route(a.rank)
-	if err := a.client.node.bus.CheckSize(int64(len(body))); err != nil {
+	if err := a.client.Route(a.rank).Confirm(ctx); err != nil {
 		return outcome{notRun, err}
 	}
-	if err := route.Confirm(ctx); err != nil {
+	return a.offer(ctx, request{kind: kindOffer, method: method, trace: carrierOf(ctx), body: body}, a.locate())
+}
+
+// offer is tell for the actor at a location, which is the rank or one of its keys.
+func (a namedRank) offer(ctx context.Context, req request, to location) outcome {
+	if err := a.client.node.bus.CheckSize(int64(len(req.body))); err != nil {
 		return outcome{notRun, err}
 	}
-	r, to := &poolRequest{request: request{kind: kindOffer, method: method, trace: carrierOf(ctx), body: slices.Clone(body)}}, a.locate()
+	r := &poolRequest{request: req}
+	r.body = slices.Clone(req.body)
 	limit := flow.Limit{Share: shareOf(&to), HoldsUp: func() bool { return holdsUp(ctx, to.identity()) }, Excused: vacating(ctx)}
 	verdict := to.whenFull == Reject // only the mailbox can say whether it is full
-	return responseOf(route.Tell(ctx, r.forShard(), limit, verdict)).outcome
+	return responseOf(a.client.Route(a.rank).Tell(ctx, r.forShard(), limit, verdict)).outcome
 }

@@ -16,6 +16,7 @@ type namedPools struct {
 	mu      sync.Mutex
 	closed  bool
 	clients map[clientKey]weak.Pointer[poolClient] // one that is awake is held by its goroutines
+	sets    map[string]weak.Pointer[keyedSet]
 
 	members sync.Map // *poolMember by ID
 	cells   sync.Map // *actorCell by ID

@@ -16,7 +16,11 @@ type poolRequest struct {
 }
 
 func (r *poolRequest) forShard() shard.Request {
-	return shard.Request{Kind: shardKind(r.kind), Header: r, Body: r.body}
+	req := shard.Request{Kind: shardKind(r.kind), Header: r, Body: r.body}
+	if r.key != nil {
+		req.Account = r.key.key
+	}
+	return req
 }
 
 func shardKind(kind packetKind) shard.Kind {

@@ -85,6 +85,9 @@ func (m *poolMember) Close()                              { m.gateway.Close() }
 func (m *poolMember) Joined(pool uint64) {
 	m.series = m.node.host.OpenSeries(pool, m.client.name)
 	background.Go(m.timeMethods)
+	if h := m.spec.keyed; h != nil {
+		h.joined(m)
+	}
 }
 
 func (m *poolMember) Spawn(given shard.Assignment) (_ shard.Rank, err error) {
@@ -105,6 +108,9 @@ func (m *poolMember) Spawn(given shard.Assignment) (_ shard.Rank, err error) {
 	}
 	if start := given.Startup; start != nil {
 		a.created = context.AfterFunc(start.Context, func() { a.withdraw(context.Cause(start.Context)) })
+	}
+	if spec.keyed != nil {
+		spec.keyed.open(a.cell, given.State)
 	}
 	m.node.named.cells.Store(a.id, a.cell)
 	if given.Moved {

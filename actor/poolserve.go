@@ -82,12 +82,17 @@ type toldMessage struct {
 	from    ticket  // zero once it is answered
 }
 
-func (m *poolMember) serveTold(from ticket, c *actorCell, req request) {
+func newToldMessage(req request) *toldMessage {
 	t := &toldMessage{message: encoded{req.method, req.body}}
 	if req.trace != "" {
 		t.trace = new(req.trace)
 	}
 	t.payload, t.unbounded = t, req.kind == kindNotice
+	return t
+}
+
+func (m *poolMember) serveTold(from ticket, c *actorCell, req request) {
+	t := newToldMessage(req)
 	if c.whenFull == Block || c.assignment.phase.Load() != staying { // the rank may go back unstarted
 		t.from = from
 		if _, err := c.post(&t.mailboxEntry); err != nil {

@@ -82,9 +82,13 @@ func (m *poolMember) newGateway() (*gateway.Gateway, error) {
 	if !m.spec.limited {
 		service.Methods = method.Names(m.spec.typ)
 	}
-	n := m.node
+	n, router := m.node, gateway.Router(m)
+	if m.spec.keyed != nil {
+		router, service.Address = keyRouter{m}, "key.*"
+		service.Description = fmt.Sprintf("an actor of type %v for each key", m.spec.typ)
+	}
 	return gateway.New(gateway.Config{
-		Bus: n.bus, Tap: n.host.Tap(), Discovery: &n.discovery, Router: m, Name: m.client.name, Service: service,
+		Bus: n.bus, Tap: n.host.Tap(), Discovery: &n.discovery, Router: router, Name: m.client.name, Service: service,
 	})
 }
 
@@ -112,13 +116,17 @@ func (m *poolMember) Paused() error {
 	return fmt.Errorf("pool %s is paused: %v cannot reach JetStream", m.client.name, m.node.bus.Self())
 }
 
-// Start implements gateway.Target.
-func (a namedRank) Start(public gateway.Request, done func(shard.Response)) (recall func(), err error) {
+func publicRequest(public gateway.Request) request {
 	req := request{kind: kindJSON, method: public.Method, trace: public.Trace, body: public.Body}
 	if public.Msgpack {
 		req.kind = kindMsgpack
 	}
-	call, err := a.enqueue(context.Background(), req, func(r response) {
+	return req
+}
+
+// Start implements gateway.Target.
+func (a namedRank) Start(public gateway.Request, done func(shard.Response)) (recall func(), err error) {
+	call, err := a.enqueue(context.Background(), publicRequest(public), func(r response) {
 		r.err = r.explain("ask", "", a)
 		done(r.forShard())
 	})

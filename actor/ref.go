@@ -41,6 +41,7 @@ type location struct {
 	id    uint64
 	group string
 	rank  int
+	key   string // of a keyed actor, whose shard the rank is
 
 	// The mailbox, which decides how much a sender may have on its way.
 	size     int
@@ -60,16 +61,27 @@ func (l location) String() string {
 	return l.name() + " on " + l.node.Name
 }
 
-func (l location) name() string { return fmt.Sprintf("%s[%d]", l.group, l.rank) }
+func (l location) name() string {
+	if l.key != "" {
+		return fmt.Sprintf("%s[%q]", l.group, l.key)
+	}
+	return fmt.Sprintf("%s[%d]", l.group, l.rank)
+}
 
 // nowhere is the address of no actor.
 type nowhere struct {
 	rank, size int // of a rank that a pool does not have; zero for the zero Ref
 }
 
+// badKey is the size of a nowhere whose rank is the length of a key.
+const badKey = -1
+
 func (n nowhere) locate() location { return location{rank: n.rank} }
 
 func (n nowhere) err() error {
+	if n.size == badKey {
+		return fmt.Errorf("the key has %d bytes: give 1 to %d", n.rank, longestKey)
+	}
 	if n.size == 0 {
 		return errors.New("the Ref is zero: get one from Spawn, a Pool, or Self inside an actor")
 	}

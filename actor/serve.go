@@ -44,12 +44,16 @@ func (p *peer) serve(req request) {
 		p.track(req.number, func(bool) { h.detach() })
 		h.attach()
 	case req.kind == kindAfter || req.kind == kindEvery:
-		t := &timer{cell: c, message: encoded{req.method, req.body}, ended: func() { p.conclude(req.number, response{}) }}
-		p.track(req.number, func(bool) { t.stop() })
-		t.start(req.period, req.kind == kindEvery)
+		p.serveTimer(c, req)
 	default:
 		p.serveOffer(c, req)
 	}
+}
+
+func (p *peer) serveTimer(c *actorCell, req request) {
+	t := &timer{cell: c, message: encoded{req.method, req.body}, ended: func() { p.conclude(req.number, response{}) }}
+	p.track(req.number, func(bool) { t.stop() })
+	t.start(req.period, req.kind == kindEvery)
 }
 
 func (p *peer) serveOffer(c *actorCell, req request) {

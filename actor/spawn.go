@@ -32,6 +32,12 @@ func (r Ref[A]) parent() (*node, *actorCell, error) {
 		if c := at.cell(); c != nil {
 			return c.node, c, nil
 		}
+	case keyAddress:
+		if s := at.local(); s != nil {
+			if a := s.find(at.key); a != nil {
+				return a.cell.node, a.cell, nil
+			}
+		}
 	case nowhere:
 		return nil, nil, at.err()
 	}
@@ -74,6 +80,7 @@ type spawnSpec struct {
 	parent     *actorCell  // nil under the system
 	pool       *pool       // nil for a lone actor
 	assignment *assignment // nil but for a named pool's rank, which has a spec of its own
+	key        *activation // nil but for a keyed actor, which has one too
 	typ        reflect.Type
 	group      string
 	creator    creator
@@ -123,6 +130,8 @@ func (spec *spawnSpec) spawn(creating *creation, rank int) (*actorCell, error) {
 	c := &actorCell{spawnSpec: spec, id: n.lastID.Add(1), active: true}
 	if c.work = c.run; spec.assignment != nil {
 		c.id = spec.assignment.id
+	} else if a := spec.key; a != nil {
+		c.id, a.cell = keyID(spec.parent.id, a.key), c
 	}
 
 	n.tree.Lock()

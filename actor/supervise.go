@@ -76,6 +76,9 @@ func (c *actorCell) applyPolicy(cause error, spawning bool, pause time.Duration,
 
 func (c *actorCell) logAttrs(err error) []any {
 	attrs := []any{"group", c.group, "rank", c.rank, "error", err}
+	if c.key != nil {
+		attrs = append(attrs, "key", c.key.key)
+	}
 	if p, ok := errors.AsType[*PanicError](err); ok {
 		attrs = append(attrs, "stack", p.Stack)
 	}
@@ -109,7 +112,7 @@ func (c *actorCell) restartSiblings(cause error) {
 		switch {
 		case sibling == c && c.policy.Scope == RestForOne:
 			return
-		case sibling != c && (c.pool == nil || sibling.pool == c.pool):
+		case sibling != c && sibling.keyed == nil && (c.pool == nil || sibling.pool == c.pool):
 			sibling.direct(mustRestart, why)
 		}
 	}
@@ -129,7 +132,9 @@ func (c *actorCell) restart(cause error, delay time.Duration, announce func()) b
 		c.incarnation = newIncarnation(c, &creation{})
 		r.totalRestarts++
 		c.mu.Unlock()
-		c.record(tap.Restart, "restart", tap.Now())
+		if c.restartCounts(cause) {
+			c.record(tap.Restart, "restart", tap.Now())
+		}
 		return true
 	}
 	c.mu.Unlock()

@@ -58,6 +58,11 @@ func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none]
 	if err := ctx.Err(); err != nil {
 		return outcome{notRun, err}
 	}
+	if durabilityUsed.Load() {
+		if err := maySend(ctx, to, false); err != nil {
+			return outcome{notRun, err}
+		}
+	}
 	if tap.Following() {
 		if tracer := tracerFor(to); tracer != nil {
 			return tellTraced(ctx, tracer, to, m, msg)
@@ -70,6 +75,11 @@ func tell[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none]
 }
 
 func tellEncoded[A, M any](ctx context.Context, to address, m *method.Typed[A, M, none], msg M) outcome {
+	if key, ok := to.(keyAddress); ok {
+		if o, told := tellKey(ctx, key, m, msg); told {
+			return o
+		}
+	}
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
 	var err error
@@ -107,6 +117,11 @@ func nodeOf(to address) *node {
 		return to.via
 	case namedRank:
 		return to.client.node
+	case keyAddress:
+		if to.set != nil {
+			return to.set.node
+		}
+		return nodeOf(to.shard)
 	default:
 		return to.locate().via
 	}

@@ -53,6 +53,9 @@ func (t Topic[M]) publish(ctx context.Context, msg M) (err error) {
 	if err := t.check(); err != nil {
 		return err
 	}
+	if err := mayLeave(ctx); err != nil {
+		return err
+	}
 	m := &nats.Msg{Subject: t.subject}
 	if m.Data, err = safejson.Append(nil, reflect.ValueOf(&msg).Elem(), t.node.bus.Config().MaxMessage); err != nil {
 		return err
@@ -113,7 +116,7 @@ func (s *subscriber[A, M]) start(ctx context.Context) (stop func(), err error) {
 	case own == nil || own.address() != s.to:
 		if local {
 			w.follow(c, ended)
-		} else {
+		} else if _, key := s.to.(keyAddress); !key { // which has no end
 			s.followRemote(w)
 		}
 	case own.isCreating():

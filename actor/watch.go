@@ -30,7 +30,9 @@ func Watch[W, A any](target Ref[A], watcher Ref[W], method func(W, context.Conte
 		return func() {}
 	}
 	w := &watch{}
-	w.follow(watcher.address(), func(error) { w.stop() })
+	if _, key := watcher.at.(keyAddress); !key { // which has no end
+		w.follow(watcher.address(), func(error) { w.stop() })
+	}
 	w.follow(target.address(), func(reason error) {
 		if !w.fired.Swap(true) {
 			w.release()

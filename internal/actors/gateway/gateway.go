@@ -58,6 +58,7 @@ type Request struct {
 	Method  string
 	Msgpack bool   // otherwise the body and the reply are JSON
 	Trace   string // the carrier of a tap.Tracer
+	ID      string // the header Nats-Msg-Id
 	Body    []byte
 }
 
@@ -206,7 +207,7 @@ func (g *Gateway) serve(m *nats.Msg) {
 		c.finish(refusal(codeNotFound, err))
 		return
 	}
-	c.request = Request{Method: method, Msgpack: isMsgpack(m.Header), Body: m.Data}
+	c.request = Request{Method: method, Msgpack: isMsgpack(m.Header), ID: headerValue(m.Header, nats.MsgIdHdr), Body: m.Data}
 	if tracer := g.cfg.Tap.Tracer(); tracer != nil {
 		c.request.Trace = tracer.Carrier(m.Header)
 	}
@@ -252,14 +253,17 @@ func (g *Gateway) callsTo(to Target) int {
 
 // isMsgpack goes by Content-Type. All else is JSON, since tools send that under many labels.
 func isMsgpack(header nats.Header) bool {
+	media, _, _ := mime.ParseMediaType(headerValue(header, "Content-Type"))
+	return strings.HasSuffix(media, "msgpack")
+}
+
+func headerValue(header nats.Header, name string) string {
 	for key, values := range header { // NATS keeps the case of a header's name
-		if strings.EqualFold(key, "Content-Type") && len(values) > 0 {
-			if media, _, _ := mime.ParseMediaType(values[0]); strings.HasSuffix(media, "msgpack") {
-				return true
-			}
+		if strings.EqualFold(key, name) && len(values) > 0 {
+			return values[0]
 		}
 	}
-	return false
+	return ""
 }
 
 func (c *call) recallLater(recall func()) {

@@ -172,6 +172,12 @@ func (f *follower) confirm(ctx context.Context) error {
 	if t := c.Table(); t.staying > 0 && t.Size == c.cfg.Size {
 		return nil
 	}
+	return c.Recheck(ctx)
+}
+
+// Recheck reads the table, unless the client has been following it.
+func (c *Client) Recheck(ctx context.Context) error {
+	f := &c.follower
 	c.mu.Lock()
 	f.use()
 	doubtful := f.outdated && c.barred == nil

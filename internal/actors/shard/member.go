@@ -218,6 +218,9 @@ func (m *Member) Serve(from Caller, kind Kind, body []byte) {
 // Accept counts a call that the member will not leave without answering. [Member.Reply] must follow.
 func (m *Member) Accept() { m.callers.owe(1) }
 
+// Owe adds to the answers without which the member will not leave, for a caller that gives them itself.
+func (m *Member) Owe(answers int) { m.callers.owe(answers) }
+
 // Reply concludes an accepted call: if it may have run, only under the lease.
 func (m *Member) Reply(to Caller, r Response) { m.callers.reply(to, r) }
 

@@ -71,6 +71,9 @@ type Request struct {
 	To     uint64 // a member's ID, or a [RankID]; set as it is sent
 	Header any    // the sender's, for its Link
 	Body   []byte
+
+	// Account names the actor within the rank that a tell is for, if the rank has several. Each has its own credit.
+	Account string
 }
 
 // A Status says what became of a request.

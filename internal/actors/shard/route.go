@@ -77,6 +77,8 @@ type route struct {
 	outbox outbox.Outbox[routedRequest]
 	credit flow.Credit // for the told messages in the outbox
 
+	accounts map[string]*flow.Credit // those that are not idle
+
 	ended   error // the actor has stopped or failed
 	endedID uint64
 }
@@ -153,6 +155,7 @@ func (r *route) settle(e *entry, answer Response) {
 	if m.serial == 0 {
 		return
 	}
-	r.credit.Settle(1, len(m.Body))
+	r.credit.Settle(1, m.held())
+	r.settleAccount(m.Account, 1, len(m.Body))
 	r.client.tells.settle(m.serial)
 }

@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/troupe/troupe/internal/actors/flow"
@@ -25,13 +26,21 @@ func (to Route) Tell(ctx context.Context, req Request, limit flow.Limit, needVer
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var r *route
-	err := flow.Borrow(ctx, &c.mu, limit, len(req.Body), func() (_ *flow.Credit, err error) {
+	if req.Account != "" {
+		r, _ = to.open() // the second credit reports an obstacle
+		if err := r.borrowFromAccount(ctx, &req, limit); err != nil {
+			return refusal(err)
+		}
+		limit.Share = max(min(limit.Share, math.MaxInt/accountsShare)*accountsShare, 1<<16)
+	}
+	err := flow.Borrow(ctx, &c.mu, limit, req.held(), func() (_ *flow.Credit, err error) {
 		if r, err = to.open(); err == nil && r.endedID == id {
 			err = r.ended
 		}
 		return &r.credit, err
 	})
 	if err != nil {
+		r.settleAccount(req.Account, 1, len(req.Body))
 		return refusal(err)
 	}
 	e.Message.serial = c.tells.add()
@@ -40,6 +49,49 @@ func (to Route) Tell(ctx context.Context, req Request, limit flow.Limit, needVer
 		return r.awaitVerdict(ctx, e, verdict, limit.Excused)
 	}
 	return Response{}
+}
+
+// accountsShare is how many full accounts a route's own credit has room for.
+const accountsShare = 8
+
+// held is what a tell takes of the bytes of its route's credit.
+func (req *Request) held() int {
+	if req.Account != "" {
+		return len(req.Body) / accountsShare
+	}
+	return len(req.Body)
+}
+
+func (r *route) borrowFromAccount(ctx context.Context, req *Request, limit flow.Limit) error {
+	err := flow.Borrow(ctx, &r.client.mu, limit, len(req.Body), func() (*flow.Credit, error) {
+		if r.accounts == nil {
+			r.accounts = map[string]*flow.Credit{}
+		}
+		if r.accounts[req.Account] == nil {
+			r.accounts[req.Account] = new(flow.Credit)
+		}
+		return r.accounts[req.Account], nil
+	})
+	if err != nil {
+		r.settleAccount(req.Account, 0, 0)
+	}
+	return err
+}
+
+func (r *route) settleAccount(name string, tells, held int) {
+	if account := r.accounts[name]; account != nil {
+		if account.Settle(tells, held); account.Idle() {
+			delete(r.accounts, name)
+		}
+	}
+}
+
+// Owes reports whether a tell for the account is on its way.
+func (to Route) Owes(account string) bool {
+	to.client.mu.Lock()
+	defer to.client.mu.Unlock()
+	r := to.client.routes[to.rank]
+	return r != nil && r.accounts[account] != nil
 }
 
 // awaitVerdict waits for a mailbox to take or refuse a message. It lets go of the lock meanwhile.

@@ -32,6 +32,10 @@ func (m merger) addPools(reports []*Report) {
 }
 
 func (m merger) addPoolPart(p *Pool, from NodeID, part *PoolPart) {
+	if part.Keys != nil {
+		p.Keys = cmp.Or(p.Keys, new(Keys))
+		p.Keys.Add(*part.Keys)
+	}
 	methods := map[int]Method{}
 	for _, running := range part.Methods {
 		methods[running.Rank] = running

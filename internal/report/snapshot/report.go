@@ -114,6 +114,7 @@ type PoolPart struct {
 	Ranks    Ranks
 	Places   []Place // where the node believes the ranks of a named pool to be
 	Methods  []Method
+	Keys     *Keys // nil unless its ranks are a set's shards
 }
 
 // A Method is one that an actor is running.

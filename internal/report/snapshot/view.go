@@ -78,8 +78,9 @@ type Comm struct {
 // among its Ranks.
 type Pool struct {
 	Group
-	Lone     bool `json:"lone,omitempty"`
-	Capacity int  `json:"mailbox_capacity"`
+	Lone     bool  `json:"lone,omitempty"`
+	Capacity int   `json:"mailbox_capacity"`
+	Keys     *Keys `json:"keys,omitempty"` // nil unless its ranks are a set's shards
 }
 
 // Groups yields the jobs and then the pools, each with the word for what it is.
