@@ -72,6 +72,11 @@ func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
 	if cmd.Args().Len() > 1 {
 		return nil, usageError(cmd, "give one name at most")
 	}
+	return connectFor(ctx, cmd, cmd.Args().First())
+}
+
+// connectFor is connect for the run that has a name, or for any if that is empty.
+func connectFor(ctx context.Context, cmd *cli.Command, name string) (*connection, error) {
 	if cmd.Duration("timeout") <= 0 {
 		return nil, usageError(cmd, "-timeout must be more than 0")
 	}
@@ -82,7 +87,7 @@ func connect(ctx context.Context, cmd *cli.Command) (*connection, error) {
 	}
 	if vars["NATS_URL"] == "" {
 		var err error
-		if vars, err = findRun(cmd.Args().First()); err != nil {
+		if vars, err = findRun(name); err != nil {
 			return nil, err
 		}
 		// A program may choose a namespace that its launcher does not know of.

@@ -117,7 +117,7 @@ func expectSums(t *testing.T, nodes []*process, placement string) {
 func (p *process) expectTidy() {
 	p.t.Helper()
 	for line := range strings.Lines(p.stderr.String()) {
-		if !strings.Contains(line, " INFO ") { // a slow start is logged
+		if !strings.Contains(line, " INFO ") && !strings.Contains(line, "give -store") { // a slow start is logged, and serve warns
 			p.t.Errorf("printed %s", line)
 		}
 	}

@@ -37,7 +37,7 @@ func newApp() *cli.Command {
 		Name:                  "troupe",
 		Usage:                 "run parallel Go programs on one host or many, and see inside them",
 		Version:               version(),
-		Commands:              []*cli.Command{runCommand(), serveCommand(), psCommand(), whyCommand(), traceCommand(), webCommand(), storeCommand(), versionCommand()},
+		Commands:              []*cli.Command{runCommand(), serveCommand(), psCommand(), whyCommand(), traceCommand(), webCommand(), storeCommand(), keysCommand(), versionCommand()},
 		EnableShellCompletion: true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) {
 			cmd.Hidden = false

@@ -62,6 +62,10 @@ func serve(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
 
+	if cfg.StoreDir == "" {
+		fmt.Fprintln(os.Stderr, "troupe: the store is temporary, so durable actors lose their state when this server ends: give -store FOLDER to keep it")
+	}
+
 	address, err := url.Parse(server.URL())
 	if err != nil {
 		return err

@@ -49,7 +49,7 @@ type Query struct {
 }
 
 // sources find the items of each place where troupe stores.
-var sources = []func(context.Context, Query) ([]*Item, error){arbiterItems}
+var sources = []func(context.Context, Query) ([]*Item, error){arbiterItems, setItems}
 
 // Take returns what is stored. It changes nothing.
 func Take(ctx context.Context, q Query) ([]*Item, error) {
