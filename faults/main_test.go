@@ -57,6 +57,12 @@ var scenarios = []scenario{
 	{"pool-versions", mixVersions},
 	{"pool-bad-release", rollBadRelease},
 	{"pool-restart", restartPoolHost},
+	{"bank-kill", bank(killTeller)},
+	{"bank-pause", bank(pauseTeller)},
+	{"bank-cut", bank(cutTeller)},
+	{"bank-leader-killed", bank(killLeader)},
+	{"bank-leader-cut", bank(splitWithLeader)},
+	{"bank-restart", bank(restartBank)},
 }
 
 // programs are what the test binary runs in place of the tests when [host.run] starts it. Each is given
@@ -70,6 +76,8 @@ var programs = map[string]func(args []byte) error{
 	"member":   program(member),
 	"client":   program(client),
 	"release":  program(release),
+	"teller":   program(teller),
+	"customer": program(customer),
 }
 
 // The main thread must stay in its namespace, since it stands for the process.
