@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"log/slog"
 	"maps"
 	"math"
 	"sync/atomic"
@@ -99,6 +100,9 @@ func (c *Comm) MaxMessage() int64 {
 	}
 	return c.group.job.node.bus.Config().MaxMessage
 }
+
+// Logger returns the logger of the node.
+func (c *Comm) Logger() *slog.Logger { return c.group.job.node.log }
 
 // Dup returns the same ranks under a new subject. That of a freed communicator is freed too.
 func (c *Comm) Dup() *Comm {
