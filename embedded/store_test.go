@@ -2,7 +2,10 @@ package embedded_test
 
 import (
 	"archive/zip"
+	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -204,15 +207,83 @@ func TestAnOldStoreOpens(t *testing.T) {
 func TestAnOldClustersStoresOpen(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, oldStores(t))
-	c.start(0, 1, 2)
-	decide(t, c.nodes[0], "other", "new", "new")
-
-	// What was set aside can still be read.
-	aside, err := filepath.Glob(filepath.Join(c.configs[0].StoreDir, "unnamed-*"))
-	if len(aside) != 1 {
-		t.Fatalf("set aside: %q, %v", aside, err)
+	for i := range c.configs {
+		c.configs[i].Bus.DeadAfter = 5 * time.Second
 	}
-	decide(t, start(t, embedded.Config{StoreDir: aside[0]}), "key", "new", "from the release")
+
+	// The member that starts last is ahead of the others, and has a stream of the program's own.
+	ahead := start(t, embedded.Config{StoreDir: c.configs[2].StoreDir, Bus: c.configs[2].Bus})
+	decide(t, ahead, "late", "ahead", "ahead")
+	forgotten, err := ahead.System().Bus().CompareAndSwap(t.Context(), "forgotten", 0, nil)
+	check(t, errors.Join(err, ahead.System().Bus().Forget(t.Context(), "forgotten")))
+	large := make([]byte, 500_000) // several chunks
+	rand.Read(large)
+	check(t, withBucket(t, ahead, func(b jetstream.KeyValue) error { _, err := b.Put(t.Context(), "large", large); return err }))
+	check(t, ahead.Close(t.Context()))
+
+	c.start(0) // a start that is broken off loses nothing
+	c.stop(0)
+	c.start(0, 1)
+	early, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	_, err = c.nodes[0].System().Bus().Decide(early, "late", []byte("behind"))
+	wantText(t, err, "old stores")
+	c.start(2)
+	decide(t, c.nodes[0], "late", "behind", "ahead")
+	if revision, err := c.nodes[1].System().Bus().CompareAndSwap(t.Context(), "forgotten", 0, nil); err != nil || revision <= forgotten {
+		t.Errorf("the revision is %d after %d: %v", revision, forgotten, err)
+	}
+	c.awaitHolders(0)
+	c.stop(2)
+	c.start(2)
+	expectOldData(t, c.nodes[2])
+	check(t, withBucket(t, c.nodes[0], func(b jetstream.KeyValue) error {
+		got, err := b.Get(t.Context(), "large")
+		if err == nil && !bytes.Equal(got.Value(), large) {
+			t.Error("the program's own value has changed")
+		}
+		return err
+	}))
+}
+
+// withBucket runs f on a bucket of the program's own, which it makes if need be.
+func withBucket(t *testing.T, n *embedded.Node, f func(jetstream.KeyValue) error) error {
+	js, err := jetstream.New(n.Conn())
+	check(t, err)
+	b, err := js.KeyValue(t.Context(), "own")
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		b, err = js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "own"})
+	}
+	check(t, err)
+	return f(b)
+}
+
+func TestAStoreIsASingleServersOrAMembers(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, t.TempDir())
+	c.start(0)
+	c.stop(0)
+	_, err := embedded.Start(t.Context(), embedded.Config{StoreDir: c.configs[0].StoreDir})
+	wantText(t, err, "that of a cluster's member")
+
+	alone := embedded.Config{StoreDir: c.configs[1].StoreDir}
+	n := start(t, alone)
+	decide(t, n, "key", "first", "first")
+	check(t, n.Close(t.Context()))
+	_, err = embedded.Start(t.Context(), c.configs[1])
+	wantText(t, err, "a single server's data")
+	decide(t, start(t, alone), "key", "later", "first")
+}
+
+func TestADamagedStreamIsNamed(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(oldStores(t), "single")
+	check(t, os.WriteFile(filepath.Join(dir, "jetstream/$G/streams/KV_troupe-troupe/meta.inf"), nil, 0o600))
+	log, logged := testkit.FirstWarning()
+	start(t, embedded.Config{StoreDir: dir, Bus: natsbus.Config{Logger: log}})
+	if line := <-logged; !strings.Contains(line, "cannot be read") || !strings.Contains(line, "KV_troupe-troupe") {
+		t.Errorf("logged %s", line)
+	}
 }
 
 func TestAStoreHasOneServerAndIsKnownToLast(t *testing.T) {

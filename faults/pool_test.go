@@ -248,7 +248,9 @@ func killSweepWorkers(r *round) {
 		return home.start(name, env, sweep, "run", "-days", "5", "-contact", fmt.Sprint("0.1:1:", rows), "-recovery", "0.1:0.5:1000", "-out", filepath.Join(r.dir, name))
 	}
 	const deadAfter, few, many = 3 * time.Second, 20, 200
-	succeed(start("alone", nil, many))
+	first := start("alone", nil, many)
+	followSweep(first, "the exit", first.over)
+	succeed(first)
 
 	var workers []*process
 	for i := range 4 {
@@ -258,7 +260,7 @@ func killSweepWorkers(r *round) {
 	}
 	small := peakMemory(start("small", r.natsEnv(0, deadAfter), few))
 	run, mark := start("shared", r.natsEnv(0, deadAfter), many), fmt.Sprintf(" %d%%", 10+r.IntN(50))
-	run.until("mid-run", func() bool { return strings.Contains(run.output(), mark) })
+	followSweep(run, "mid-run", func() bool { return strings.Contains(run.output(), mark) })
 	for _, i := range r.Perm(len(workers))[:len(workers)/2] {
 		workers[i].kill()
 	}
@@ -274,11 +276,21 @@ func killSweepWorkers(r *round) {
 	}
 }
 
-// peakMemory waits for a process to succeed, and returns its largest resident size in KiB. The figure
+// followSweep waits for a condition for as long as a sweep's progress bar moves.
+func followSweep(p *process, what string, ok func() bool) {
+	p.t.Helper()
+	steps := func() int { return strings.Count(p.output(), "% ") }
+	for !ok() {
+		before := steps()
+		p.until(what, func() bool { return ok() || steps() > before })
+	}
+}
+
+// peakMemory waits for a sweep to succeed, and returns its largest resident size in KiB. The figure
 // that wait returns will not do, as it starts from that of the parent.
 func peakMemory(p *process) (peak int) {
 	p.t.Helper()
-	p.until("the exit", func() bool {
+	followSweep(p, "the exit", func() bool {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
 		if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
 			_, _ = fmt.Sscan(rest, &peak)

@@ -2,7 +2,7 @@ package natsserver
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -19,8 +19,7 @@ const (
 	// replaceAfter is the silence after which another server takes a replica's place.
 	replaceAfter = 10 * time.Second
 
-	checkInterval  = time.Second
-	requestTimeout = 2 * time.Second
+	checkInterval = time.Second
 )
 
 // A member does for a server in a cluster what an operator would. NATS never moves a replica by
@@ -32,23 +31,31 @@ type member struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 
+	carrier *carrier // nil unless the store has data from before its server had a name
+
 	leading map[string]time.Time // since when this server has led each stream
 	mending map[string]bool      // streams for which it has asked for another replica
 }
 
-func startMember(s *Server, token string) (*member, error) {
+func startMember(s *Server, token string, routes int) (*member, error) {
 	conn, err := natsconn.DialInProcess(context.Background(), s, s.log, nats.Name("troupe cluster member"), nats.Token(token))
 	if err != nil {
 		return nil, err
 	}
 	m := &member{server: s.nats, conn: conn, log: s.log, mending: map[string]bool{}, done: make(chan struct{})}
-	if _, err := conn.Subscribe(progressSubject(s.nats.Name()), m.tellProgress); err != nil {
+	if m.carrier, err = newCarrier(s, routes); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(context.Background())
 	go m.run(ctx)
+	_, progress := conn.Subscribe(progressSubject(s.nats.Name()), m.tellProgress)
+	_, holdings := conn.Subscribe(holdingsSubject, m.tellHoldings)
+	if err := errors.Join(progress, holdings); err != nil {
+		m.stop()
+		return nil, err
+	}
 	return m, nil
 }
 
@@ -60,6 +67,9 @@ func (m *member) stop() {
 
 func (m *member) run(ctx context.Context) {
 	defer close(m.done)
+	if m.carrier != nil {
+		m.carrier.run(ctx, m)
+	}
 	for tick := time.Tick(checkInterval); ; {
 		select {
 		case <-tick:
@@ -128,22 +138,7 @@ func deadReplica(c *server.ClusterInfo, led time.Duration) *server.PeerInfo {
 
 // request calls JetStream's API, and reports whether that succeeded.
 func (m *member) request(ctx context.Context, subject string, request any) bool {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var (
-		reply    *nats.Msg
-		response server.ApiResponse
-	)
-	data, err := json.Marshal(request)
-	if err == nil {
-		reply, err = m.conn.RequestWithContext(ctx, subject, data)
-	}
-	if err == nil {
-		err = json.Unmarshal(reply.Data, &response)
-	}
-	if err == nil {
-		err = response.ToError()
-	}
+	err := call(ctx, m.conn, subject, request, &server.ApiResponse{})
 	if err != nil {
 		m.log.Debug("troupe: could not change a stream's replicas", "subject", subject, "error", err)
 	}

@@ -22,15 +22,20 @@ const lookupTimeout = time.Second
 
 func randomName() string { return "troupe-" + rand.Text() }
 
-// memberName returns the name of a cluster's member. JetStream's voters are names, so a member must
-// come back under the one that it had: any other adds a voter and leaves a dead one. A store keeps the
-// name, and without one it follows from the address.
-func (s *Server) memberName(opts *server.Options) (string, error) {
+// name returns the server's name. JetStream's voters are names, so a cluster's member must come back
+// under the one that it had: any other adds a voter and leaves a dead one. A store keeps the name, and
+// without one it follows from the address.
+func (s *Server) name(opts *server.Options) (string, error) {
 	derive := func() string { return thisHost().name(opts.Cluster.Host, opts.Cluster.Port, opts.Routes) }
-	if s.store == nil {
+	switch clustered := opts.Cluster.Name != ""; {
+	case clustered && s.store != nil:
+		return s.store.memberName(derive, s.log)
+	case clustered:
 		return derive(), nil
+	case s.store != nil:
+		return randomName(), s.store.checkSingle()
 	}
-	return s.store.name(derive, s.log)
+	return randomName(), nil
 }
 
 // A host is what a machine knows of itself.

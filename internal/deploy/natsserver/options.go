@@ -29,7 +29,6 @@ const (
 
 func (cfg Config) options() (*server.Options, error) {
 	opts := &server.Options{
-		ServerName:    randomName(),
 		NoSigs:        true,
 		DontListen:    cfg.Listen == "" && cfg.ClusterListen == "",
 		Authorization: cfg.Token,

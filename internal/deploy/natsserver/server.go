@@ -60,10 +60,8 @@ func Start(cfg Config) (*Server, error) {
 	} else if s.store, err = openStore(cfg.StoreDir); err != nil {
 		return nil, err
 	}
-	if cfg.ClusterListen != "" {
-		if opts.ServerName, err = s.memberName(opts); err != nil {
-			return nil, errors.Join(err, s.store.close())
-		}
+	if opts.ServerName, err = s.name(opts); err != nil {
+		return nil, errors.Join(err, s.store.close())
 	}
 	if s.nats, err = server.NewServer(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("configure the NATS server: %w", err), s.store.close())
@@ -75,7 +73,7 @@ func Start(cfg Config) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("start the NATS server: %w", err), s.Close())
 	}
 	if cfg.ClusterListen != "" {
-		if s.member, err = startMember(s, cfg.Token); err != nil {
+		if s.member, err = startMember(s, cfg.Token, len(cfg.Routes)); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
@@ -112,6 +110,9 @@ func (s *Server) URL() string { return s.url }
 
 // TemporaryStore reports whether JetStream's data ends with the server.
 func (s *Server) TemporaryStore() bool { return s.store == nil }
+
+// CarryingOver reports whether the cluster has yet to take over the streams of its members' old stores.
+func (s *Server) CarryingOver() bool { return s.member != nil && s.member.carrier.held() != nil }
 
 // Routes returns the address at which the server meets its cluster, if it has one, and whether it uses
 // TLS. A node that is connected inside the process sets up its direct links by these.

@@ -88,6 +88,9 @@ type OwnServer interface {
 
 	// TemporaryStore reports whether the server's JetStream data ends with the server.
 	TemporaryStore() bool
+
+	// CarryingOver reports whether the server's cluster has yet to take over streams from older stores.
+	CarryingOver() bool
 }
 
 // Temporary reports whether nc leads to the node's own server, and that has no folder that is meant

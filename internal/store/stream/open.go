@@ -48,6 +48,9 @@ func (c *Client) Opener(want jetstream.StreamConfig, reserve int64) *Opener {
 // deadline, since a request that meets an election is never answered, and calls again after any error
 // that is not [Permanent]. The settings of a stream that exists are the caller's to check.
 func (o *Opener) Open(ctx context.Context, js jetstream.JetStream) (s jetstream.Stream, missing bool, err error) {
+	if own, ok := js.Conn().Opts.InProcessServer.(OwnServer); ok && own.CarryingOver() {
+		return nil, false, errors.New("the cluster has yet to take over its members' old stores: start all of them")
+	}
 	if !o.seen.Load() {
 		if err := o.findJetStream(ctx, js); err != nil {
 			return nil, false, err
