@@ -11,7 +11,7 @@ import (
 var loaded = time.Now().Round(0)
 
 // Inside reports whether the caller runs in a bubble, whose clock starts in the year 2000.
-func Inside() bool { return loaded.Sub(time.Now()) > 10*365*24*time.Hour }
+func Inside() bool { return time.Until(loaded) > 10*365*24*time.Hour }
 
 // Outside runs f outside any bubble, and waits for it. It costs a garbage collection: a cleanup
 // function is the one way out that package synctest documents.
