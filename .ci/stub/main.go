@@ -53,10 +53,13 @@ func main() {
 	fmt.Println("The public API, which is a promise. .ci/api checks the code against it, and .ci/api -w writes it.")
 	for _, folder := range slices.Sorted(maps.Keys(texts)) {
 		if texts[folder] != "" {
-			fmt.Printf("\n-- %s --\n%s", folder, texts[folder])
+			fmt.Printf("\n-- %s --\n%s", folder, madeUpName.ReplaceAllString(texts[folder], ""))
 		}
 	}
 }
+
+// madeUpName matches what the compiler calls the unnamed results of a function that ranges over a function.
+var madeUpName = regexp.MustCompile(`#rv\d+ `)
 
 func must[T any](v T, err error) T {
 	if err != nil {

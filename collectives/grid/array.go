@@ -29,13 +29,11 @@ type Array[T any] struct {
 func New[T any](ctx context.Context, c *topology.Comm, shape []int, opts ...Option) (*Array[T], error) {
 	const kind = "newgrid"
 	parent, cell := (*comm.Comm)(c), codec.Of[T]()
-	call := comm.Call{Kind: kind, Type: cell, Length: comm.AnyLength}
+	call := comm.Call{Kind: kind, Type: cell, Length: comm.AnyLength, Problem: checkCell[T]()}
 	var l layout
-	if cell.Form == codec.Plain {
+	if call.Problem == nil {
 		l, call.Problem = newLayout(shape, max(c.Size(), 1), cell.Size, opts)
 		call.Terms = l.String()
-	} else {
-		call.Problem = fmt.Errorf("%s is not plain data: a cell may hold numbers, bools, and arrays and structs of them", cell.Name)
 	}
 	own, err := parent.Private(ctx, &call, "grid")
 	if err != nil {
@@ -55,6 +53,13 @@ func New[T any](ctx context.Context, c *topology.Comm, shape []int, opts ...Opti
 	l.planHalo(a.halo, own.Rank())
 	a.carrier.reserve(a.halo)
 	return a.Like(), nil
+}
+
+func checkCell[T any]() error {
+	if cell := codec.Of[T](); cell.Form != codec.Plain {
+		return fmt.Errorf("%s is not plain data: a cell may hold numbers, bools, and arrays and structs of them", cell.Name)
+	}
+	return nil
 }
 
 // Like returns a zeroed array with the same layout, without communication. The two share a

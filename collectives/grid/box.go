@@ -42,6 +42,14 @@ func (b box) grown(width int) box {
 	return b
 }
 
+// reversed returns b with its dimensions in the opposite order.
+func (b box) reversed() box {
+	b = b.clone()
+	slices.Reverse(b.first)
+	slices.Reverse(b.sides)
+	return b
+}
+
 // split cuts b into boxes of at most limit cells, which follow each other in b's row-major order.
 // The cuts depend only on b's sides.
 func (b box) split(limit int) iter.Seq[box] {
