@@ -51,6 +51,23 @@ func TestNewCutsWhereTilesAreLongest(t *testing.T) {
 	})
 }
 
+func TestCutsPlaceTheTiles(t *testing.T) {
+	t.Parallel()
+	jobtest.MustRun(t, make([]int, 6), func(ctx context.Context, c *topology.Comm) error {
+		a, err := grid.New[bool](ctx, c, []int{10, 4}, grid.Cuts(0, 5), grid.Cuts(0, 1, 1))
+		if err != nil {
+			return err
+		}
+		top, bottom := a.Owned(0)
+		left, right := a.Owned(1)
+		want := [][]int{{0, 1, 0, 2}, {0, 1, 2, 4}, {1, 1, 0, 2}, {1, 1, 2, 4}, {1, 10, 0, 2}, {1, 10, 2, 4}}[c.Rank()]
+		if got := []int{top, bottom, left, right}; !slices.Equal(got, want) {
+			return fmt.Errorf("got the tile %v, want %v", got, want)
+		}
+		return nil
+	})
+}
+
 func TestBadArgumentsFailOnEveryRank(t *testing.T) {
 	t.Parallel()
 	run(t, 3, func(ctx context.Context, c *topology.Comm) error {
@@ -72,6 +89,12 @@ func TestBadArgumentsFailOnEveryRank(t *testing.T) {
 		want(build([]int{4, 4}, grid.Ranks(2, 0)), nil, "[2 0]", "3 ranks")
 		want(build([]int{4, 4}, grid.Ranks(1, 1)), nil, "[1 1]", "3 ranks")
 		want(build([]int{4, 4}, grid.Ranks(-3, 0)), nil, "[-3 0]")
+		want(build([]int{4}, grid.Cuts(1, 2, 3)), nil, "Cuts(1", "0 to 0")
+		want(build([]int{4}, grid.Cuts(0, 3, 2)), nil, "[3 2]", "not decrease")
+		want(build([]int{4}, grid.Cuts(0, 3, 5)), nil, "[3 5]", "0 to 4")
+		want(build([]int{4}, grid.Cuts(0, 2)), nil, "2 tiles", "3 ranks")
+		want(build([]int{4, 4}, grid.Cuts(0, 1, 2), grid.Ranks(1, 3)), nil, "3 tiles", "Ranks has 1")
+		want(build([]int{4}, grid.Cuts(0, c.Rank(), 3)), topology.ErrMismatch, "[0 0 3 4]", "[0 1 3 4]")
 		want(build([]int{4 + c.Rank()/2}), topology.ErrMismatch, "shape [4]", "shape [5]")
 		want(build([]int{4}, grid.Halo(c.Rank())), topology.ErrMismatch, "halo 0", "halo 1")
 		_, err := grid.New[string](ctx, c.Dup(), []int{4})

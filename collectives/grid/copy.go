@@ -31,7 +31,7 @@ func Copy[T any](ctx context.Context, dst, src *Array[T]) error {
 	case !sameRanks(c, src.carrier.comm):
 		call.Problem = errors.New("dst and src lie on different ranks: make both from one communicator")
 	default:
-		call.Terms = fmt.Sprintf("a source on ranks %v", src.layout.ranks)
+		call.Terms = "a source on " + src.layout.tiling()
 	}
 	if err := c.Agreed(ctx, &call); err != nil || dst == src {
 		return err

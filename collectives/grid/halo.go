@@ -27,16 +27,16 @@ type stretch struct {
 
 // stretches cuts a part's indices along dim, with their halo, by owner. It leaves out those that have none.
 func (l *layout) stretches(dim, part int) (all []stretch) {
-	n, parts := l.shape[dim], l.ranks[dim]
-	lo, hi := Block(n, parts, part)
+	n := l.shape[dim]
+	lo, hi := l.span(dim, part)
 	at, end := lo-l.halo, hi+l.halo
 	if !l.periodic[dim] {
 		at, end = max(at, 0), min(end, n)
 	}
 	for at < end {
 		source := (at%n + n) % n
-		owner := partOf(n, parts, source)
-		_, last := Block(n, parts, owner)
+		owner := l.owner(dim, source)
+		_, last := l.span(dim, owner)
 		s := stretch{at, min(last-source, end-at), owner, source, at != lo}
 		all, at = append(all, s), at+s.length
 	}

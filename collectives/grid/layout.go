@@ -3,8 +3,10 @@ package grid
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
@@ -19,19 +21,11 @@ func Block(n, parts, part int) (lo, hi int) {
 	return part*each + min(part, spare), (part+1)*each + min(part+1, spare)
 }
 
-// partOf returns the part whose Block has item i.
-func partOf(n, parts, i int) int {
-	each, spare := n/parts, n%parts
-	if i < spare*(each+1) {
-		return i / (each + 1)
-	}
-	return (i - spare) / each
-}
-
 // A layout says which rank holds which cells. It is the same on all ranks.
 type layout struct {
 	shape    []int
-	ranks    []int // along each dimension
+	ranks    []int   // along each dimension
+	bounds   [][]int // along each dimension: 0, the cuts and the length, or nil for those of Block
 	periodic []bool
 	halo     int
 	corners  bool
@@ -41,7 +35,7 @@ type layout struct {
 const maxBytes = min(1<<46, math.MaxInt)
 
 func newLayout(shape []int, size, cellBytes int, opts []Option) (layout, error) {
-	var s settings
+	s := settings{cuts: map[int][]int{}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&s)
@@ -64,14 +58,54 @@ func newLayout(shape []int, size, cellBytes int, opts []Option) (layout, error) 
 		}
 		l.periodic[dim] = true
 	}
-	var err error
-	if l.ranks, err = chooseRanks(shape, s.ranks, size); err != nil {
+	counts, err := l.cut(s.cuts, s.ranks, size)
+	if err != nil {
 		return l, err
 	}
-	if largest := l.tile(0).sides; !fits(largest, s.halo, maxBytes/cellBytes) {
+	if l.ranks, err = chooseRanks(shape, counts, size); err != nil {
+		return l, err
+	}
+	if largest := l.largest(); !fits(largest, s.halo, maxBytes/cellBytes) {
 		return l, fmt.Errorf("a tile of %v cells with a halo of %d is too large to allocate: use more ranks, or a smaller shape or halo", largest, s.halo)
 	}
 	return l, nil
+}
+
+// cut sets the bounds, and returns the counts of ranks with those that the cuts imply.
+func (l *layout) cut(cuts map[int][]int, given []int, size int) (counts []int, err error) {
+	dims := len(l.shape)
+	if len(given) != 0 && len(given) != dims {
+		return nil, fmt.Errorf("the option Ranks has %s for %s: give one for each", fault.Count(len(given), "count"), fault.Count(dims, "dimension"))
+	}
+	counts, l.bounds = make([]int, dims), make([][]int, dims)
+	copy(counts, given)
+	for _, dim := range slices.Sorted(maps.Keys(cuts)) {
+		if dim < 0 || dim >= dims {
+			return nil, fmt.Errorf("Cuts(%d, ...): the dimensions are 0 to %d", dim, dims-1)
+		}
+		bounds, parts := slices.Concat([]int{0}, cuts[dim], []int{l.shape[dim]}), len(cuts[dim])+1
+		switch {
+		case !slices.IsSorted(bounds):
+			return nil, fmt.Errorf("Cuts(%d, ...): the indices %v must be from 0 to %d, and not decrease", dim, cuts[dim], l.shape[dim])
+		case counts[dim] != 0 && counts[dim] != parts:
+			return nil, fmt.Errorf("Cuts(%d, ...) makes %s, but the option Ranks has %d there", dim, fault.Count(parts, "tile"), counts[dim])
+		case size%parts != 0:
+			return nil, fmt.Errorf("Cuts(%d, ...) makes %s, which does not divide %s", dim, fault.Count(parts, "tile"), fault.Count(size, "rank"))
+		}
+		counts[dim], l.bounds[dim] = parts, bounds
+	}
+	return counts, nil
+}
+
+// largest returns the sides of the largest tile.
+func (l *layout) largest() []int {
+	sides := l.tile(0).sides
+	for dim, bounds := range l.bounds {
+		for i := 1; i < len(bounds); i++ {
+			sides[dim] = max(sides[dim], bounds[i]-bounds[i-1])
+		}
+	}
+	return sides
 }
 
 // fits reports whether a box with these sides and a halo has at most limit cells. Sides of 0 count
@@ -89,12 +123,6 @@ func fits(sides []int, halo, limit int) bool {
 // chooseRanks fills in the counts that are 0. Each prime factor of the ranks that are left over, from
 // the largest down, cuts the dimension along which the tiles are longest.
 func chooseRanks(shape, given []int, size int) ([]int, error) {
-	if len(given) == 0 {
-		given = make([]int, len(shape))
-	}
-	if len(given) != len(shape) {
-		return nil, fmt.Errorf("the option Ranks has %s for %s: give one for each", fault.Count(len(given), "count"), fault.Count(len(shape), "dimension"))
-	}
 	ranks, rest := make([]int, len(shape)), size
 	var free []int
 	for dim, count := range given {
@@ -105,7 +133,7 @@ func chooseRanks(shape, given []int, size int) ([]int, error) {
 		}
 	}
 	if rest == 0 || rest > 1 && len(free) == 0 {
-		return nil, fmt.Errorf("the counts %v of the option Ranks do not multiply to %s: set one to 0 to have it chosen", given, fault.Count(size, "rank"))
+		return nil, fmt.Errorf("the counts %v of the options Ranks and Cuts do not multiply to %s: set one to 0 to have it chosen", given, fault.Count(size, "rank"))
 	}
 	var factors []int
 	for p := 2; rest > 1; p++ {
@@ -127,7 +155,31 @@ func chooseRanks(shape, given []int, size int) ([]int, error) {
 }
 
 func (l *layout) String() string {
-	return fmt.Sprintf("shape %v, ranks %v, halo %d, corners %t, periodic %v", l.shape, l.ranks, l.halo, l.corners, l.periodic)
+	return fmt.Sprintf("shape %v, %s, halo %d, corners %t, periodic %v", l.shape, l.tiling(), l.halo, l.corners, l.periodic)
+}
+
+// tiling words which rank owns which cells.
+func (l *layout) tiling() string {
+	if slices.ContainsFunc(l.bounds, func(bounds []int) bool { return bounds != nil }) {
+		return fmt.Sprintf("ranks %v with bounds %v", l.ranks, l.bounds)
+	}
+	return fmt.Sprintf("ranks %v", l.ranks)
+}
+
+// span returns the indices along dim of one of its parts.
+func (l *layout) span(dim, part int) (lo, hi int) {
+	if bounds := l.bounds[dim]; bounds != nil {
+		return bounds[part], bounds[part+1]
+	}
+	return Block(l.shape[dim], l.ranks[dim], part)
+}
+
+// owner returns the part along dim whose span has index i.
+func (l *layout) owner(dim, i int) int {
+	return sort.Search(l.ranks[dim], func(part int) bool {
+		_, hi := l.span(dim, part)
+		return hi > i
+	})
 }
 
 // place returns a rank's coordinates among the ranks.
@@ -143,7 +195,7 @@ func (l *layout) place(rank int) []int {
 func (l *layout) tile(rank int) box {
 	b := newBox(len(l.shape))
 	for dim, part := range l.place(rank) {
-		lo, hi := Block(l.shape[dim], l.ranks[dim], part)
+		lo, hi := l.span(dim, part)
 		b.first[dim], b.sides[dim] = lo, hi-lo
 	}
 	return b

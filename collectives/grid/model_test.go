@@ -19,6 +19,7 @@ type model struct {
 	shape, ranks, periodic []int
 	halo                   int
 	corners                bool
+	cuts                   map[int][]int
 }
 
 func randomShape(r *rand.Rand) []int {
@@ -39,9 +40,17 @@ func randomModel(r *rand.Rand, shape []int, size int) model {
 			m.ranks[r.IntN(len(shape))] *= p
 		}
 	}
+	m.cuts = map[int][]int{}
 	for dim := range shape {
 		if r.IntN(2) == 0 {
 			m.periodic = append(m.periodic, dim)
+		}
+		if r.IntN(4) == 0 {
+			at := make([]int, m.ranks[dim]-1)
+			for i := range at {
+				at[i] = r.IntN(shape[dim] + 1)
+			}
+			m.cuts[dim] = slices.Sorted(slices.Values(at))
 		}
 		if r.IntN(3) == 0 {
 			m.ranks[dim] = 0
@@ -54,6 +63,9 @@ func (m model) options() []grid.Option {
 	opts := []grid.Option{grid.Halo(m.halo), grid.Ranks(m.ranks...), grid.Periodic(m.periodic...)}
 	if m.corners {
 		opts = append(opts, grid.Corners())
+	}
+	for dim, at := range m.cuts {
+		opts = append(opts, grid.Cuts(dim, at...))
 	}
 	return opts
 }

@@ -10,6 +10,7 @@ type settings struct {
 	corners  bool
 	periodic []int
 	ranks    []int
+	cuts     map[int][]int
 }
 
 // Halo adds that many cells on each side of the tile. The default is none.
@@ -30,4 +31,12 @@ func Periodic(dims ...int) Option {
 func Ranks(counts ...int) Option {
 	counts = slices.Clone(counts)
 	return func(s *settings) { s.ranks = counts }
+}
+
+// Cuts says where the tiles meet along dim, in place of the even cuts of [Block]. One tile starts at 0
+// and one at each index, so there are len(at)+1 ranks along dim. The indices must not decrease, and
+// equal ones give an empty tile. Give the option once for each dimension that needs it.
+func Cuts(dim int, at ...int) Option {
+	at = slices.Clone(at)
+	return func(s *settings) { s.cuts[dim] = at }
 }
