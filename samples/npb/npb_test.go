@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"math/big"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/topology"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// verifies wants a line for each kernel, which it prints only if its result is NASA's.
+func verifies(class string, names ...string) jobtest.Body {
+	return func(ctx context.Context, world *topology.Comm) error {
+		var stdout strings.Builder
+		j, err := newJob(class, names, &stdout)
+		if err != nil {
+			return err
+		}
+		if err := j.run(ctx, world); err != nil || world.Rank() != 0 {
+			return err
+		}
+		line := fmt.Sprintf(` class %s ranks %d seconds [\d.]+ troupe [\d.]+ \(\d+%%\) .* verified\n`, class, world.Size())
+		if !regexp.MustCompile("^" + strings.Join(names, line) + line + "$").MatchString(stdout.String()) {
+			return fmt.Errorf("got %q", &stdout)
+		}
+		return nil
+	}
+}
+
+func TestClassSInEveryLayout(t *testing.T) {
+	troupetest.Run(t, 4, verifies("S", order...))
+}
+
+// With 37 ranks, some have no cells even on the finest level of mg, and with 70 none of ft.
+func TestAnyNumberOfRanks(t *testing.T) {
+	for _, ranks := range []int{1, 7, 18, 37, 70}[:testkit.Size(2, 5)] {
+		jobtest.MustRun(t, make([]int, ranks), verifies("S", "cg", "mg", "ft", "is"))
+	}
+}
+
+func TestClassW(t *testing.T) {
+	if testkit.Race || testkit.Full(0, 1) == 0 {
+		t.Skip("set TROUPE_TEST_FULL, and leave out -race")
+	}
+	jobtest.MustRun(t, []int{0, 0, 1}, verifies("W", order...))
+}
+
+func TestGeneratorAgainstBigIntegers(t *testing.T) {
+	for _, n := range []int{0, 1, 2, 1000, math.MaxInt32} {
+		want := new(big.Int).Exp(big.NewInt(5), big.NewInt(13*(int64(n)+1)), big.NewInt(1<<46))
+		want.Mul(want, big.NewInt(int64(seedE))).Mod(want, big.NewInt(1<<46))
+		if x := seedE.after(n); x.next() != float64(want.Int64())/(1<<46) {
+			t.Errorf("number %d is %d, want %d", n+1, x, want)
+		}
+	}
+}
+
+func TestWrongResultsAndArgumentsAreRefused(t *testing.T) {
+	_, class := newJob("C", nil, io.Discard)
+	_, name := newJob("a", []string{"CG", "-ranks"}, io.Discard)
+	for want, err := range map[string]error{
+		`not "C"`:         class,
+		`called "-ranks"`: name,
+		"NASA's is 2.0":   verify("zeta", 2.0000001, 2, 1e-8),
+		"zeta is NaN":     verify("zeta", math.NaN(), 2, 1e-8),
+	} {
+		if err := testkit.WantError(err, nil, want); err != nil {
+			t.Error(err)
+		}
+	}
+}
