@@ -107,7 +107,7 @@ func TestVariablesWithAMeaningGetNoWarning(t *testing.T) {
 		setenv(t, strings.ReplaceAll("@_SERVICE_HOST=192.0.2.1|@_SERVICE_PORT=4222|@_SERVICE_PORT_CLIENT=4222|"+
 			"@_PORT=tcp://192.0.2.1:4222|@_PORT_4222_TCP=tcp://192.0.2.1:4222|@_PORT_4222_TCP_PROTO=tcp", "@", service))
 	}
-	t.Setenv("TROUPE_DEAD_AFTER", "1s")
+	setenv(t, "TROUPE_DEAD_AFTER=1s|TROUPE_DIRECT_LISTEN=:7400")
 	text := logged(t)
 	if _, err := embedded.FromEnv(); err != nil || text.Len() > 0 {
 		t.Errorf("got %v, and logged %q", err, text)
