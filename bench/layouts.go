@@ -57,7 +57,7 @@ func layouts(mdual string) []layout {
 		}
 	}
 
-	return []layout{
+	return append([]layout{
 		{"1x2", "One process, 2 ranks", 2, all, []side{
 			troupe(1, 2),
 			openMPI("shm", 2, "geometric mean above 1; no case below 0.8; getfence at least 1"),
@@ -96,7 +96,7 @@ func layouts(mdual string) []layout {
 			[]string{"tell", "tell8", "ask", "spawn", "remote-tell", "remote-ask", "brokered-tell", "brokered-ask", "prepared-tell", "nats-tell", "nats-ask"},
 			actorSides("tell and tell8 at least 2; ask at least 10; spawn at least 1; remote and brokered cases at least 2.5")},
 		{"idle", "An idle actor among a million, in bytes", 1, []string{"idle"}, actorSides("above 1")},
-	}
+	}, gridLayouts()...)
 }
 
 // troupe runs the cases, in several processes under "troupe run" with those flags.

@@ -96,7 +96,7 @@ func run(ctx context.Context, o options) error {
 		}
 	}
 	if growth {
-		if err := shop.build(ctx, []string{"growth", "growth.test", "troupe", "memory"}); err != nil {
+		if err := shop.build(ctx, []string{"growth", "growth.test", "troupe", "memory", "grids"}); err != nil {
 			return err
 		}
 	}
@@ -123,7 +123,7 @@ func run(ctx context.Context, o options) error {
 		}
 	}
 	if growth {
-		for _, command := range [][]string{{"growth"}, {"growth.test", "-nodes", "1024"}, {"troupe", "run", "-nodes", "2", "memory"}} {
+		for _, command := range [][]string{{"growth"}, {"growth.test", "-nodes", "1024"}, {"troupe", "run", "-nodes", "2", "memory"}, {"troupe", "run", "-nodes", "2", "grids", "-memory"}} {
 			tables, err := shop.run(ctx, command)
 			fmt.Print(strings.TrimSuffix(tables, "PASS\n"))
 			failures = errors.Join(failures, err)

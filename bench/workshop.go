@@ -27,6 +27,8 @@ var folders = map[string]string{
 	"actors": "actors",
 	"growth": "growth",
 	"memory": "memory",
+	"grids":  "grids",
+	"npb":    "../samples/npb",
 	"troupe": "../cmd/troupe",
 	"mis":    "../samples/mis",
 }
@@ -84,7 +86,7 @@ func (w *workshop) compile(ctx context.Context, name string) error {
 		}
 	}
 	args := []string{"-O3", "-march=native", "baselines/" + name + ".c", "-o", path}
-	if name == "petsc_mis" {
+	if strings.HasPrefix(name, "petsc_") {
 		flags, err := execute(ctx, "pkg-config", "--cflags", "--libs", "PETSc")
 		if err != nil {
 			return fmt.Errorf("%w: PETSc (Debian: libpetsc-real-dev, pkg-config)", errNotInstalled)
