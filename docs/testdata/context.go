@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded"
@@ -28,7 +29,7 @@ import (
 
 var _ = []any{
 	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, syscall.SIGTERM, testing.Short, synctest.Wait, time.Now,
-	collectives.Barrier, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
+	collectives.Barrier, grid.Block, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
 }
 
 var (

@@ -71,6 +71,28 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 	}
 }
 
+// Whatever treats the file as text changes its length or its first bytes.
+func TestFilesCopiedAsTextAreRefused(t *testing.T) {
+	cell := reflect.TypeFor[uint8]()
+	header, err := Header(cell, []int{4})
+	if err != nil {
+		t.Fatal(err)
+	}
+	good := string(header) + "a\r\nb"
+	for name, changed := range map[string]string{
+		"CRLF":            strings.ReplaceAll(good, "\n", "\r\n"),
+		"LF":              strings.ReplaceAll(good, "\r\n", "\n"),
+		"a final newline": good + "\n",
+		"byte-order mark": "\ufeff" + good,
+		"UTF-8":           string(fromLatin1([]byte(good))),
+		"no NULs":         strings.ReplaceAll(good, "\x00", " "),
+	} {
+		if _, err := readAll([]byte(changed), cell); err == nil {
+			t.Errorf("%s: the file was read", name)
+		}
+	}
+}
+
 func TestDamageNeverPanics(t *testing.T) {
 	type point struct {
 		Ok bool

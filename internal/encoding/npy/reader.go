@@ -49,9 +49,9 @@ func NewReader(file io.ReaderAt, size int64, cell reflect.Type) (*Reader, error)
 	}
 	switch has := size - h.end; {
 	case has < int64(whole.size):
-		return nil, fmt.Errorf("%s takes %d bytes, and the file has %d: it was cut short", whole, whole.size, has)
+		return nil, fmt.Errorf("%s takes %d bytes, and the file has %d: it was cut short, or copied as text", whole, whole.size, has)
 	case has > int64(whole.size):
-		return nil, fmt.Errorf("%s takes %d bytes, and the file has %d: it is damaged, or holds several arrays", whole, whole.size, has)
+		return nil, fmt.Errorf("%s takes %d bytes, and the file has %d: it holds several arrays, or was copied as text", whole, whole.size, has)
 	}
 
 	r.Shape, r.to, r.from = h.shape[:dims], r.cell.base(), h.element
