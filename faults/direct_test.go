@@ -83,7 +83,11 @@ func (j *trial) blockPort(action string) {
 		if action == "" {
 			h.firewall()
 		} else {
-			h.firewall("tcp dport "+directPort+" "+action, "tcp sport "+directPort+" "+action)
+			rules := []string{"tcp dport " + directPort + " " + action, "tcp sport " + directPort + " " + action}
+			if strings.Contains(action, "reset") {
+				rules = slices.Insert(rules, 0, "tcp flags & rst == rst accept")
+			}
+			h.firewall(rules...)
 		}
 	}
 }

@@ -44,6 +44,8 @@ func Recv[T any](ctx context.Context, c *Comm, from, tag int) (T, Status, error)
 // RecvInto is [Recv] into dst. A slice of plain data keeps its memory if the message fits, and a
 // sender in the same process then copies straight into it. *dst takes the length of the message,
 // and may grow into its capacity or move: for part of a larger slice, use [RecvSlice].
+// A large message on a direct link is read straight into that memory too, so a call that fails while one
+// arrives may have changed the elements. It has still taken no message.
 func RecvInto[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, error) {
 	if dst == nil {
 		return Status{NoRank, AnyTag}, c.insides().Fail("recv", comm.WithLine(errors.New("the destination is nil")))
@@ -53,7 +55,7 @@ func RecvInto[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Statu
 }
 
 // RecvSlice receives a []T into buf, such as a halo. A message of another length is an [ErrMismatch]
-// that names both lengths: it is dropped, and buf stays as it was. Otherwise RecvSlice is like [Recv].
+// that names both lengths: it is dropped, and buf stays as it was. Otherwise RecvSlice is like [RecvInto].
 // For plain data in one process it allocates nothing.
 func RecvSlice[T any](ctx context.Context, c *Comm, from, tag int, buf []T) (Status, error) {
 	status, err := comm.RecvSlice(ctx, c.insides(), from, tag, buf)

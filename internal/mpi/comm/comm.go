@@ -25,6 +25,7 @@ type Comm struct {
 	box    match.Mailbox
 	coll   collState
 	parked atomic.Int32 // goroutines in Await, which Free must wake
+	placer placer       // of the mailbox's first receive
 	_      [64]byte
 }
 

@@ -135,7 +135,11 @@ func (c *Comm) awaitMessage(ctx context.Context, s *park.Signal, from, tag int, 
 	case from == AnySource:
 		c.group.followAll()
 	default:
-		c.Follow(from)
+		if c.Follow(from); c.box.CanPlace(s) {
+			if l := c.expect(from); l != nil {
+				defer c.retract(l)
+			}
+		}
 	}
 	return c.Await(ctx, s, Waiting{
 		Near:     near,

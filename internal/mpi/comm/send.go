@@ -125,16 +125,25 @@ func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
 }
 
+// readMessage reads a message up to its data. The length is that of the data, or -1 if it is nil.
+func (g *group) readMessage(pkt *packet) (to *Comm, m match.Remote, length int) {
+	r := &pkt.body
+	to, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()-1
+	m = match.Remote{Source: source, Tag: r.Signed(), Share: int64(r.Uint()), TypeID: r.ID(), TypeName: r.Take(r.Int())}
+	if pkt.skipPadding(); r.Err() == nil && g.procOf(source) == to.local.proc {
+		r.Reject()
+	}
+	return to, m, length
+}
+
 func (g *group) receiveMessage(pkt *packet) {
 	r := &pkt.body
-	c, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()
-	m := match.Remote{Source: source, Tag: r.Signed(), Share: int64(r.Uint()), TypeID: r.ID(), TypeName: r.Take(r.Int())}
-	pkt.skipPadding()
-	if length > 0 {
-		m.Data = r.Take(length - 1)
+	c, m, length := g.readMessage(pkt)
+	placed := r.Err() == nil && r.Len() < length && c.box.Placed(&m, length)
+	if length >= 0 && !placed {
+		m.Data = r.Take(length)
 	}
-	if r.Err() != nil || g.procOf(source) == c.local.proc {
-		r.Reject()
+	if r.Err() != nil {
 		return
 	}
 	if pkt.large != nil {

@@ -27,7 +27,8 @@ type Mailbox struct {
 	backlog   backlog
 	smalls    int // small messages from this process, until there is a ring
 	closed    bool
-	reuses    bool // a receive has had room of its own, so copies are worth recycling
+	placed    []byte // see Place
+	reuses    bool   // a receive has had room of its own, so copies are worth recycling
 
 	run        run
 	roomUnused atomic.Int32 // by how many receives in a row that had more than ringBytes of it
@@ -129,6 +130,7 @@ type Remote struct {
 	Share       int64  // by its sender's account
 	Data        []byte // the mailbox's to keep
 	Recycle     func() // if not nil, may be called once nothing refers to Data
+	inRoom      bool   // Data is the room of the receive that it is for
 }
 
 // Arrive delivers a message from another process. It never waits: the sender has reserved its credit.
@@ -146,8 +148,12 @@ func (b *Mailbox) Arrive(m *Remote) {
 	b.hold(f, cost)
 	e := Envelope{m.Source, m.Tag, f.remoteType}
 	if r := b.receives.claim(e); r != nil {
-		r.got.recycle = m.Recycle
-		r.complete(e, m.Data, m.Data)
+		if r.got.recycle = m.Recycle; m.inRoom {
+			r.got.data, r.got.owned = m.Data, false
+			r.see(e)
+		} else {
+			r.complete(e, m.Data, m.Data)
+		}
 	} else if !b.closed {
 		b.keep(f, e, m.Data, m.Data).recycle = m.Recycle
 		return

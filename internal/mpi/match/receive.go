@@ -50,7 +50,7 @@ func (r *Receive) fits(length int) bool {
 	return length == len(r.room) || length < len(r.room) && !r.exact
 }
 
-// see ends a probe, or a receive of another type, that has left the mailbox's list.
+// see ends a probe, or a receive that needs no data, that has left the mailbox's list.
 func (r *Receive) see(e Envelope) {
 	r.got.Envelope = e
 	r.signal.Fire()

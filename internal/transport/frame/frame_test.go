@@ -92,6 +92,37 @@ func TestAStreamMayBeCutAnywhere(t *testing.T) {
 	}
 }
 
+func TestAMessageMayBeDivertedAndTakenBackAtAnyPoint(t *testing.T) {
+	source := rand.NewChaCha8([32]byte{})
+	rng := rand.New(source)
+	for range 500 {
+		want := make([]byte, 100+rng.IntN(5000))
+		_, _ = source.Read(want)
+		var (
+			a         Assembler
+			got, tail []byte
+		)
+		for stream := append(AppendLength(nil, len(want)), want...); len(stream) > 0; {
+			n := min(1+rng.IntN(400), len(stream))
+			got, _, _ = a.Next(bytes.Clone(stream[:n]))
+			stream = stream[n:]
+			switch first, size := a.Begun(); {
+			case got != nil || rng.IntN(4) > 0:
+			case first != nil:
+				tail = make([]byte, int(size)-rng.IntN(len(first)+1))
+				a.Divert(tail)
+			default:
+				a.Undivert()
+				clear(tail)
+				tail = nil
+			}
+		}
+		if !bytes.Equal(append(got, tail...), want) {
+			t.Fatalf("a message of %d bytes became %d and a tail of %d, or is damaged", len(want), len(got), len(tail))
+		}
+	}
+}
+
 func TestAFalseLengthCostsLittle(t *testing.T) {
 	stream := append(AppendLength(nil, 1<<30), make([]byte, 1<<20)...)
 	var before, after runtime.MemStats

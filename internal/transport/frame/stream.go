@@ -45,6 +45,8 @@ type Assembler struct {
 	ahead int      // bytes in early
 	whole []byte
 
+	head, diverted []byte // in place of whole: see Divert
+
 	copied bool
 	slab   []byte // unused memory for short messages
 }
@@ -61,13 +63,19 @@ func (a *Assembler) NextCopy(piece []byte) (message, rest []byte, ok bool) {
 // Room returns the memory for the rest of the message under way, if it has any yet. A piece that was
 // read into the start of it is not copied again.
 func (a *Assembler) Room() []byte {
-	if a.whole == nil {
-		return nil
+	switch {
+	case a.diverted != nil:
+		return a.diverted[a.got-len(a.head):]
+	case a.whole != nil:
+		return a.whole[a.got:]
 	}
-	return a.whole[a.got:]
+	return nil
 }
 
 func (a *Assembler) next(piece []byte, keep bool) (message, rest []byte, ok bool) {
+	if a.diverted != nil {
+		return a.nextDiverted(piece)
+	}
 	size, piece, ok := a.readLength(piece)
 	if !ok {
 		return nil, nil, false
@@ -115,11 +123,19 @@ func (a *Assembler) readLength(piece []byte) (size uint64, rest []byte, ok bool)
 		a.length[0], a.known, piece = piece[0], 1, piece[1:]
 	}
 	if a.length[0] != long {
-		return uint64(a.length[0]), piece, true
+		return a.size(), piece, true
 	}
 	n := copy(a.length[a.known:], piece)
 	a.known += n
-	return order.Uint64(a.length[:]) >> 8, piece[n:], a.known == MaxLength
+	return a.size(), piece[n:], a.known == MaxLength
+}
+
+// size returns the length that has been read.
+func (a *Assembler) size() uint64 {
+	if a.length[0] != long {
+		return uint64(a.length[0])
+	}
+	return order.Uint64(a.length[:]) >> 8
 }
 
 func (a *Assembler) add(piece []byte, size uint64, keep bool) {

@@ -198,6 +198,32 @@ func TestNodesOfTwoVersionsTalkOnBothPaths(t *testing.T) {
 	}
 }
 
+// A taker takes the messages of a host's send.
+type taker struct {
+	tail  []byte
+	taken chan struct{}
+}
+
+func (p *taker) Place(_ []byte, size uint64) []byte {
+	defer close(p.taken)
+	return p.tail[:size-8]
+}
+
+func TestAMessageComesWholeToTheHandlerIfItsPlacerRetracts(t *testing.T) {
+	hosts := newHosts(t, 2, 1, false)
+	a, b := hosts[0], hosts[1]
+	a.connect(b)
+	l, p := b.Link(a.Self()), &taker{make([]byte, len(noise)), make(chan struct{})}
+	resume := a.PauseDelivery() // it hears no acknowledgement, and so cannot finish a message longer than any window
+	l.Expect(p)
+	a.send(b, "box", 0, len(noise))
+	<-p.taken
+	l.Retract(p)
+	clear(p.tail)
+	resume()
+	a.busy(b, "the message", func() bool { return b.got.Load() == 1 })
+}
+
 // Whether a waiter polls, parks or just leaves, what comes later is still read.
 func TestAPolledConnectionGoesBackToItsReader(t *testing.T) {
 	hosts := newHosts(t, 2, 1, false)

@@ -86,8 +86,12 @@ func (m *Mux) dispatch(l *Link, mailbox string, stream []byte, keep bool) {
 	for len(stream) > 0 {
 		data, rest, ok := next(stream)
 		if !ok {
+			if !l.shown && len(l.placers) > 0 {
+				l.shown = l.place(l.placers)
+			}
 			return
 		}
+		l.placer, l.shown = nil, false
 		if h := m.handler(root); h != nil {
 			h.Receive(l, mailbox, data, l.inbound.Copied())
 		} else {

@@ -14,3 +14,9 @@ func (l *Link) Break() {
 	defer l.mux.mu.Unlock()
 	l.backoff, l.retryAt = 0, 0
 }
+
+// PauseDelivery keeps the Mux from taking any frame, until resume is called.
+func (m *Mux) PauseDelivery() (resume func()) {
+	m.delivering.Lock()
+	return m.delivering.Unlock
+}

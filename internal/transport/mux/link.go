@@ -34,6 +34,9 @@ type Link struct {
 	// Under Mux.delivering.
 	inbound   frame.Assembler
 	assembled uint64 // how much of the peer's stream it has been given
+	placers   []Placer
+	placer    Placer // the one that has taken the message under way, if any
+	shown     bool   // that message has been shown to the placers
 }
 
 // Link returns the current link to a node, and makes one if there is none or it was lost. It never blocks.
@@ -65,6 +68,9 @@ func (m *Mux) linkOf(state *link.Link) *Link {
 
 // Peer returns the node at the other end.
 func (l *Link) Peer() link.Peer { return l.peer }
+
+// Direct reports whether the link has a direct connection.
+func (l *Link) Direct() bool { return l.direct.Load() != nil }
 
 // Version returns the highest version that both nodes speak, or 0 if the peer has not been heard yet.
 func (l *Link) Version() uint8 {

@@ -32,8 +32,7 @@ type Attempt struct {
 	mu      sync.Mutex
 	dialled uint64 // the ticket of the last offer
 	picked  bool
-	err     error // of the likeliest address that has failed
-	errRank int
+	err     error // of the likeliest address; the failures of the others say little
 }
 
 // Begin starts to accept a connection from the node with that ID. It does no I/O.
@@ -82,7 +81,9 @@ func (a *Attempt) Dial(o *Offer) {
 		a.running.Go(func() {
 			select {
 			case <-time.After(time.Duration(rank) * stagger):
-				a.fail(rank, a.dial(o, address))
+				if err := a.dial(o, address); err != nil && rank == 0 {
+					a.fail(err)
+				}
 			case <-a.ctx.Done():
 			}
 		})
@@ -152,11 +153,11 @@ func (a *Attempt) pick(c *Conn) error {
 	return err
 }
 
-func (a *Attempt) fail(rank int, err error) {
+func (a *Attempt) fail(err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if err != nil && a.ctx.Err() == nil && (a.err == nil || rank < a.errRank) {
-		a.err, a.errRank = err, rank
+	if a.ctx.Err() == nil {
+		a.err = err
 	}
 }
 

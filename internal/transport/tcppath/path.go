@@ -114,24 +114,21 @@ func (p *Path) addresses() []netip.AddrPort {
 	if !at.Addr().IsUnspecified() {
 		return []netip.AddrPort{at}
 	}
-	ips := []netip.Addr{p.relay.Local}
-	all, _ := net.InterfaceAddrs() // the first remains
+	var v4, v6 []netip.Addr
+	all, _ := net.InterfaceAddrs() // the relay's remains
 	for _, a := range all {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			ips = append(ips, prefix.Addr())
+		switch prefix, _ := netip.ParsePrefix(a.String()); {
+		case !prefix.Addr().IsGlobalUnicast():
+		case prefix.Addr().Is4():
+			v4 = append(v4, prefix.Addr())
+		default:
+			v6 = append(v6, prefix.Addr())
 		}
 	}
-	// IPv4 first, as a host has few of those, and loopback last.
-	order := func(ip netip.Addr) int {
-		switch {
-		case ip.IsLoopback():
-			return 2
-		case ip.Is6():
-			return 1
-		}
-		return 0
+	ips := slices.Concat([]netip.Addr{p.relay.Local}, v4, v6) // IPv4 first, as a host has few of those
+	if len(ips) == 1 {
+		ips = append(ips, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	}
-	slices.SortStableFunc(ips[1:], func(a, b netip.Addr) int { return order(a) - order(b) })
 	var addresses []netip.AddrPort
 	for _, ip := range ips {
 		if a := netip.AddrPortFrom(ip, at.Port()); dialable(a) && len(addresses) < maxAddresses && !slices.Contains(addresses, a) {

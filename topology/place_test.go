@@ -1,0 +1,60 @@
+package topology_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/topology"
+)
+
+// On a direct link a large message is read into the slice that waits for it. A receive that gives up
+// meanwhile, or that wants another message, must leave it whole.
+func TestLargeMessagesOutlastReceivesThatGiveUp(t *testing.T) {
+	size := testkit.Size(1<<15, 1<<18)
+	numbered := func(round int) []int64 {
+		values := make([]int64, size-round)
+		for i := range values {
+			values[i] = int64(i*100 + round)
+		}
+		return values
+	}
+	troupetest.Run(t, 2, func(ctx context.Context, world *topology.Comm) error {
+		random, in := rand.New(rand.NewPCG(1, 1)), make([]int64, size)
+		for round := range 12 {
+			want := numbered(round)
+			if world.Rank() == 0 {
+				if err := errors.Join(recvErr[int](ctx, world, 1, 0), topology.Send(ctx, world, 1, 1, want), topology.Send(ctx, world, 1, 2, want[:round])); err != nil {
+					return err
+				}
+				continue
+			}
+			if err := topology.Send(ctx, world, 0, 0, round); err != nil {
+				return err
+			}
+			tags := []int{1, 2}
+			if round%4 == 3 {
+				slices.Reverse(tags)
+			}
+			for _, tag := range tags {
+				err := context.DeadlineExceeded
+				for patience := 50 * time.Microsecond; errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil; patience += patience / 2 {
+					clear(in[:cap(in)])
+					brief, cancel := context.WithTimeout(ctx, time.Duration(random.Int64N(int64(patience))))
+					_, err = topology.RecvInto(brief, world, 0, tag, &in)
+					cancel()
+				}
+				if err != nil || !slices.Equal(in, want[:[]int{1: len(want), 2: round}[tag]]) {
+					return fmt.Errorf("message %d of round %d is damaged: %w", tag, round, err)
+				}
+			}
+		}
+		return nil
+	})
+}
