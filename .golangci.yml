@@ -177,7 +177,7 @@ linters:
             - github.com/troupe/troupe/embedded
           deny: [{pkg: github.com/troupe/troupe/, desc: "that does not lie below embedded"}]
         testing:
-          files: ["$all", "!${base-path}/internal/testing/**", "!$test"]
+          files: ["$all", "!${base-path}/{internal/testing,embedded/troupetest}/**", "!$test"]
           deny: [{pkg: github.com/troupe/troupe/internal/testing/, desc: "that is for tests"}]
         samples:
           files: ["${base-path}/samples/**", "!$test"]

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -47,6 +48,7 @@ func fleetOf(t *testing.T, size int) *fleet {
 
 func newFleet(t *testing.T, nodes, size int, configure ...func(*natsbus.Config)) *fleet {
 	cluster := troupetest.NewCluster(t, nodes, append([]func(*natsbus.Config){quiet}, configure...)...)
+	linktest.Connect(t, nodes, func(node int) *natsbus.Bus { return cluster.System(node).Bus() })
 	f := fleetOf(t, size)
 	f.cluster = cluster
 	for i := range nodes {
@@ -65,9 +67,9 @@ func impatient(cfg *natsbus.Config) {
 }
 
 func inFleets(t *testing.T, nodes, size int, test func(*fleet)) {
-	for name, viaNATS := range map[string]bool{"nodes": false, "nats": true} {
+	for _, name := range []string{"nodes", "nats", "direct"} {
 		t.Run(name, func(t *testing.T) {
-			test(newFleet(t, nodes, size, func(cfg *natsbus.Config) { cfg.ViaNATS = viaNATS }))
+			test(newFleet(t, nodes, size, func(cfg *natsbus.Config) { cfg.ViaNATS, cfg.Direct = name == "nats", name == "direct" }))
 		})
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
@@ -90,6 +91,7 @@ func oneNode(t *testing.T, viaNATS bool) *stage {
 
 func twoNodes(t *testing.T, configure ...func(*natsbus.Config)) *stage {
 	cluster := troupetest.NewCluster(t, 2, append([]func(*natsbus.Config){quiet}, configure...)...)
+	linktest.Connect(t, 2, func(node int) *natsbus.Bus { return cluster.System(node).Bus() })
 	s := newStage(t, cluster.System(0), cluster.System(1))
 	s.cluster = cluster
 	return s
@@ -103,6 +105,7 @@ func inOneNode(t *testing.T, test func(*stage)) {
 func inLayouts(t *testing.T, test func(*stage)) {
 	inOneNode(t, test)
 	t.Run("nodes", func(t *testing.T) { test(twoNodes(t)) })
+	t.Run("direct", func(t *testing.T) { test(twoNodes(t, linktest.Direct)) })
 }
 
 // inBubble runs a test on a fake clock.

@@ -19,16 +19,16 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
-	"github.com/troupe/troupe/natsbus"
+	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/observe"
 	"github.com/troupe/troupe/topology"
 )
 
 // inEachLayout gives f a cluster of that many nodes, all instrumented alike.
 func inEachLayout(t *testing.T, config func() observe.Config, f func(t *testing.T, c *troupetest.Cluster, nodes int)) {
-	for name, nodes := range map[string]int{"memory": 1, "nats": 1, "nodes": 2} {
+	for name, nodes := range map[string]int{"memory": 1, "nats": 1, "nodes": 2, "direct": 2} {
 		t.Run(name, func(t *testing.T) {
-			c := troupetest.NewCluster(t, nodes, calm, func(cfg *natsbus.Config) { cfg.ViaNATS = name == "nats" })
+			c := jobtest.NewCluster(t, nodes, calm, jobtest.InLayout(name)).Cluster
 			cfg := config()
 			for node := range nodes {
 				stop, err := observe.Instrument(c.System(node), cfg)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -28,21 +27,21 @@ func TestShrinkAfterACrash(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
-			t.Parallel()
-			s := newStage(t, nodes, jobtest.Impatient)
-			errs := s.Run(t.Context(), 2*nodes, func(ctx context.Context, world *topology.Comm) error {
-				if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
-					s.Crash(0)
+			onBothPaths(t, nodes, func(t *testing.T, s stage) {
+				errs := s.Run(t.Context(), 2*nodes, func(ctx context.Context, world *topology.Comm) error {
+					if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
+						s.Crash(0)
+					}
+					left, err := outlive(ctx, world)
+					if err != nil {
+						return err
+					}
+					return wantRanksOf(ctx, left, world, []int{2, 3, 4, 5, 6, 7, 8, 9, 10, 11}[:2*nodes-2]...)
+				}, topology.Survive())
+				if err := errors.Join(errs[1:]...); err != nil || errs[0] == nil {
+					t.Errorf("the crashed node returned %v, and the others %v", errs[0], err)
 				}
-				left, err := outlive(ctx, world)
-				if err != nil {
-					return err
-				}
-				return wantRanksOf(ctx, left, world, []int{2, 3, 4, 5, 6, 7, 8, 9, 10, 11}[:2*nodes-2]...)
-			}, topology.Survive())
-			if err := errors.Join(errs[1:]...); err != nil || errs[0] == nil {
-				t.Errorf("the crashed node returned %v, and the others %v", errs[0], err)
-			}
+			})
 		})
 	}
 }
@@ -51,39 +50,39 @@ func TestNodeThatComesBackEvictsNobody(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{2, 6} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
-			t.Parallel()
-			s := newStage(t, nodes, jobtest.Impatient)
-			var heal atomic.Value
-			cut, out := make(chan struct{}), make(chan struct{})
-			errs := s.Run(t.Context(), nodes, func(ctx context.Context, world *topology.Comm) error {
-				if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
-					defer close(out)
-					heal.Store(s.Cut(0))
-					close(cut)
-					if _, err = outlive(ctx, world); !errors.Is(err, natsbus.ErrEvicted) {
-						t.Errorf("Shrink on the node that came back: %v", err)
+			onBothPaths(t, nodes, func(t *testing.T, s stage) {
+				var heal atomic.Value
+				cut, out := make(chan struct{}), make(chan struct{})
+				errs := s.Run(t.Context(), nodes, func(ctx context.Context, world *topology.Comm) error {
+					if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 0 {
+						defer close(out)
+						heal.Store(s.Cut(0))
+						close(cut)
+						if _, err = outlive(ctx, world); !errors.Is(err, natsbus.ErrEvicted) {
+							t.Errorf("Shrink on the node that came back: %v", err)
+						}
+						if _, blames := errors.AsType[*natsbus.LostError](err); blames || strings.Contains(fmt.Sprint(err), "the job has failed") {
+							t.Errorf("the node that came back blames others: %v", err)
+						}
+						return err
 					}
-					if _, blames := errors.AsType[*natsbus.LostError](err); blames || strings.Contains(fmt.Sprint(err), "the job has failed") {
-						t.Errorf("the node that came back blames others: %v", err)
+					// The others have not decided anything by the time that the node is back.
+					<-cut
+					if err := wantFailure(recvErr[int](ctx, world, 0, 0), nil); err != nil {
+						return err
 					}
-					return err
+					heal.Load().(func())()
+					<-out
+					left, err := world.Shrink(ctx)
+					if err != nil {
+						return err
+					}
+					return wantRanksOf(ctx, left, world, []int{1, 2, 3, 4, 5}[:nodes-1]...)
+				}, topology.Survive())
+				if err := errors.Join(append(errs[1:], wantFailure(errs[0], natsbus.ErrEvicted))...); err != nil {
+					t.Error(err)
 				}
-				// The others have not decided anything by the time that the node is back.
-				<-cut
-				if err := wantFailure(recvErr[int](ctx, world, 0, 0), nil); err != nil {
-					return err
-				}
-				heal.Load().(func())()
-				<-out
-				left, err := world.Shrink(ctx)
-				if err != nil {
-					return err
-				}
-				return wantRanksOf(ctx, left, world, []int{1, 2, 3, 4, 5}[:nodes-1]...)
-			}, topology.Survive())
-			if err := errors.Join(append(errs[1:], wantFailure(errs[0], natsbus.ErrEvicted))...); err != nil {
-				t.Error(err)
-			}
+			})
 		})
 	}
 }
@@ -91,75 +90,75 @@ func TestNodeThatComesBackEvictsNobody(t *testing.T) {
 // The node comes back to find no trace of the others but the arbiter's, and at a communicator that
 // they never shrank.
 func TestEvictionOutlastsTheWinningSide(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 3, jobtest.Impatient)
-	cut := make(chan func(), 1)
-	body := func(ctx context.Context, world *topology.Comm) error {
-		other := world.Dup()
-		if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 2 {
-			cut <- s.Cut(2)
-			_, err = outlive(ctx, other)
+	onBothPaths(t, 3, func(t *testing.T, s stage) {
+		cut := make(chan func(), 1)
+		body := func(ctx context.Context, world *topology.Comm) error {
+			other := world.Dup()
+			if err := collectives.Barrier(ctx, world); err == nil && world.Rank() == 2 {
+				cut <- s.Cut(2)
+				_, err = outlive(ctx, other)
+				return err
+			}
+			_, err := outlive(ctx, world)
 			return err
 		}
-		_, err := outlive(ctx, world)
-		return err
-	}
-	errs := make([]error, 3)
-	var winners, loser sync.WaitGroup
-	for node, wg := range []*sync.WaitGroup{&winners, &winners, &loser} {
-		wg.Go(func() {
-			errs[node] = topology.Run(t.Context(), s.System(node), 3, body, topology.Across("test", 3), topology.AsNode(node), topology.Survive())
-			if node < 2 {
-				errs[node] = errors.Join(errs[node], s.System(node).Shutdown(t.Context()))
-			}
-		})
-	}
-	winners.Wait()
-	(<-cut)()
-	loser.Wait()
-	if err := errors.Join(errs[0], errs[1], wantFailure(errs[2], natsbus.ErrEvicted)); err != nil {
-		t.Error(err)
-	}
+		errs := make([]error, 3)
+		var winners, loser sync.WaitGroup
+		for node, wg := range []*sync.WaitGroup{&winners, &winners, &loser} {
+			wg.Go(func() {
+				errs[node] = topology.Run(t.Context(), s.System(node), 3, body, topology.Across("test", 3), topology.AsNode(node), topology.Survive())
+				if node < 2 {
+					errs[node] = errors.Join(errs[node], s.System(node).Shutdown(t.Context()))
+				}
+			})
+		}
+		winners.Wait()
+		(<-cut)()
+		loser.Wait()
+		if err := errors.Join(errs[0], errs[1], wantFailure(errs[2], natsbus.ErrEvicted)); err != nil {
+			t.Error(err)
+		}
+	})
 }
 
 func TestShrinkOfMergedJobs(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 3, jobtest.Impatient)
-	errs := make([]error, 3)
-	var wg sync.WaitGroup
-	for node := range errs {
-		wg.Go(func() {
-			errs[node] = topology.Run(t.Context(), s.System(node), 2, func(ctx context.Context, world *topology.Comm) (err error) {
-				var all *topology.Comm
-				if node == 0 {
-					all, err = world.Admit(ctx, "door", 4)
-				} else {
-					all, err = world.Join(ctx, "door")
-				}
-				if err == nil {
-					err = wantAgreed(ctx, all, true, true)
-				}
-				if err != nil {
-					return err
-				}
-				if collectives.Barrier(ctx, all) == nil && node == 0 {
-					s.Crash(0)
-				}
-				left, err := outlive(ctx, all)
-				if err != nil {
-					return err
-				}
-				if job, _, _ := strings.Cut(all.Subject(), ".merge"); !strings.HasPrefix(left.Subject(), job+".shrink") {
-					return fmt.Errorf("%s came from %s", left.Subject(), all.Subject())
-				}
-				return wantRanksOf(ctx, left, all, 2, 3, 4, 5)
+	onBothPaths(t, 3, func(t *testing.T, s stage) {
+		errs := make([]error, 3)
+		var wg sync.WaitGroup
+		for node := range errs {
+			wg.Go(func() {
+				errs[node] = topology.Run(t.Context(), s.System(node), 2, func(ctx context.Context, world *topology.Comm) (err error) {
+					var all *topology.Comm
+					if node == 0 {
+						all, err = world.Admit(ctx, "door", 4)
+					} else {
+						all, err = world.Join(ctx, "door")
+					}
+					if err == nil {
+						err = wantAgreed(ctx, all, true, true)
+					}
+					if err != nil {
+						return err
+					}
+					if collectives.Barrier(ctx, all) == nil && node == 0 {
+						s.Crash(0)
+					}
+					left, err := outlive(ctx, all)
+					if err != nil {
+						return err
+					}
+					if job, _, _ := strings.Cut(all.Subject(), ".merge"); !strings.HasPrefix(left.Subject(), job+".shrink") {
+						return fmt.Errorf("%s came from %s", left.Subject(), all.Subject())
+					}
+					return wantRanksOf(ctx, left, all, 2, 3, 4, 5)
+				})
 			})
-		})
-	}
-	wg.Wait()
-	if err := errors.Join(errs[1:]...); err != nil {
-		t.Error(err)
-	}
+		}
+		wg.Wait()
+		if err := errors.Join(errs[1:]...); err != nil {
+			t.Error(err)
+		}
+	})
 }
 
 // Only node 0 gives node 1 up. Node 1 does not watch that one, and its other links stay sound.
@@ -192,46 +191,46 @@ func TestNodeThatWasAnnouncedLostIsTold(t *testing.T) {
 }
 
 func TestJobThatAnotherHasEvictedLivesOnAndRejoins(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 2, jobtest.Impatient)
-	cut := make(chan func(), 1)
-	bodies := []rankBody{func(ctx context.Context, world *topology.Comm) error {
-		all, err := world.Admit(ctx, "door", 1)
-		if err == nil {
-			_ = collectives.Barrier(ctx, all) // the cut may come before this rank has left it
-			all, err = outlive(ctx, all)
-			(<-cut)()
-		}
-		if err == nil {
-			all, err = all.Admit(ctx, "door", 1)
-		}
-		if err != nil {
-			return err
-		}
-		return wantAgreed(ctx, all, true, true)
-	}, func(ctx context.Context, world *topology.Comm) error {
-		all, err := world.Join(ctx, "door")
-		if err == nil {
-			err = collectives.Barrier(ctx, all)
-		}
-		if cut <- s.Cut(1); err != nil {
-			return err
-		}
-		if _, err = outlive(ctx, all); !errors.Is(err, natsbus.ErrEvicted) {
-			return wantFailure(err, natsbus.ErrEvicted)
-		}
-		if all, err = world.Join(ctx, "door"); err != nil {
-			return err
-		}
-		return wantAgreed(ctx, all, true, true)
-	}}
-	var wg sync.WaitGroup
-	for node, body := range bodies {
-		wg.Go(func() {
-			if err := topology.Run(t.Context(), s.System(node), 1, body); err != nil {
-				t.Errorf("node %d: %v", node, err)
+	onBothPaths(t, 2, func(t *testing.T, s stage) {
+		cut := make(chan func(), 1)
+		bodies := []rankBody{func(ctx context.Context, world *topology.Comm) error {
+			all, err := world.Admit(ctx, "door", 1)
+			if err == nil {
+				_ = collectives.Barrier(ctx, all) // the cut may come before this rank has left it
+				all, err = outlive(ctx, all)
+				(<-cut)()
 			}
-		})
-	}
-	wg.Wait()
+			if err == nil {
+				all, err = all.Admit(ctx, "door", 1)
+			}
+			if err != nil {
+				return err
+			}
+			return wantAgreed(ctx, all, true, true)
+		}, func(ctx context.Context, world *topology.Comm) error {
+			all, err := world.Join(ctx, "door")
+			if err == nil {
+				err = collectives.Barrier(ctx, all)
+			}
+			if cut <- s.Cut(1); err != nil {
+				return err
+			}
+			if _, err = outlive(ctx, all); !errors.Is(err, natsbus.ErrEvicted) {
+				return wantFailure(err, natsbus.ErrEvicted)
+			}
+			if all, err = world.Join(ctx, "door"); err != nil {
+				return err
+			}
+			return wantAgreed(ctx, all, true, true)
+		}}
+		var wg sync.WaitGroup
+		for node, body := range bodies {
+			wg.Go(func() {
+				if err := topology.Run(t.Context(), s.System(node), 1, body); err != nil {
+					t.Errorf("node %d: %v", node, err)
+				}
+			})
+		}
+		wg.Wait()
+	})
 }

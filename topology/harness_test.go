@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/testing/jobtest"
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
@@ -30,6 +31,18 @@ func onEachStage(t *testing.T, test func(t *testing.T, s stage), configure ...fu
 		test(t, newStage(t, 1, append(configure, func(cfg *natsbus.Config) { cfg.ViaNATS = true })...))
 	})
 	t.Run("nodes", func(t *testing.T) { test(t, newStage(t, 3, configure...)) })
+	t.Run("direct", func(t *testing.T) { test(t, newStage(t, 3, append(configure, linktest.Direct)...)) })
+}
+
+// onBothPaths runs a test in which a node is to be lost, over NATS and over direct links.
+func onBothPaths(t *testing.T, nodes int, test func(t *testing.T, s stage)) {
+	t.Parallel()
+	for _, layout := range []string{"nodes", "direct"} {
+		t.Run(layout, func(t *testing.T) {
+			t.Parallel()
+			test(t, newStage(t, nodes, jobtest.Impatient, jobtest.InLayout(layout)))
+		})
+	}
 }
 
 func (s stage) mustRun(size int, body rankBody, opts ...topology.Option) {

@@ -56,7 +56,7 @@ func TestRandomProgramsMatchASequentialModel(t *testing.T) {
 			t.Parallel()
 			p := &program{Rand: rand.New(rand.NewPCG(uint64(seed), 3))}
 			viaNATS := p.IntN(3) // in so many quarters of the nodes
-			s := newStage(t, 1+p.IntN(9), func(cfg *natsbus.Config) { cfg.ViaNATS = p.IntN(4) < viaNATS })
+			s := newStage(t, 1+p.IntN(9), func(cfg *natsbus.Config) { cfg.ViaNATS, cfg.Direct = p.IntN(4) < viaNATS, seed%2 == 1 })
 			size, jobs := 1+p.IntN(testkit.Size(12, 33)), 1+p.IntN(3)
 			for players := range slices.Chunk(upTo(size), (size+jobs-1)/jobs) {
 				p.found(players)

@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/collectives"
-	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -96,26 +95,27 @@ func TestRecoverGoesOnAfterPanics(t *testing.T) {
 }
 
 func TestRecoverGoesOnAfterALostNode(t *testing.T) {
-	s := newStage(t, 3, jobtest.Impatient)
-	errs := s.Run(t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {
-		left, err := topology.Recover(ctx, world, func(ctx context.Context, c *topology.Comm) error {
-			if err := collectives.Barrier(ctx, c); err != nil {
-				return err
+	onBothPaths(t, 3, func(t *testing.T, s stage) {
+		errs := s.Run(t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {
+			left, err := topology.Recover(ctx, world, func(ctx context.Context, c *topology.Comm) error {
+				if err := collectives.Barrier(ctx, c); err != nil {
+					return err
+				}
+				if world.Rank() == 1 {
+					s.Crash(1)
+					<-ctx.Done()
+				}
+				return passRound(ctx, c)
+			})
+			if err == nil && left.Size() != 2 {
+				err = fmt.Errorf("%d ranks are left", left.Size())
 			}
-			if world.Rank() == 1 {
-				s.Crash(1)
-				<-ctx.Done()
-			}
-			return passRound(ctx, c)
-		})
-		if err == nil && left.Size() != 2 {
-			err = fmt.Errorf("%d ranks are left", left.Size())
+			return err
+		}, topology.Survive())
+		if errs[0] != nil || errs[2] != nil {
+			t.Error(errs)
 		}
-		return err
-	}, topology.Survive())
-	if errs[0] != nil || errs[2] != nil {
-		t.Error(errs)
-	}
+	})
 }
 
 func TestRecoverGivesAllTheFirstCauseAndRepeatsNothing(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/internal/testing/testkit"
-	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -85,13 +84,13 @@ func equal[T any](got, want T) {
 func fails(err, is error, words ...string) { must(testkit.WantError(err, is, words...)) }
 
 // layouts gives the node of each of three ranks.
-var layouts = map[string][]int{"memory": {0, 0, 0}, "nats": {0, 0, 0}, "nodes": {0, 1, 1}}
+var layouts = map[string][]int{"memory": {0, 0, 0}, "nats": {0, 0, 0}, "nodes": {0, 1, 1}, "direct": {0, 1, 1}}
 
-// runFailing runs a job of three ranks in the three layouts, and checks the errors of its nodes.
+// runFailing runs a job of three ranks in each layout, and checks the errors of its nodes.
 func runFailing(t *testing.T, job body, check func(t *testing.T, err error), opts ...topology.Option) {
 	for name, nodeOf := range layouts {
 		t.Run(name, func(t *testing.T) {
-			c := jobtest.NewCluster(t, nodeOf[2]+1, func(cfg *natsbus.Config) { cfg.ViaNATS = name == "nats" })
+			c := jobtest.NewCluster(t, nodeOf[2]+1, jobtest.InLayout(name))
 			check(t, errors.Join(c.RunPlaced(t.Context(), nodeOf, job, opts...)...))
 		})
 	}

@@ -65,8 +65,8 @@ func TestWritesThatAreNeverCompletedAreLogged(t *testing.T) {
 	for layout, nodeOf := range layouts {
 		t.Run(layout, func(t *testing.T) {
 			var log windowLog
-			c := jobtest.NewCluster(t, nodeOf[2]+1, func(cfg *natsbus.Config) {
-				cfg.ViaNATS, cfg.Logger = layout == "nats", slog.New(slog.NewTextHandler(&log, nil))
+			c := jobtest.NewCluster(t, nodeOf[2]+1, jobtest.InLayout(layout), func(cfg *natsbus.Config) {
+				cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
 			})
 			for name, test := range cases {
 				if err := errors.Join(c.RunPlaced(t.Context(), nodeOf, with(2, test.body))...); err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/internal/deploy/natsserver"
 	"github.com/troupe/troupe/internal/rt/bubble"
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -119,39 +120,6 @@ func (c *Cluster) add(cfg natsbus.Config, log *slog.Logger) (err error) {
 	return nil
 }
 
-// connectAll keeps all links busy until they are direct. Most tests' jobs are too short to make them so.
-func (c *Cluster) connectAll() error {
-	const mailbox = "@troupetest"
-	for _, m := range c.nodes {
-		// The handler stays, or the messages that are still on their way would reach a job.
-		if _, err := m.system.Bus().Listen(mailbox, deaf{}); err != nil {
-			return err
-		}
-	}
-	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Microsecond) {
-		var waiting error
-		for _, from := range c.nodes {
-			bus := from.system.Bus()
-			paths := bus.Stats().Paths
-			for _, to := range c.nodes {
-				peer := to.system.Bus().Self()
-				if to == from || paths[peer].Direct {
-					continue
-				}
-				waiting = fmt.Errorf("the link from %v to %v is not direct: %s", bus.Self(), peer, paths[peer].Reason)
-				for range 8 {
-					if err := bus.Link(peer).Post(mailbox); err != nil {
-						return err
-					}
-				}
-			}
-		}
-		if waiting == nil || time.Now().After(deadline) {
-			return waiting
-		}
-	}
-}
-
 // System returns a node's actor system.
 func (c *Cluster) System(node int) *actor.System { return c.nodes[node].system }
 
@@ -218,18 +186,13 @@ func (c *Cluster) close(t testing.TB) {
 // sends reports whether the node still accepts messages, which is the last thing that Shutdown ends.
 func (m *member) sends() bool {
 	bus := m.system.Bus()
-	stop, err := bus.Listen("troupetest", deaf{})
+	stop, err := bus.Listen("troupetest", linktest.Deaf{})
 	if err == nil {
 		defer stop()
 		err = bus.Link(bus.Self()).Post("troupetest")
 	}
 	return !errors.Is(err, natsbus.ErrClosed)
 }
-
-type deaf struct{}
-
-func (deaf) Receive(natsbus.Message)   {}
-func (deaf) Lost(*natsbus.Link, error) {}
 
 // testOutput drops what is logged after the test has ended, which package testing would panic on.
 // A crashed node's code may outlive the test.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -50,11 +51,7 @@ func Run(t *testing.T, size int, body func(ctx context.Context, world *topology.
 				cfg.ViaNATS, cfg.Direct = layout.viaNATS, layout.direct
 				cfg.DeadAfter = time.Minute // no node is lost here, however busy the machine
 			})
-			if layout.direct {
-				if err := c.connectAll(); err != nil {
-					t.Fatalf("troupetest: %v", err)
-				}
-			}
+			linktest.Connect(t, layout.nodes, func(node int) *natsbus.Bus { return c.System(node).Bus() })
 			errs := make([]error, layout.nodes)
 			var wg sync.WaitGroup
 			for node := range errs {

@@ -26,6 +26,7 @@ import (
 	"github.com/troupe/troupe/internal/report/snapshot"
 	"github.com/troupe/troupe/internal/report/tap"
 	"github.com/troupe/troupe/internal/report/waitfor"
+	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
@@ -55,8 +56,8 @@ type stage struct {
 	locate  bool // it takes a profile of all the process's goroutines, so is for a test that runs alone
 }
 
-func newStage(t *testing.T, nodes int, viaNATS bool) (stage, *troupetest.Cluster) {
-	c := troupetest.NewCluster(t, nodes, calm, func(cfg *natsbus.Config) { cfg.ViaNATS = viaNATS })
+func newStage(t *testing.T, nodes int, layout string) (stage, *troupetest.Cluster) {
+	c := jobtest.NewCluster(t, nodes, calm, jobtest.InLayout(layout)).Cluster
 	s := stage{T: t, client: inspect.NewClient(c.System(0).Bus(), inspect.DefaultPatience)}
 	for node := range nodes {
 		s.systems = append(s.systems, c.System(node))
@@ -65,10 +66,10 @@ func newStage(t *testing.T, nodes int, viaNATS bool) (stage, *troupetest.Cluster
 }
 
 func inEachLayout(t *testing.T, f func(stage)) {
-	for name, nodes := range map[string]int{"memory": 1, "nats": 1, "nodes": 3} {
+	for name, nodes := range map[string]int{"memory": 1, "nats": 1, "nodes": 3, "direct": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, _ := newStage(t, nodes, name == "nats")
+			s, _ := newStage(t, nodes, name)
 			f(s)
 		})
 	}
@@ -308,7 +309,7 @@ rank 2 wait in recv map[comm:world]
 
 func TestTracingStopsWhenTheAskerVanishes(t *testing.T) {
 	t.Parallel()
-	s, c := newStage(t, 2, false)
+	s, c := newStage(t, 2, "nodes")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	notes := make(chan []string, 1)
@@ -327,7 +328,7 @@ func TestTracingStopsWhenTheAskerVanishes(t *testing.T) {
 }
 
 func TestTraceSaysWhenABufferIsFull(t *testing.T) {
-	s, _ := newStage(t, 1, false)
+	s, _ := newStage(t, 1, "memory")
 	ctx, stop := context.WithCancel(t.Context())
 	s.start(1, func(rank context.Context, world *topology.Comm) (err error) {
 		defer stop()
@@ -348,7 +349,7 @@ func TestTraceSaysWhenABufferIsFull(t *testing.T) {
 
 func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
 	t.Parallel()
-	s, c := newStage(t, 2, false)
+	s, c := newStage(t, 2, "nodes")
 	for _, sys := range s.systems {
 		_, err := actor.SpawnPool(t.Context(), sys, 4, newWorker, actor.Name("shop"))
 		check(t, err)
@@ -365,7 +366,7 @@ func TestANamedPoolIsOneAcrossItsHosts(t *testing.T) {
 }
 
 func TestJobsOfOneNameGetNoneOfEachOthersLines(t *testing.T) {
-	s, _ := newStage(t, 1, false)
+	s, _ := newStage(t, 1, "memory")
 	s.locate = true
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)

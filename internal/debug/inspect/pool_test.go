@@ -40,7 +40,7 @@ func inEachPool(t *testing.T, size int, test func(stage, *bank, func())) {
 	for name, opts := range map[string][]actor.Option{"unnamed": nil, "named": {actor.Name("bank")}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, _ := newStage(t, 1, false)
+			s, _ := newStage(t, 1, "memory")
 			b := new(bank)
 			spawn := func() {
 				var err error

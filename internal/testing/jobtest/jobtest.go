@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/linktest"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -24,10 +25,18 @@ type Cluster struct {
 }
 
 // NewCluster starts nodes that lose no other, however busy the machine, unless configure says so.
+// If it turns direct links on, they are direct from the start.
 func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) Cluster {
 	t.Helper()
 	patient := func(cfg *natsbus.Config) { cfg.DeadAfter = time.Minute }
-	return Cluster{troupetest.NewCluster(t, nodes, append([]func(*natsbus.Config){patient}, configure...)...), nodes}
+	c := troupetest.NewCluster(t, nodes, append([]func(*natsbus.Config){patient}, configure...)...)
+	linktest.Connect(t, nodes, func(node int) *natsbus.Bus { return c.System(node).Bus() })
+	return Cluster{c, nodes}
+}
+
+// InLayout gives nodes the settings of the layout that [troupetest.Run] calls by that name.
+func InLayout(name string) func(*natsbus.Config) {
+	return func(cfg *natsbus.Config) { cfg.ViaNATS, cfg.Direct = name == "nats", name == "direct" }
 }
 
 // Impatient is for the tests in which a node is to be lost.
