@@ -161,7 +161,7 @@ func (a *localAsk[A, M, R]) wait() (R, outcome) {
 	return a.reply, markIfLate(a.asker, a.outcome)
 }
 
-// A remoteAsk is the asker's end of an ask through NATS.
+// A remoteAsk is the asker's end of an ask over a link.
 type remoteAsk[R any] struct {
 	exchange
 	to address

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/report/tap"
 )
 
-// An encoded is a message as it came from NATS.
+// An encoded is a message as it came over a link.
 type encoded struct {
 	method string
 	body   []byte

@@ -106,7 +106,7 @@ func (p *peer) respond(number uint64, r response) {
 	p.post(r.appendHeader(make([]byte, 0, headerRoom), number), r.body)
 }
 
-// A servedAsk is the actor's end of an ask through NATS.
+// A servedAsk is the actor's end of an ask over a link.
 type servedAsk struct {
 	call
 	from    *peer

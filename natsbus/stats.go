@@ -4,7 +4,7 @@ package natsbus
 // do not count.
 type Stats struct {
 	Traffic                  // over all links, lost ones too
-	Resends uint64           // times that a link went back to repeat what NATS had dropped
+	Resends uint64           // times that a link went back to repeat what its path had dropped
 	Links   map[Node]Traffic // over each link that lasts, by its peer
 	Paths   map[Node]Path    // of the same links
 }

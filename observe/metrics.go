@@ -83,9 +83,9 @@ func measure(sys *system.System, meter metric.Meter) (stop func() error, err err
 	m.restarts = counter("troupe.actor.restarts", "{restart}", "Restarts of actors.")
 	m.deadLetters = counter("troupe.actor.dead_letters", "{message}", "Told messages that were dropped, or whose method failed.")
 	m.moves = counter("troupe.pool.moves", "{rank}", "Ranks of named pools that have come to the node from another host.")
-	m.linkMessages = counter("troupe.link.messages", "{message}", "Messages of all kinds that the node has sent through NATS.")
-	m.linkBytes = counter("troupe.link.io", "By", "Bytes of all kinds that the node has sent through NATS.")
-	m.resends = counter("troupe.link.resends", "{resend}", "Times that the node has repeated what NATS had dropped.")
+	m.linkMessages = counter("troupe.link.messages", "{message}", "Messages of all kinds that the node has sent over its links.")
+	m.linkBytes = counter("troupe.link.io", "By", "Bytes of all kinds that the node has sent over its links.")
+	m.resends = counter("troupe.link.resends", "{resend}", "Times that the node has repeated what a path had dropped.")
 	m.depth, errs[0] = meter.Int64ObservableGauge("troupe.mailbox.depth",
 		metric.WithUnit("{message}"), metric.WithDescription("Messages that wait in the mailboxes of a job or pool."))
 	m.collectives, errs[1] = meter.Float64Histogram("troupe.collective.duration",

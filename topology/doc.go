@@ -5,9 +5,9 @@
 // of package collectives. Communicators split, grow and merge, and each has a NATS subject below
 // its parent's.
 //
-// Ranks of one process reach each other in memory, and others through NATS. Results and errors are
-// the same either way: a value is always copied, and one that could not cross to another process
-// is always refused.
+// Ranks of one process reach each other in memory, and others through NATS or a direct link. Results
+// and errors are the same either way: a value is always copied, and one that could not cross to
+// another process is always refused.
 //
 // A call that waits for a rank that has returned, failed or been lost does not hang. It fails, and
 // names that rank.

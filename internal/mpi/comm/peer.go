@@ -82,7 +82,7 @@ func (j *Job) peerAt(a address) *peer {
 	return newPeer(j, a)
 }
 
-// remote reports whether the peer's ranks are reached through NATS.
+// remote reports whether the peer's ranks are reached over a link.
 func (p *peer) remote() bool { return p != p.job.self || p.viaNATS }
 
 // connect returns the peer's link. It is never replaced: to a job, a loss is final.
