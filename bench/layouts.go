@@ -93,7 +93,7 @@ func layouts(mdual string) []layout {
 		{"mis2", "Maximal independent set, solving only, 2 ranks", 2, graphs, misSides(2, mdual, "every case at least 1")},
 		{"mis64", "Maximal independent set, solving only, 64 ranks", 64, graphs, misSides(64, mdual, "every case at least 3")},
 		{"actors", "Actors", 1,
-			[]string{"tell", "tell8", "ask", "spawn", "remote-tell", "remote-ask", "brokered-tell", "brokered-ask", "prepared-tell", "nats-tell", "nats-ask"},
+			[]string{"tell", "tell8", "ask", "spawn", "remote-tell", "remote-ask", "brokered-tell", "brokered-ask", "prepared-tell", "nats-tell", "nats-prepared-tell", "nats-ask"},
 			actorSides("tell and tell8 at least 2; ask at least 10; spawn at least 1; remote and brokered cases at least 2.5")},
 		{"idle", "An idle actor among a million, in bytes", 1, []string{"idle"}, actorSides("above 1")},
 	}, gridLayouts()...)

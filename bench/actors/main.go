@@ -3,7 +3,7 @@
 //	actors -side troupe|protoactor [-cpuprofile FILE] [CASE...]
 //
 // Both sides do the same work through their public API with their default options, but that troupe has
-// direct links on, except in the nats cases, and that its host calls actor.Prepare in prepared-tell. The case
+// direct links on, except in the nats cases, and that its host calls actor.Prepare in the prepared ones. The case
 // idle prints bytes in place of microseconds.
 package main
 
@@ -140,6 +140,7 @@ func measure(s side, sideName string, names []string) error {
 		{"brokered-ask", remote(way{brokered: true, direct: true}, asks)},
 		{"prepared-tell", remote(way{brokered: true, direct: true, prepared: true}, tells(1))},
 		{"nats-tell", remote(way{brokered: true}, tells(1))},
+		{"nats-prepared-tell", remote(way{brokered: true, prepared: true}, tells(1))},
 		{"nats-ask", remote(way{brokered: true}, asks)},
 		{"idle", func(name string) error { return idle(name, s) }},
 	} {

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"math"
 	"reflect"
 	"slices"
@@ -28,7 +29,7 @@ func readFlat(b []byte, p *plan, v reflect.Value) (rest []byte, ok bool) {
 	case t.class == table && p.kind == reflect.Struct && t.n == uint64(len(p.fields)):
 		for i := range p.fields {
 			f := &p.fields[i]
-			if b = t.read(b); t.class != text || string(t.data) != f.name {
+			if b, ok = bytes.CutPrefix(b, f.key); !ok {
 				return nil, false
 			}
 			if b, ok = readFlat(b, f.plan, v.FieldByIndex(f.index)); !ok {

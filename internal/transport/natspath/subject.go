@@ -61,7 +61,7 @@ func CheckMailbox(name string) error {
 	if last == '.' {
 		return badMailbox(name)
 	}
-	if name[0] == '@' && firstToken(name) == linkMailbox {
+	if strings.HasPrefix(name, linkMailbox) && firstToken(name) == linkMailbox {
 		return fmt.Errorf("%q is reserved for the bus itself", linkMailbox)
 	}
 	return nil
