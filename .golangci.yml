@@ -186,7 +186,7 @@ linters:
         # Protocols, formats and algorithms, which tests step without a network.
         no-io:
           files:
-            - "${base-path}/internal/{encoding/codec,encoding/npy,encoding/record,encoding/wire,report/*,transport/frame,transport/link}/**"
+            - "${base-path}/internal/{encoding/codec,encoding/npy,encoding/record,encoding/schema,encoding/wire,report/*,transport/frame,transport/link}/**"
             - "${base-path}/internal/mpi/{agree,bootstrap,factor,kernel,match,membership,rendezvous,schedule}/**"
             - "${base-path}/internal/actors/{durable,lease,method,outbox,placement}/**"
             - "!$test"

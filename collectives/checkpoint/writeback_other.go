@@ -1,0 +1,10 @@
+//go:build !linux
+
+package checkpoint
+
+import (
+	"io"
+	"os"
+)
+
+func newWriteback(file *os.File) io.Writer { return file }
