@@ -47,6 +47,8 @@ var scenarios = []scenario{
 	{"direct-wrong-node", endure(shareAddress)},
 	{"direct-nat", endure(hideBehindNAT)},
 	{"direct-nats-cut", cutNodeFromNATS},
+	{"heat-recover", recoverHeat},
+	{"heat-restarts", restartHeat},
 	{"pool-rolling", rollPool},
 	{"pool-kill", killPoolHost},
 	{"pool-pause", pausePoolHost},
@@ -87,7 +89,8 @@ func TestMain(m *testing.M) {
 	if name := os.Getenv(programVariable); name != "" {
 		runProgram(name)
 	}
-	os.Exit(m.Run())
+	m.Run()
+	_ = os.RemoveAll(heatFolder) // it is temporary
 }
 
 type scenario struct {

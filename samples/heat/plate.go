@@ -2,48 +2,32 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"math"
 
-	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/topology"
 )
 
-// A tile is one rank's rectangle of the plate, inside a halo of its neighbours' nearest cells.
-// At the plate's edge the halo stays at 0, which cools it.
-type tile struct {
-	top, left  int
-	rows, cols int
-	now, next  []float64 // rows+2 by cols+2
-	column     []float64 // room for one, on its way in or out
-	cart       *topology.Cart
+// A plate is one rank's tile, inside a halo of its neighbours' nearest cells. At the plate's edge the halo
+// stays at 0, which cools it.
+type plate struct {
+	now, next *grid.Array[float64]
+	step      int // how many have been taken
 }
 
-// newTile arranges the ranks in a grid over a plate of size by size cells, and heats it.
-func newTile(ctx context.Context, world *topology.Comm, size int) (*tile, error) {
-	dims, err := topology.Dims(world.Size(), []int{0, 0})
+func newPlate(ctx context.Context, c *topology.Comm, size int) (*plate, error) {
+	now, err := grid.New[float64](ctx, c, []int{size, size}, grid.Halo(1))
 	if err != nil {
 		return nil, err
 	}
-	if dims[0] > size {
-		return nil, fmt.Errorf("%d by %d ranks need a -size of %d or more", dims[0], dims[1], dims[0])
-	}
-	cart, err := topology.NewCart(ctx, world, dims, []bool{false, false})
-	if err != nil {
-		return nil, err
-	}
-	at := cart.Coords(cart.Rank())
-	t := &tile{top: at[0] * size / dims[0], left: at[1] * size / dims[1], cart: cart}
-	t.rows = (at[0]+1)*size/dims[0] - t.top
-	t.cols = (at[1]+1)*size/dims[1] - t.left
-	t.now = make([]float64, (t.rows+2)*(t.cols+2))
-	t.next, t.column = make([]float64, len(t.now)), make([]float64, t.rows)
-	for y := range t.rows {
-		for x := range t.cols {
-			t.row(t.now, y)[x+1] = initial(t.top+y, t.left+x, size)
+	top, bottom := now.Owned(0)
+	left, right := now.Owned(1)
+	for y := top; y < bottom; y++ {
+		for x := left; x < right; x++ {
+			now.Data()[now.Index(y, x)] = initial(y, x, size)
 		}
 	}
-	return t, nil
+	return &plate{now: now, next: now.Like()}, nil
 }
 
 // initial is 1 on a ring and on three discs, and 0 elsewhere.
@@ -56,85 +40,32 @@ func initial(row, col, size int) float64 {
 	return 0
 }
 
-// row returns row y, from -1 to t.rows, with the halo's cell at each end.
-func (t *tile) row(cells []float64, y int) []float64 { return cells[(y+1)*(t.cols+2):][:t.cols+2] }
-
-// exchange fills the halo, by shifting the edges down, up, right and left.
-func (t *tile) exchange(ctx context.Context) error {
-	above, below := t.cart.Shift(0, 1)
-	left, right := t.cart.Shift(1, 1)
-	if err := topology.SendRecv(ctx, t.cart.Comm, below, t.row(t.now, t.rows-1), above, t.row(t.now, -1), 0); err != nil {
+// advance takes a step of the heat equation: each cell becomes the mean of itself and its four neighbours.
+func (p *plate) advance(ctx context.Context) error {
+	if err := p.now.Exchange(ctx); err != nil {
 		return err
 	}
-	if err := topology.SendRecv(ctx, t.cart.Comm, above, t.row(t.now, 0), below, t.row(t.now, t.rows), 0); err != nil {
-		return err
+	now, next, row := p.now.Data(), p.next.Data(), p.now.Stride(0)
+	top, bottom := p.now.Owned(0)
+	left, right := p.now.Owned(1)
+	for y := top; y < bottom && left < right; y++ {
+		first := p.now.Index(y, left)
+		for i := first; i < first+right-left; i++ {
+			next[i] = (now[i] + now[i-row] + now[i+row] + now[i-1] + now[i+1]) / 5
+		}
 	}
-	if err := t.shiftColumn(ctx, right, t.cols, left, 0); err != nil {
-		return err
-	}
-	return t.shiftColumn(ctx, left, 1, right, t.cols+1)
-}
-
-// shiftColumn sends column out to one rank, and fills column in from another.
-func (t *tile) shiftColumn(ctx context.Context, to, out, from, in int) error {
-	for y := range t.column {
-		t.column[y] = t.row(t.now, y)[out]
-	}
-	if err := topology.SendRecv(ctx, t.cart.Comm, to, t.column, from, t.column, 0); err != nil || from == topology.NoRank {
-		return err
-	}
-	for y, heat := range t.column {
-		t.row(t.now, y)[in] = heat
-	}
+	p.now, p.next, p.step = p.next, p.now, p.step+1
 	return nil
 }
 
-// step advances the heat equation: each cell becomes the mean of itself and its four neighbours.
-func (t *tile) step() {
-	for y := range t.rows {
-		above, here, below, next := t.row(t.now, y-1), t.row(t.now, y), t.row(t.now, y+1), t.row(t.next, y)
-		for x := 1; x <= t.cols; x++ {
-			next[x] = (here[x] + above[x] + below[x] + here[x-1] + here[x+1]) / 5
+// hottest returns the heat of the tile's hottest cell.
+func (p *plate) hottest() (heat float64) {
+	top, bottom := p.now.Owned(0)
+	left, right := p.now.Owned(1)
+	for y := top; y < bottom; y++ {
+		for x := left; x < right; x++ {
+			heat = max(heat, p.now.Data()[p.now.Index(y, x)])
 		}
 	}
-	t.now, t.next = t.next, t.now
-}
-
-// gather returns the whole plate, row by row, on rank 0.
-func (t *tile) gather(ctx context.Context, world *topology.Comm, size int) ([]float64, error) {
-	type strip struct {
-		Offset int
-		Cells  []float64
-	}
-	mine := make([]strip, t.rows)
-	for y := range mine {
-		mine[y] = strip{(t.top+y)*size + t.left, t.row(t.now, y)[1 : t.cols+1]}
-	}
-	all, err := collectives.Gather(ctx, world, 0, mine)
-	if err != nil || world.Rank() != 0 {
-		return nil, err
-	}
-	plate := make([]float64, size*size)
-	for _, strips := range all {
-		for _, s := range strips {
-			copy(plate[s.Offset:], s.Cells)
-		}
-	}
-	return plate, nil
-}
-
-// simulate returns the plate after the given steps, on rank 0. It tells progress of each step.
-func simulate(ctx context.Context, world *topology.Comm, size, steps int, progress func(done int)) ([]float64, error) {
-	t, err := newTile(ctx, world, size)
-	if err != nil {
-		return nil, err
-	}
-	for step := range steps {
-		if err := t.exchange(ctx); err != nil {
-			return nil, err
-		}
-		t.step()
-		progress(step + 1)
-	}
-	return t.gather(ctx, world, size)
+	return heat
 }
