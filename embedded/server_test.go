@@ -116,6 +116,33 @@ func TestTooFewSubscriptionsAreNamed(t *testing.T) {
 	}
 }
 
+// An account's limit is not in the greeting that a client gets before it logs in.
+func TestAnAccountsSmallerPayloadIsKeptTo(t *testing.T) {
+	t.Parallel()
+	s := natstest.Server(t, natstest.Config(t, `accounts { A: {jetstream: enabled, limits: {max_payload: 4KB}, users: [{user: me, password: x}]} }`), natstest.JetStream(t))
+	url := strings.Replace(s.ClientURL(), "//", "//me:x@", 1)
+	check(t, errors.Join(runOn(t, connect(t, url, url), passAndAgree)...))
+}
+
+func TestSubscriptionsThatAReloadTakesAwayAreNamed(t *testing.T) {
+	t.Parallel()
+	const account = `accounts { A: {jetstream: enabled, limits: {max_subscriptions: %d}, users: [{user: me, password: x}]} }`
+	s, reload := natstest.Reloadable(t, fmt.Sprintf(account, 100))
+	log, logged := testkit.FirstWarning()
+	n := start(t, embedded.Config{URL: strings.Replace(s.ClientURL(), "//", "//me:x@", 1), Bus: natsbus.Config{Logger: log}})
+	_, err := spawnEchoes(t, n, nil)
+	check(t, err)
+	reload(fmt.Sprintf(account, 3))
+	if line := <-logged; !strings.Contains(line, "maximum subscriptions") {
+		t.Errorf("logged %s", line)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	if _, _, err := n.System().Bus().Load(ctx, "key"); err != nil && n.Conn().Stats().Reconnects > 0 { // its inbox may be among the three
+		wantText(t, err, "max_subscriptions")
+	}
+}
+
 type echo struct{ heard chan int }
 
 func (*echo) Size(_ context.Context, data []byte) (int, error) { return len(data), nil }

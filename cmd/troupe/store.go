@@ -39,6 +39,11 @@ func store(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	q := inventory.Query{Bus: c.bus, Name: cmd.Args().First(), JobsRunning: len(view.Jobs) > 0, Patience: listPatience}
+	for _, pool := range view.Pools {
+		if !pool.Lone {
+			q.Hosted = append(q.Hosted, pool.Name)
+		}
+	}
 	if cmd.Bool("clean") {
 		q.Patience = 0
 	}

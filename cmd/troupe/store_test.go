@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
@@ -64,6 +66,22 @@ func TestStoreListsAndRemovesWhatNobodyUses(t *testing.T) {
 	// Its lease outlasts a listing.
 	living.signal(os.Kill)
 	expect(store("living"), `pool living 2 \d+ silent`)
+}
+
+func TestStoreLeavesAPoolThatAFullStoreHasPaused(t *testing.T) {
+	t.Parallel()
+	url := existingServer(t, &server.Options{JetStream: true})
+	env := []string{url, "TROUPE_DEAD_AFTER=2s"}
+	command(t, env, "keeper", "paused").start().await(1, "(hosting)")
+	nc := must(nats.Connect(strings.TrimPrefix(url, "NATS_URL=")))
+	defer nc.Close()
+	js := must(jetstream.New(nc))
+	config := must(js.Stream(t.Context(), "KV_troupe-troupe")).CachedInfo().Config
+	config.MaxMsgSize = 1 // no lease can be renewed
+	must(js.UpdateStream(t.Context(), config))
+	if out := command(t, env, "troupe", "store", "-clean").expect(0); !strings.Contains(out, "in use") {
+		t.Errorf("got %s", out)
+	}
 }
 
 func TestNodesStartTLSFirstAndKeepToAnInboxPrefix(t *testing.T) {

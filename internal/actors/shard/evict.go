@@ -39,12 +39,14 @@ func (e evictor) revoked(ctx context.Context, other placement.Host) bool {
 	c.mu.Lock()
 	watch := c.hosts.of(other.ID).lease
 	c.mu.Unlock()
+	fresh := e.member.lease.fresh() // before steady, which a renewal moves first
 	step := watch.Next(other.Lease, *e.member.lease.steady.Load(), time.Now())
 	if step == lease.Wait {
 		return false
 	}
 	key := leaseKey(c.cfg.Name, other.ID)
-	if step == lease.Revoke {
+	// A revocation that is sent in an outage could arrive at its end, ahead of a living host's renewal.
+	if step == lease.Revoke && fresh {
 		if _, err := c.cfg.Bus.CompareAndSwap(ctx, key, watch.Revision, leaseRevoked); err == nil {
 			return true
 		}

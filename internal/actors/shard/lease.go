@@ -60,6 +60,9 @@ func (l *leaseHolder) held() bool {
 	return lease.Held(time.Now(), *l.end.Load()) && l.member.ctx.Err() == nil
 }
 
+// fresh reports whether half of the lease is left, so that the arbiter has answered lately.
+func (l *leaseHolder) fresh() bool { return time.Until(*l.end.Load()) > l.member.host.Lease/2 }
+
 // mayAct is held, but if it fails the next renewal resumes the ranks and the replies.
 func (l *leaseHolder) mayAct() bool {
 	if l.held() {
@@ -125,9 +128,10 @@ func (l *leaseHolder) renew(ctx context.Context) error {
 func (l *leaseHolder) renewed(revision uint64, asked time.Time) {
 	m := l.member
 	l.revision.Store(revision)
-	if now, last := time.Now(), l.end.Swap(new(lease.End(asked, m.host.Lease))); last.Sub(now) < m.host.Lease/4 {
+	if now := time.Now(); l.end.Load().Sub(now) < m.host.Lease/4 {
 		l.steady.Store(&now)
 	}
+	l.end.Store(new(lease.End(asked, m.host.Lease)))
 	if m.beaconDue.Raise(); l.paused.Swap(false) {
 		for _, r := range m.ranks.all() {
 			r.Resume()

@@ -49,6 +49,21 @@ func TestEvictionGoesOnWhenTheEvictorEnds(t *testing.T) {
 	})
 }
 
+func TestAnOutageOfTheArbiterEvictsNobody(t *testing.T) {
+	simulate(t, scenario{slowest: time.Millisecond, failures: true}, func(w *world) {
+		hosts := []*node{w.firstHost(), w.addNode(), w.addNode()}
+		w.check(errors.Join(hosts[1].join(time.Minute), hosts[2].join(time.Minute)) == nil, "the hosts cannot start")
+		for range 3 {
+			time.Sleep(deadAfter + w.upTo(deadAfter))
+			w.outageEnd.Store(time.Now().Add(w.upTo(2 * deadAfter)).UnixNano())
+			time.Sleep(3 * deadAfter)
+		}
+		for _, n := range hosts {
+			w.check(w.lists(n), "a living host was evicted")
+		}
+	})
+}
+
 func TestStopDuringAFailoverMovesAtOnce(t *testing.T) {
 	simulate(t, scenario{slowest: 5 * time.Millisecond, failures: true, surelyHeard: true}, func(w *world) {
 		hosts := []*node{w.firstHost(), w.addNode(), w.addNode()}

@@ -73,7 +73,8 @@ func simulate(t *testing.T, s scenario, schedule func(*world)) {
 type world struct {
 	t *testing.T
 	scenario
-	calm          atomic.Bool // nothing more goes wrong
+	calm          atomic.Bool  // nothing more goes wrong
+	outageEnd     atomic.Int64 // until then loads fail, and the arbiter holds up the other requests
 	subscriptions sync.Map
 	senders       sync.WaitGroup
 

@@ -34,6 +34,9 @@ func (n *node) consult(ctx context.Context, op func() (record, error)) (record, 
 	answered := make(chan struct{})
 	go func() {
 		arrived := n.travel()
+		if outage := time.Until(time.Unix(0, n.outageEnd.Load())); outage > 0 {
+			time.Sleep(outage + n.upTo(200*time.Millisecond))
+		}
 		if arrived {
 			n.mu.Lock()
 			r, err = op()
@@ -62,7 +65,7 @@ func (n *node) travel() bool {
 }
 
 func (n *node) Load(ctx context.Context, key string) ([]byte, uint64, error) {
-	if n.failingLoad.Add(-1) == 0 {
+	if n.failingLoad.Add(-1) == 0 || time.Now().UnixNano() < n.outageEnd.Load() {
 		return nil, 0, errNoAnswer
 	}
 	r, err := n.consult(ctx, func() (record, error) { return n.records[key], nil })

@@ -123,6 +123,9 @@ func groupsOf(entries []entry, q Query) (groups []*group) {
 // so a new pool of that name can start at once. The table goes last: it says how long that is.
 func poolGroup(name string, table entry, entries []entry, q Query) *group {
 	g := &group{Item: &Item{Kind: "pool", Name: name, State: Silent}}
+	if slices.Contains(q.Hosted, name) {
+		g.State = InUse
+	}
 	_, leases := shard.KeysOf(name)
 	for _, e := range entries {
 		if strings.HasPrefix(e.key, leases) {

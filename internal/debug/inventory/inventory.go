@@ -44,6 +44,9 @@ type Query struct {
 	// JobsRunning says that a job's node has answered, and so may still need decisions.
 	JobsRunning bool
 
+	// Hosted names the pools of which a host has answered. Its lease may be over only because the store is full.
+	Hosted []string
+
 	// Patience is how long to watch an item for signs of use. With 0 it is as long as it takes to be sure.
 	Patience time.Duration
 }

@@ -1,6 +1,7 @@
 package natsserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,9 +34,12 @@ type member struct {
 
 	carrier *carrier // nil unless the store has data from before its server had a name
 
-	leading map[string]time.Time // since when this server has led each stream
-	mending map[string]bool      // streams for which it has asked for another replica
+	unheard map[replica]time.Time // since when this server has led a replica without ever hearing it
+	mending map[string]bool       // streams for which it has asked for another replica
 }
+
+// A replica is one server's part in a stream.
+type replica struct{ stream, peer string }
 
 func startMember(s *Server, token string, routes int) (*member, error) {
 	conn, err := natsconn.DialInProcess(context.Background(), s, s.log, nats.Name("troupe cluster member"), nats.Token(token))
@@ -91,19 +95,14 @@ func (m *member) streams() []server.StreamDetail {
 
 // checkStreams looks after the streams that this server leads. What fails is tried again the next time.
 func (m *member) checkStreams(ctx context.Context) {
-	before := m.leading
-	m.leading = map[string]time.Time{}
+	before := m.unheard
+	m.unheard = map[replica]time.Time{}
 	for _, s := range m.streams() {
 		if s.Cluster == nil || s.Config == nil || s.Cluster.Leader != m.server.Name() {
 			continue
 		}
-		since, known := before[s.Name]
-		if !known {
-			since = time.Now()
-		}
-		m.leading[s.Name] = since
 		servers := m.server.NumRemotes() + 1
-		if dead := deadReplica(s.Cluster, time.Since(since)); dead != nil && servers > len(s.Cluster.Replicas) {
+		if dead := m.deadReplica(ctx, s, before); dead != nil && servers > len(s.Cluster.Replicas) {
 			if m.request(ctx, fmt.Sprintf(server.JSApiStreamRemovePeerT, s.Name), server.JSApiStreamRemovePeerRequest{Peer: dead.Peer}) {
 				m.log.Info("troupe: another server takes the place of a replica that stays dead", "stream", s.Name, "dead", dead.Name)
 				m.mending[s.Name] = true
@@ -125,15 +124,21 @@ func isWhole(s server.StreamDetail) bool {
 	return s.Cluster.Desired == nil && len(s.Cluster.Replicas)+1 == s.Config.Replicas && !slices.ContainsFunc(s.Cluster.Replicas, lags)
 }
 
-// deadReplica returns a replica that a leader of that standing has not heard for too long, or nil.
-func deadReplica(c *server.ClusterInfo, led time.Duration) *server.PeerInfo {
-	for _, r := range c.Replicas {
-		// Active is 0 for one that this leader has never heard.
-		if r.Active > replaceAfter || r.Active == 0 && r.Offline && led > replaceAfter {
-			return r
+// deadReplica returns a replica that has been silent for too long, or nil. A leader has never heard the
+// one that it replaced, and NATS takes minutes to call a killed server offline, so it counts that silence itself.
+func (m *member) deadReplica(ctx context.Context, s server.StreamDetail, before map[replica]time.Time) (dead *server.PeerInfo) {
+	for _, r := range s.Cluster.Replicas {
+		silence := r.Active
+		if key := (replica{s.Name, r.Peer}); silence == 0 {
+			m.unheard[key] = cmp.Or(before[key], time.Now())
+			silence = time.Since(m.unheard[key])
+		}
+		// A new replica may be slow to join, though its server answers.
+		if silence > replaceAfter && (r.Active > 0 || m.ask(ctx, progressSubject(r.Name)) == nil) {
+			dead = r
 		}
 	}
-	return nil
+	return dead
 }
 
 // request calls JetStream's API, and reports whether that succeeded.

@@ -80,8 +80,12 @@ func (s *Store) retry(ctx context.Context, self Link, subject string, op operati
 		if err == nil || stream.IsPermanent(err) || ctx.Err() != nil {
 			return r, err
 		}
+		silence := errors.Is(err, context.DeadlineExceeded)
+		if limit := natspath.SubscriptionLimit(s.cfg.Conn()); silence && limit != nil {
+			err = fmt.Errorf("%w, perhaps since a reconnect met this: %w", err, limit)
+		}
 		last.Store(&err)
-		if errors.Is(err, context.DeadlineExceeded) {
+		if silence {
 			timeout = min(2*timeout, lastAttempt)
 			if err := s.refusal(old); err != nil {
 				return r, err
