@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/troupe/troupe/actor"
@@ -15,5 +16,6 @@ import (
 // while somebody has it in sight. It shows names, host names and source lines to whoever can reach it,
 // so guard it as you would net/http/pprof.
 func Handler(sys *actor.System) http.Handler {
-	return page.Handler(inspect.NewClient(sys.Bus(), inspect.DefaultPatience))
+	client := inspect.NewClient(sys.Bus(), inspect.DefaultPatience)
+	return page.Handler(page.Config{Client: func(context.Context) (*inspect.Client, error) { return client, nil }})
 }

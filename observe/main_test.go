@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
@@ -22,7 +23,10 @@ const patience = 40 * time.Second
 // secret is in the messages of these tests, and must be in nothing that observe shows.
 const secret = "the-contents-of-a-message"
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(testkit.Size(3, 6))
+	goleak.VerifyTestMain(m)
+}
 
 // calm keeps a busy machine from losing nodes, and restarts out of the test's output.
 func calm(cfg *natsbus.Config) {

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded/troupetest"
+	"github.com/troupe/troupe/internal/testing/browser"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/observe"
 	"github.com/troupe/troupe/topology"
@@ -32,18 +33,13 @@ func serve(t *testing.T, sys *actor.System) (*httptest.Server, string) {
 	return server, server.URL + "/debug/troupe"
 }
 
-func (b *browser) open(url string) {
-	b.emulate(1280, 1200, "light")
-	b.call("Page.navigate", fields{"url": url}, nil)
-}
-
 func TestPageShowsALiveJob(t *testing.T) {
 	t.Parallel()
 	const markup = "<img src=x onerror=alert(1)>"
-	b, c := newBrowser(t), troupetest.NewCluster(t, 3, calm)
+	b, c := browser.New(t), troupetest.NewCluster(t, 3, calm)
 	server, url := serve(t, c.System(2))
-	b.open(url)
-	b.shows("#empty", "No job or pool is running")
+	b.Open(url)
+	b.Shows("#empty", "No job or pool is running")
 
 	goOn := make(chan struct{})
 	startJob(t, c, "<b>solve</b>", 2, 8, func(ctx context.Context, world *topology.Comm) error {
@@ -64,59 +60,59 @@ func TestPageShowsALiveJob(t *testing.T) {
 		}
 		return errors.Join(err, collectives.Barrier(ctx, world))
 	})
-	b.shows("#why", "ranks 0-4, 6-7 have waited", "in barrier on world (page_test.go:", "straggler rank 5 waits for no rank, and is still running on node node1 (page_test.go:")
-	b.shows("#legend", "7 collective", "1 running")
+	b.Shows("#why", "ranks 0-4, 6-7 have waited", "in barrier on world (page_test.go:", "straggler rank 5 waits for no rank, and is still running on node node1 (page_test.go:")
+	b.Shows("#legend", "7 collective", "1 running")
 	close(goOn)
-	b.shows("#why", "its mailbox holds 1 message from rank 0, with tag 8", "cycle rank 0 waits for rank 5, which waits for rank 0")
-	b.shows("#comms", "world 8 1", "├ split1 4 0", "└ split1 4 0")
-	b.shows("#subject", "job <b>solve</b>, 8 ranks on 2 nodes")
+	b.Shows("#why", "its mailbox holds 1 message from rank 0, with tag 8", "cycle rank 0 waits for rank 5, which waits for rank 0")
+	b.Shows("#comms", "world 8 1", "├ split1 4 0", "└ split1 4 0")
+	b.Shows("#subject", "job <b>solve</b>, 8 ranks on 2 nodes")
 
-	b.point("#grid", 10, 10, false)
-	b.shows("#rank-detail", "rank 0 on node0", "in barrier on world")
-	b.shows("#flow-detail", "in 1 message by Send")
-	b.point("#by-node", 5, 5, true)
-	b.shows("#flow-detail", "of all kinds")
+	b.Hover(b.Corner("#grid").Add(10, 10))
+	b.Shows("#rank-detail", "rank 0 on node0", "in barrier on world")
+	b.Shows("#flow-detail", "in 1 message by Send")
+	b.Click(b.Middle("#by-node"))
+	b.Shows("#flow-detail", "of all kinds")
 
 	pool := spawn(t, c.System(0), 3, actor.Name(markup), actor.Mailbox(4, actor.Block))
 	_ = actor.Do(t.Context(), pool.Rank(0), (*Indexer).Panic, secret)
 	fill(t, pool, 1, 4)
-	b.shows("#pools", markup+" 3 1 4")
-	b.point("#pools button", 5, 5, true)
-	b.shows("#subject", "pool "+markup)
-	b.shows("#why", "no room for another message to rank 1")
-	if n := evaluate[int](b, "document.images.length"); n != 0 {
+	b.Shows("#pools", markup+" full 3 1 4")
+	b.Click(b.Middle("#pools button"))
+	b.Shows("#subject", "pool "+markup)
+	b.Shows("#why", "no room for another message to rank 1")
+	if n := browser.Evaluate[int](b, "document.images.length"); n != 0 {
 		t.Errorf("a name has become %d images", n)
 	}
 
 	heal := c.Cut(1)
-	b.point("#tabs button", 5, 5, true)
-	b.shows("#nodes", "node1 silent 4")
-	b.shows("#legend", "4 collective", "4 silent")
+	b.Click(b.Middle(`#tabs [data-show^="job"]`))
+	b.Shows("#nodes", "node1 silent 4")
+	b.Shows("#legend", "4 collective", "4 silent")
 	heal()
 
-	if text := evaluate[string](b, "JSON.stringify(model)"); !strings.Contains(text, "node0") || strings.Contains(text, secret) {
+	if text := browser.Evaluate[string](b, "JSON.stringify(model)"); !strings.Contains(text, "node0") || strings.Contains(text, secret) {
 		t.Errorf("the page's data is missing, or holds a message: %s", text)
 	}
-	for _, request := range b.requests {
+	for _, request := range b.Requests {
 		if !strings.HasPrefix(request, url) && !strings.HasPrefix(request, "data:") {
 			t.Errorf("the page has loaded %s", request)
 		}
 	}
-	b.emulate(360, 700, "dark")
-	if width := evaluate[int](b, "document.documentElement.scrollWidth"); width > 360 || b.troubles != nil {
-		t.Errorf("the page is %d pixels wide in a window of 360; its complaints: %s", width, b.troubles)
+	b.Emulate(360, 700, "dark")
+	if width := browser.Evaluate[int](b, "document.documentElement.scrollWidth"); width > 360 || b.Logged != nil {
+		t.Errorf("the page is %d pixels wide in a window of 360; its complaints: %s", width, b.Logged)
 	}
 	server.Close()
-	b.shows("#status", "disconnected")
+	b.Shows("#status", "disconnected")
+	b.Shows("#notices", "serves this page does not answer", "The picture below is old")
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
 	if testkit.Race {
 		t.Skip("too many ranks for the race detector")
 	}
-	t.Parallel()
 	const size = 10_000
-	b, c := newBrowser(t), troupetest.NewCluster(t, 2, calm)
+	b, c := browser.New(t), troupetest.NewCluster(t, 2, calm)
 	startJob(t, c, "big", 2, size, func(ctx context.Context, world *topology.Comm) error {
 		rank := world.Rank()
 		err := topology.Send(ctx, world, (rank+size/10)%size, 0, rank)
@@ -126,17 +122,17 @@ func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
 		return errors.Join(err, collectives.Barrier(ctx, world))
 	})
 	_, url := serve(t, c.System(0))
-	b.open(url)
-	b.shows("#why", "ranks 0-7776, 7778-9999 have waited", "cycle rank 0 waits for rank 7777")
-	b.shows("#flow-detail", "10,000 messages")
-	elements, data := evaluate[int](b, "document.querySelectorAll('*').length"), evaluate[int](b, "JSON.stringify(model).length")
+	b.Open(url)
+	b.Shows("#why", "ranks 0-7776, 7778-9999 have waited", "cycle rank 0 waits for rank 7777")
+	b.Shows("#flow-detail", "10,000 messages")
+	elements, data := browser.Evaluate[int](b, "document.querySelectorAll('*').length"), browser.Evaluate[int](b, "JSON.stringify(model).length")
 	if elements > 300 || data > 25*size {
 		t.Errorf("the page has %d elements, and its data %d bytes", elements, data)
 	}
 	t.Logf("%d elements, %d bytes of data, drawn in %.0f ms", elements, data,
-		evaluate[float64](b, "Math.min(...[1, 2, 3, 4, 5].map(() => { const t = performance.now(); show(); return performance.now() - t }))"))
+		browser.Evaluate[float64](b, "Math.min(...[1, 2, 3, 4, 5].map(() => { const t = performance.now(); show(); return performance.now() - t }))"))
 	if *screenshots != "" {
-		b.screenshot(filepath.Join(*screenshots, "large.png"), 1280, "light")
+		b.Screenshot(filepath.Join(*screenshots, "large.png"), 1280, "light")
 	}
 }
 
@@ -155,19 +151,19 @@ func TestScreenshots(t *testing.T) {
 	if *screenshots == "" {
 		t.Skip("give -screenshots a folder")
 	}
-	b, c := newBrowser(t), troupetest.NewCluster(t, 4, calm)
+	b, c := browser.New(t), troupetest.NewCluster(t, 4, calm)
 	startJob(t, c, "solve", 4, 64, solve)
 	pool := spawn(t, c.System(0), 16, actor.Name("indexer"), actor.Mailbox(100, actor.Block))
 	for rank, depth := range []int{12, 31, 0, 8, 54, 22, 0, 5, 78, 40, 16, 0, 27, 63, 9, 35} {
 		fill(t, pool, rank, depth)
 	}
 	_, url := serve(t, c.System(0))
-	b.open(url)
-	b.shows("#why", "cycle", "waited 12s")
-	evaluate[any](b, "point(21)")
+	b.Open(url)
+	b.Shows("#why", "cycle", "waited 12s")
+	browser.Evaluate[any](b, "grid.pick(21)")
 	for name, width := range map[string]int{"wide": 1200, "narrow": 390} {
 		for _, scheme := range []string{"light", "dark"} {
-			b.screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), width, scheme)
+			b.Screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), width, scheme)
 		}
 	}
 }

@@ -62,6 +62,7 @@ func withConnectionFlags(flags ...cli.Flag) []cli.Flag {
 type connection struct {
 	*inspect.Client
 	bus *natsbus.Bus
+	run *runRecord // whose server it is, if it was found that way
 }
 
 var errNoServer = errors.New(`there is no server to ask: no job of yours is under "troupe run" on this host, so it may have ended. ` +
@@ -85,11 +86,13 @@ func connectFor(ctx context.Context, cmd *cli.Command, name string) (*connection
 	for _, s := range settings {
 		vars[s.variable] = cmp.Or(cmd.String(s.flag), os.Getenv(s.variable))
 	}
+	var run *runRecord
 	if vars["NATS_URL"] == "" {
 		var err error
-		if vars, err = findRun(name); err != nil {
+		if run, err = findRun(name); err != nil {
 			return nil, err
 		}
+		vars = run.Variables
 		// A program may choose a namespace that its launcher does not know of.
 		vars["TROUPE_NAMESPACE"] = cmp.Or(cmd.String("namespace"), vars["TROUPE_NAMESPACE"])
 	}
@@ -97,7 +100,11 @@ func connectFor(ctx context.Context, cmd *cli.Command, name string) (*connection
 	if cmd.Bool("tlsfirst") {
 		extra = append(extra, nats.TLSHandshakeFirst())
 	}
-	return dial(ctx, vars, cmd.Duration("timeout"), extra...)
+	c, err := dial(ctx, vars, cmd.Duration("timeout"), extra...)
+	if err == nil {
+		c.run = run
+	}
+	return c, err
 }
 
 func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, extra ...nats.Option) (*connection, error) {
@@ -122,7 +129,7 @@ func dial(ctx context.Context, vars natsconn.Variables, patience time.Duration, 
 		nc.Close()
 		return nil, err
 	}
-	return &connection{inspect.NewClient(bus, patience), bus}, nil
+	return &connection{Client: inspect.NewClient(bus, patience), bus: bus}, nil
 }
 
 func (c *connection) close() {

@@ -26,10 +26,14 @@ func main() {
 		return
 	}
 	fmt.Fprintln(os.Stderr, "troupe:", err)
+	os.Exit(exitStatus(err))
+}
+
+func exitStatus(err error) int {
 	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
-		os.Exit(exit.Status)
+		return exit.Status
 	}
-	os.Exit(1)
+	return 1
 }
 
 func newApp() *cli.Command {

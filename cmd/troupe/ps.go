@@ -52,8 +52,12 @@ func look(ctx context.Context, cmd *cli.Command, locate bool) (*snapshot.View, e
 	case !cmd.Args().Present():
 		return view, nil
 	}
+	return view, narrow(view, cmd.Args().First())
+}
 
-	name, known := cmd.Args().First(), []string{}
+// narrow leaves only the jobs and pools that have a name.
+func narrow(view *snapshot.View, name string) error {
+	var known []string
 	for _, g := range view.Groups {
 		known = append(known, strconv.Quote(g.Name))
 	}
@@ -61,9 +65,9 @@ func look(ctx context.Context, cmd *cli.Command, locate bool) (*snapshot.View, e
 	view.Pools = slices.DeleteFunc(view.Pools, func(p snapshot.Pool) bool { return p.Name != name })
 	if len(view.Jobs)+len(view.Pools) == 0 {
 		known = slices.Compact(known)
-		return nil, fmt.Errorf("no job or pool is named %q; running: %s", name, cmp.Or(strings.Join(known[:min(len(known), 20)], ", "), "none"))
+		return fmt.Errorf("no job or pool is named %q; running: %s", name, cmp.Or(strings.Join(known[:min(len(known), 20)], ", "), "none"))
 	}
-	return view, nil
+	return nil
 }
 
 func ps(ctx context.Context, cmd *cli.Command) error {

@@ -154,11 +154,11 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	env = append(env, directEnv(cmd, env, address != "")...)
 
 	if cmd.Bool("web") {
-		stop, err := webBeside(access(env))
-		if err != nil {
-			return fmt.Errorf("-web: %w", err)
+		end, webErr := webBeside(access(env))
+		if webErr != nil {
+			return fmt.Errorf("-web: %w", webErr)
 		}
-		defer stop()
+		defer func() { end(err) }()
 	}
 
 	a := attempts{job: job, layout: layout, env: env, port: port}

@@ -79,17 +79,28 @@ func isRunning(pid int) bool {
 	return runtime.GOOS == "windows" || p.Signal(syscall.Signal(0)) == nil
 }
 
-// findRun returns the variables of the only run, or of the only one whose job has that name.
-func findRun(name string) (natsconn.Variables, error) {
+// is tells runs apart by their tokens, which unlike process ids are never used again.
+func (r runRecord) is(other runRecord) bool {
+	return r.Variables["NATS_TOKEN"] == other.Variables["NATS_TOKEN"]
+}
+
+// runsFor returns the runs whose job has that name, or all if there is none: it may be a pool's name.
+func runsFor(name string) []runRecord {
 	runs := liveRuns()
 	if named := slices.DeleteFunc(slices.Clone(runs), func(r runRecord) bool { return r.Job != name }); len(named) > 0 {
-		runs = named
+		return named
 	}
+	return runs
+}
+
+// findRun returns the only run, or the only one whose job has that name.
+func findRun(name string) (*runRecord, error) {
+	runs := runsFor(name)
 	switch len(runs) {
 	case 0:
 		return nil, errNoServer
 	case 1:
-		return runs[0].Variables, nil
+		return &runs[0], nil
 	}
 	var jobs []string
 	for _, run := range runs {

@@ -41,6 +41,9 @@ func NewClient(bus *natsbus.Bus, patience time.Duration) *Client {
 // Namespace returns the namespace that c looks at.
 func (c *Client) Namespace() string { return c.bus.Config().Namespace }
 
+// Connected reports false while the connection to the NATS server is known to be lost.
+func (c *Client) Connected() bool { return c.bus.Conn().IsConnected() }
+
 // Look asks every node to describe itself. With locate they also find the lines at which their ranks
 // are running, for which each takes a goroutine profile.
 //

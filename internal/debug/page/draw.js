@@ -1,4 +1,3 @@
-'use strict';
 // The canvases. One element for each rank would not stay quick at ten thousand.
 
 const cssColour = name => getComputedStyle(document.documentElement).getPropertyValue('--' + name) || 'gray';
@@ -22,8 +21,19 @@ function tile(pen, x, y, width, height, radius) {
   pen.fill();
 }
 
-// among returns a test for sorted runs of ranks.
-function among(runs) {
+// inkOn returns black or white, whichever stands out more from a colour such as #4f7fe8.
+function inkOn(colour) {
+  const [r, g, b] = [1, 3, 5].map(i => ((parseInt(colour.slice(i, i + 2), 16) / 255 + 0.055) / 1.055) ** 2.4);
+  return 0.2126 * r + 0.7152 * g + 0.0722 * b > 0.179 ? '#000' : '#fff';
+}
+
+// among returns a test for runs of ranks, which may overlap.
+function among(all) {
+  const runs = [];
+  for (const [first, last] of all.toSorted((a, b) => a[0] - b[0])) {
+    const previous = runs.at(-1);
+    if (previous && first <= previous[1]) previous[1] = Math.max(previous[1], last); else runs.push([first, last]);
+  }
   return rank => {
     let lo = 0, hi = runs.length;
     while (lo < hi) {
@@ -48,9 +58,8 @@ function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
   const pen = surface(canvas, Math.ceil(shape.rows * pitch) + 2 * margin);
   const gap = pitch < 4 ? 0 : Math.max(1, Math.round(pitch / 9)), side = pitch - gap, radius = side / 5;
   const place = i => [margin + i % columns * pitch + gap / 2, margin + Math.floor(i / columns) * pitch + gap / 2];
-  const fills = [], isLit = lit ? among(lit) : () => true, isBlamed = among(blamed), rings = [];
+  const fills = [], inks = [], isLit = lit ? among(lit) : () => true, isBlamed = among(blamed), rings = [];
   const labelled = side >= 8 + 6.5 * String(ranks.rank[count - 1]).length;
-  const ink = {text: cssColour('text'), card: cssColour('card')};
   Object.assign(pen, {font: '500 ' + font(side > 36 ? 12 : 10.5), textAlign: 'center', textBaseline: 'middle'});
   for (let i = 0; i < count; i++) {
     const [x, y] = place(i), state = ranks.words[ranks.state[i]];
@@ -58,7 +67,7 @@ function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
     pen.fillStyle = fills[ranks.state[i]] ??= cssColour(state);
     tile(pen, x, y, side, side, radius);
     if (labelled) {
-      pen.fillStyle = {idle: ink.text, finished: ink.text, silent: ink.card, collective: '#fff'}[state] ?? '#10131a';
+      pen.fillStyle = inks[ranks.state[i]] ??= inkOn(pen.fillStyle);
       pen.fillText(ranks.rank[i], x + side / 2, y + side / 2 + 0.5);
     }
     if (isBlamed(ranks.rank[i])) rings.push(i);
@@ -73,10 +82,10 @@ function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
   };
   const alarm = cssColour('alarm');
   if (rings.length <= 64) rings.forEach(i => ring(i, alarm)); // more would hide the colours
-  if (cursor !== null && cursor < count) ring(cursor, ink.text);
+  if (cursor !== null && cursor < count) ring(cursor, cssColour('text'));
 
   return {
-    columns,
+    columns, count,
     at(x, y) {
       const i = Math.floor((y - margin) / pitch) * columns + Math.max(0, Math.min(Math.floor((x - margin) / pitch), columns - 1));
       return i >= 0 && i < count ? i : null;
@@ -85,7 +94,7 @@ function drawGrid(canvas, ranks, {lit, blamed, cursor}) {
 }
 
 // drawMatrix draws bytes from rows to columns. The shade goes by the square root, so that small flows show.
-function drawMatrix(canvas, {size, flows, label}) {
+function drawMatrix(canvas, {size, flows, label}, cursor) {
   const left = 34, top = 18, pitch = Math.min((Math.min(canvas.clientWidth, 420) - left) / size, 90);
   const pen = surface(canvas, Math.ceil(top + size * pitch));
   const gap = pitch < 5 ? 0 : Math.min(3, Math.max(1, pitch / 12)), side = pitch - gap;
@@ -107,26 +116,46 @@ function drawMatrix(canvas, {size, flows, label}) {
     pen.textAlign = 'right';
     pen.fillText(label(i), left - 4, top + (i + 0.5) * pitch + 1, left - 4);
   }
-  return (x, y) => ({from: Math.floor((y - top) / pitch), to: Math.floor((x - left) / pitch)});
+  if (cursor !== null && cursor < size * size) {
+    Object.assign(pen, {strokeStyle: cssColour('text'), lineWidth: 1.5});
+    pen.strokeRect(left + cursor % size * pitch + gap, top + Math.floor(cursor / size) * pitch + gap, side - 0.75, side - 0.75);
+  }
+  return {
+    columns: size, count: size * size,
+    at(x, y) {
+      const from = Math.floor((y - top) / pitch), to = Math.floor((x - left) / pitch);
+      return [from, to].every(i => i >= 0 && i < size) ? from * size + to : null;
+    },
+  };
 }
 
-// drawMembers shows which of a job's ranks a communicator has.
+// drawMembers shows which of a job's ranks a communicator has. A bar that stands for several ranks is
+// as high as the share of them that are members.
 function drawMembers(canvas, runs, size) {
-  const pen = surface(canvas, 10), unit = canvas.clientWidth / size;
+  const height = 12, pen = surface(canvas, height), width = Math.max(canvas.clientWidth, 1), scale = window.devicePixelRatio;
+  const span = 2 ** Math.max(0, Math.ceil(Math.log2(2 * size / width))), members = new Array(Math.ceil(size / span)).fill(0);
+  for (const [first, last] of runs) {
+    for (let rank = Math.max(first, 0); rank <= last && rank < size; rank++) members[Math.floor(rank / span)]++;
+  }
   pen.beginPath();
-  pen.roundRect(0, 0, canvas.clientWidth, 10, 3);
+  pen.roundRect(0, 0, width, height, 3);
   pen.clip();
   pen.fillStyle = cssColour('line');
-  pen.fillRect(0, 0, canvas.clientWidth, 10);
+  pen.fillRect(0, 0, width, height);
   pen.fillStyle = cssColour('collective');
-  for (const [first, last] of runs) pen.fillRect(first * unit, 0, Math.max((last - first + 1) * unit, 0.5), 10);
+  const edge = bar => Math.round(Math.min(bar * span / size, 1) * width * scale) / scale;
+  members.forEach((n, bar) => {
+    const all = Math.min(span, size - bar * span);
+    const filled = n === all ? height : n && Math.max(2, Math.min(Math.round(height * n / all), height - 2));
+    pen.fillRect(edge(bar), height - filled, edge(bar + 1) - edge(bar), filled);
+  });
 }
 
 // drawDepths shows how full each rank's mailbox is. A bar that stands for several shows the fullest.
 function drawDepths(canvas, depths, capacity) {
   const height = 22, pen = surface(canvas, height);
   const bars = Math.min(depths.length, Math.floor(canvas.clientWidth / 4)), pitch = Math.min(canvas.clientWidth / bars, 24);
-  const deepest = new Array(bars).fill(0), [well, some, full] = ['well', 'collective', 'full'].map(cssColour);
+  const deepest = new Array(bars).fill(0), [well, some, full] = ['line', 'collective', 'full'].map(cssColour);
   depths.forEach((depth, i) => {
     const bar = Math.floor(i * bars / depths.length);
     deepest[bar] = Math.max(deepest[bar], depth);

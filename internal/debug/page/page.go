@@ -7,12 +7,16 @@ import (
 	_ "embed"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/report/snapshot"
 )
 
 var (
@@ -20,13 +24,17 @@ var (
 	skeleton string
 	//go:embed page.css
 	style string
+	//go:embed dom.js
+	elements string
 	//go:embed draw.js
 	drawing string
+	//go:embed cards.js
+	cards string
 	//go:embed page.js
 	behaviour string
 
 	// The document refers to no other path, so it works wherever a mux puts it.
-	script   = drawing + behaviour
+	script   = elements + drawing + cards + behaviour
 	document = strings.NewReplacer("/* style */", style, "/* script */", script).Replace(skeleton)
 	policy   = fmt.Sprintf("default-src 'none'; connect-src 'self'; img-src data:; style-src %s; script-src %s; base-uri 'none'; form-action 'none'",
 		digest(style), digest(script))
@@ -41,18 +49,50 @@ func digest(text string) string {
 // fresh is how long one look at the nodes serves all who ask, so that many viewers cost what one does.
 const fresh = 500 * time.Millisecond
 
-type handler struct {
-	client *inspect.Client
+// A Config says what a page shows.
+type Config struct {
+	// Client returns the client for the next look. Calls do not overlap. The page shows its error,
+	// which may be an [Ending].
+	Client func(context.Context) (*inspect.Client, error)
 
-	turn   chan struct{} // holds a value while the fields below are in use
-	latest []byte
-	taken  time.Time
-	locate bool // the latest look found a straggler
+	// Name is the job or pool to show first, if any.
+	Name string
+
+	// Run is for a page that ends with a run: a context that is then cancelled with an [Ending].
+	// Open pages hear of that at once, even those that are out of sight.
+	Run context.Context
 }
 
-// Handler serves the document at any path, and its data there with the query "?data".
-func Handler(client *inspect.Client) http.Handler {
-	return &handler{client: client, turn: make(chan struct{}, 1)}
+// An Ending says that a run is over, and how.
+type Ending struct {
+	Text   string
+	Failed bool
+}
+
+func (e Ending) Error() string { return e.Text }
+
+// An answer is the reply to a poll. It has a picture only if some node has answered.
+type answer struct {
+	Status  string          `json:"status"` // "live", "no answer", "ended" or "failed"
+	Notice  string          `json:"notice,omitempty"`
+	Final   bool            `json:"final,omitempty"`
+	Age     int64           `json:"age_ms"` // since the nodes were asked
+	Picture json.RawMessage `json:"picture,omitempty"`
+}
+
+type handler struct {
+	Config
+
+	turn            chan struct{} // holds a value while the fields below are in use
+	latest          answer
+	asked, answered time.Time
+	locate          bool // the latest look found a straggler
+}
+
+// Handler serves the document at any path. There the query "?data" gets its data, and "?end" waits
+// for the end of the run.
+func Handler(cfg Config) http.Handler {
+	return &handler{Config: cfg, turn: make(chan struct{}, 1)}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -60,42 +100,90 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Content-Security-Policy", policy)
-	switch {
+	switch query := r.URL.Query(); {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		header.Set("Allow", "GET, HEAD")
 		http.Error(w, "this page is read-only", http.StatusMethodNotAllowed)
-	case r.URL.Query().Has("data"):
-		data, err := h.data(r.Context())
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		header.Set("Content-Type", "application/json")
-		_, _ = w.Write(data) // fails only if the browser has left
+	case query.Has("data"):
+		h.reply(w, r, h.poll)
+	case query.Has("end") && h.Run == nil:
+		w.WriteHeader(http.StatusNoContent)
+	case query.Has("end"):
+		h.reply(w, r, func(ctx context.Context) answer {
+			<-ctx.Done()
+			return failure(ctx.Err())
+		})
 	default:
 		header.Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = w.Write([]byte(document)) // likewise
+		_, _ = w.Write([]byte(document)) // fails only if the browser has left
 	}
 }
 
-func (h *handler) data(ctx context.Context) ([]byte, error) {
+// reply sends what get returns, unless the run ends first.
+func (h *handler) reply(w http.ResponseWriter, r *http.Request, get func(context.Context) answer) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	if h.Run != nil {
+		defer context.AfterFunc(h.Run, cancel)()
+	}
+	a := get(ctx)
+	if h.Run != nil && h.Run.Err() != nil {
+		a = failure(context.Cause(h.Run))
+		a.Final = true
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(a) // fails only if the browser has left
+}
+
+func failure(err error) answer {
+	a := answer{Status: "no answer", Notice: printable.Text(err.Error())}
+	if ending, ok := errors.AsType[Ending](err); ok {
+		if a.Status = "ended"; ending.Failed {
+			a.Status = "failed"
+		}
+	}
+	return a
+}
+
+func (h *handler) poll(ctx context.Context) answer {
 	select {
 	case h.turn <- struct{}{}:
 		defer func() { <-h.turn }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return failure(ctx.Err())
 	}
-	if time.Since(h.taken) < fresh {
-		return h.latest, nil
+	if time.Since(h.answered) >= fresh {
+		asked := time.Now()
+		picture, err := h.look(ctx)
+		a := answer{Status: "live", Picture: picture}
+		if err != nil {
+			a = failure(err)
+		}
+		if ctx.Err() != nil {
+			return a // one viewer has left, which is no news for the others
+		}
+		h.latest, h.asked, h.answered = a, asked, time.Now()
 	}
-	view, err := h.client.Look(ctx, h.locate)
+	h.latest.Age = time.Since(h.asked).Milliseconds()
+	return h.latest
+}
+
+func (h *handler) look(ctx context.Context) ([]byte, error) {
+	client, err := h.Client(ctx)
 	if err != nil {
 		return nil, err
 	}
-	data, err := json.Marshal(newModel(h.client.Namespace(), view))
+	view, err := client.Look(ctx, h.locate)
 	if err != nil {
 		return nil, err
 	}
-	h.latest, h.taken, h.locate = data, time.Now(), hasStraggler(view)
-	return data, nil
+	if !slices.ContainsFunc(view.Nodes, func(n snapshot.Node) bool { return !n.Silent }) {
+		cause := "the nodes or their NATS server are stopped, cut off or not running"
+		if !client.Connected() {
+			cause = "the connection to the NATS server is lost"
+		}
+		return nil, fmt.Errorf("nobody answers in namespace %s: %s", printable.Text(client.Namespace()), cause)
+	}
+	h.locate = hasStraggler(view)
+	return json.Marshal(newModel(client.Namespace(), h.Name, view))
 }

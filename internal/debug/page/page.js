@@ -1,227 +1,266 @@
-// The document. Whatever comes from the nodes enters it as text, through make or textContent.
+// The page's state, and what changes it: answers, time and the viewer.
 
-const $ = id => document.getElementById(id);
-const mostRows = 200, mostTabs = 12;
+const liveFor = 3_000;      // ms after the nodes were asked; polls normally come twice as often
+const rememberFor = 60_000; // ms for which a trouble keeps its place in the order, and an ending its notice
 
-let model = null;
-let chosen = null;   // the key of the job or pool on show
-let between = null;  // 'rank' or 'node', once the viewer has chosen
-let lit = null;      // the ranks of the line under the pointer
-let cursor = null;   // the index of the rank under it
-let cell = null;     // the cell of the matrix under it
-let grid = null, cellAt = null;
+let model = null;                    // the last picture
+let taken = 0;                       // when the nodes were asked for it
+let latest = {status: 'connecting'}; // the last answer, which may have had no picture
+let departed = null;                 // the job or pool that ended while on show, and when
+const troubledAt = new Map();        // by key
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
+let chosen = null;  // the key of the job or pool that the viewer has chosen
+let onShow = null;  // that one, or while it is not there, the one that stands in
+let between = null; // 'rank' or 'node', once the viewer has chosen
+let hovered = null, focused = null, pinned = null; // the keys of lines; the first that exists is lit
+let pressedUntil = 0;
+
+const sleep = ms => new Promise(resolve => setTimeout(resolve, ms));
+const sentence = text => text[0].toUpperCase() + text.slice(1) + '.';
+
+// find takes a namesake for want of the very one: the next run of a job, say.
+function find(key) {
+  const plain = k => k?.split('\t')[0];
+  return model.groups.find(g => g.key === key) ?? model.groups.find(g => plain(g.key) === plain(key));
 }
 
-const bold = text => make('b', {}, text);
-const number = n => n.toLocaleString('en');
-const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
-const sum = (list, value) => list.reduce((total, item) => total + value(item), 0);
-const figure = (text, more = '') => make('td', {className: 'number ' + more}, text);
-
-function dot(colour) {
-  const element = make('i', {className: 'dot'});
-  element.style.background = `var(--${colour})`;
-  return element;
+// inOrder puts trouble first. Lesser troubles come and go, so they keep their places for a while.
+function inOrder(groups) {
+  const level = g => g.why.some(isGrave) ? 2 : Number(troubledAt.has(g.key));
+  return groups.toSorted((a, b) => level(b) - level(a));
 }
 
-function bytes(n) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(n, 1)) / 10)), value = n / 1024 ** power;
-  return `${value.toFixed(power && value < 10 ? 1 : 0)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
-}
-
-function duration(seconds) {
-  const s = Math.floor(seconds), m = Math.floor(s / 60), h = Math.floor(m / 60);
-  return h ? `${h}h${m % 60}m` : m ? `${m}m${s % 60}s` : `${s}s`;
-}
-
-// fill rebuilds a list only if what it shows has changed, which keeps focus and selection.
-function fill(id, shown, build) {
-  const element = $(id), signature = JSON.stringify(shown);
-  if (element.signature !== signature) element.replaceChildren(...build());
-  element.signature = signature;
-}
-
-function rows(list, build) {
-  const more = list.length - mostRows;
-  const last = more > 0 ? [make('tr', {}, make('td', {colSpan: 5, className: 'dim'}, `and ${number(more)} more`))] : [];
-  return [...list.slice(0, mostRows).map(build), ...last];
-}
-
-const lights = runs => ({onpointerenter: () => light(runs), onpointerleave: () => light(null)});
-const isVerdict = finding => finding.kind !== 'wait' && finding.kind !== 'running';
-const isPool = group => group.capacity > 0;
-const current = () => model.groups.find(g => g.key === chosen) ?? model.groups[0];
-
-function light(runs) {
-  lit = runs;
-  showRanks(current());
-}
-
-function choose(key) {
-  [chosen, lit, cursor, cell] = [key, null, null, null];
+function take(answer, asked) {
+  if (latest.final) return;
+  latest = answer;
+  if (!answer.picture) return showStatus();
+  const now = Date.now();
+  [model, taken] = [answer.picture, Math.min(asked, now - answer.age_ms)];
+  for (const g of model.groups) if (verdicts(g).length) troubledAt.set(g.key, now);
+  for (const [key, at] of troubledAt) if (now - at > rememberFor) troubledAt.delete(key);
+  const unheard = name => model.nodes.some(n => n.silent && n.name === name);
+  if (onShow && !find(onShow.key) && !onShow.nodes.some(unheard)) departed = {...onShow, at: now};
+  if (departed && (find(departed.key) || now - departed.at > rememberFor)) departed = null;
   show();
 }
 
-function showTabs(group) {
-  const tabs = model.groups.filter((g, i) => g === group || g.kind === 'job' || i < mostTabs);
-  const troubled = g => g.why.some(isVerdict);
-  fill('tabs', tabs.map(g => [g.key, g === group, troubled(g)]), () => tabs.map(g =>
-    make('button', {type: 'button', ariaPressed: String(g === group), onclick: () => choose(g.key)},
-      g.kind, bold(g.name), ...(troubled(g) ? [dot('alarm')] : []))));
+// notices returns what the viewer should know before reading the picture.
+function notices() {
+  const notice = (tone, text, more = '') => make('p', {className: tone}, bold(sentence(text)), more);
+  if (latest.notice) {
+    const old = model ? ` The picture below is old: it is from ${new Date(taken).toLocaleTimeString()}.` : '';
+    return [notice(latest.status === 'ended' ? 'plain' : 'grave', latest.notice, old)];
+  }
+  if (!model) return [];
+  const explained = new Set(model.groups.flatMap(g => g.nodes));
+  const silent = model.nodes.filter(n => n.silent && !explained.has(n.name)).map(n => n.name), several = silent.length > 1;
+  const names = silent.slice(0, 3).join(', ') + (silent.length > 3 ? ` and ${number(silent.length - 3)} more` : '');
+  return [
+    model.missing && notice('warning', model.missing),
+    silent.length > 0 && notice('warning', several ? `nodes ${names} do not answer` : `node ${names} does not answer`,
+      ` ${several ? 'They' : 'It'} may be stopped, cut off or ended. What only ${several ? 'they' : 'it'} ran is not shown.`),
+    departed && notice('plain', `${departed.kind} ${departed.name} ${departed.kind === 'actors' ? 'have' : 'has'} ended`),
+  ].filter(Boolean);
 }
 
-function showWhy(group) {
-  $('subject').textContent = `${group.kind} ${group.name}, ${count(group.size, 'rank')} on ${count(group.nodes.length, 'node')}`;
-  fill('why', group.why, () => group.why.map(f => {
-    const parts = f.text.replace(f.kind + ': ', '').split(/(ranks? \d+(?:-\d+)?(?:, \d+(?:-\d+)?)*)/);
-    return make('li', {className: f.kind, ...lights(f.ranks)}, make('span', {className: 'badge'}, f.kind),
-      make('span', {}, ...parts.map((part, i) => i % 2 ? bold(part) : part)));
-  }));
-}
-
-function showRanks(group) {
-  const {ranks} = group, states = Object.entries(group.states).sort((a, b) => b[1] - a[1]);
-  fill('legend', states, () => states.map(([state, n]) => make('span', {}, dot(state), bold(number(n)), ' ' + state)));
-  const blamed = group.why.filter(f => f.kind === 'cycle' || f.kind === 'straggler').flatMap(f => f.ranks);
-  grid = drawGrid($('grid'), ranks, {lit, cursor, blamed: blamed.sort((a, b) => a[0] - b[0])});
-  $('grid').ariaLabel = 'Ranks by state: ' + states.map(([state, n]) => `${n} ${state}`).join(', ');
-
-  const i = cursor, word = column => ranks.words[ranks[column][i]];
-  if (i === null || i >= ranks.rank.length) return fill('rank-detail', '', () => ['Point at a rank, or use the arrow keys.']);
-  const facts = [
-    ` on ${word('node')}`,
-    word('call') ? `has waited ${duration(ranks.waited[i])} in ${word('call')}` : word('state'),
-    `${count(ranks.mailbox[i], 'message')} in its mailbox`,
-    ...(isPool(group) ? [count(ranks.restarts[i], 'restart')] : []),
-  ].join(' · ');
-  fill('rank-detail', [i, facts], () => [bold(`rank ${ranks.rank[i]}`), facts]);
-}
-
-function showComms(group) {
-  const {comms} = group;
-  fill('comms', comms, () => rows(comms, (c, i) => {
-    const sibling = comms.slice(i + 1).find(later => later.depth <= c.depth)?.depth === c.depth;
-    const branch = c.depth ? '  '.repeat(Math.min(c.depth, 8) - 1) + (sibling ? '├ ' : '└ ') : '';
-    return make('tr', {title: `${c.name}: ${c.members}`, ...lights(c.ranks)},
-      make('td', {}, make('span', {className: 'branch'}, branch), c.depth ? c.name.split('/').pop() : c.name,
-        c.revoked ? make('span', {className: 'alarm'}, ' revoked') : ''),
-      figure(number(c.size)), figure(number(c.mailbox)),
-      make('td', {}, make('canvas', {role: 'img', ariaLabel: c.members})));
-  }));
-  $('comms').querySelectorAll('canvas').forEach((canvas, i) => drawMembers(canvas, comms[i].ranks, group.size));
-}
-
-function showPools(pools) {
-  fill('pools', pools.map(p => [p.key, p.size, p.restarts, p.mailbox]), () => rows(pools, p => make('tr', {},
-    make('td', {}, make('button', {type: 'button', onclick: () => choose(p.key)}, p.name)),
-    figure(number(p.size)), figure(number(p.restarts), 'optional'), figure(number(p.mailbox)),
-    make('td', {}, make('canvas', {role: 'img', ariaLabel: `Mailboxes of ${count(p.capacity, 'message')}`})))));
-  $('pools').querySelectorAll('canvas').forEach((canvas, i) => drawDepths(canvas, pools[i].ranks.mailbox, pools[i].capacity));
-}
-
-function showTraffic(group) {
-  const possible = Boolean(group && !isPool(group));
-  const byRank = possible && (between ? between === 'rank' : group.traffic.length > 0);
-  Object.assign($('by-rank'), {ariaPressed: String(byRank), disabled: !possible});
-  $('by-node').ariaPressed = String(!byRank);
-  const {block, size} = group ?? {};
-  const matrix = byRank ? {
-    size: Math.ceil(size / block), flows: group.traffic, label: i => i * block, about: 'by Send, from row to column',
-    name: i => block === 1 ? `rank ${i}` : `ranks ${i * block}-${Math.min(size, (i + 1) * block) - 1}`,
-  } : {
-    size: model.nodes.length, flows: model.traffic, label: i => '#' + (i + 1), about: 'of all kinds, from row to column',
-    name: i => model.nodes[i].name,
-  };
-  cellAt = drawMatrix($('matrix'), matrix);
-
-  const inside = cell && [cell.from, cell.to].every(i => i >= 0 && i < matrix.size);
-  const flows = inside ? matrix.flows.filter(f => f.from === cell.from && f.to === cell.to) : matrix.flows;
-  const amount = bytes(sum(flows, f => f.bytes));
-  const rest = ` in ${count(sum(flows, f => f.messages), 'message')} ` +
-    (inside ? `from ${matrix.name(cell.from)} to ${matrix.name(cell.to)}` : matrix.about);
-  fill('flow-detail', [amount, rest], () => [bold(amount), rest]);
-}
-
-function showNodes() {
-  const sent = model.nodes.map(() => 0);
-  for (const f of model.traffic) sent[f.from] += f.bytes;
-  fill('nodes', [model.nodes, sent], () => rows(model.nodes, (n, i) => make('tr', {title: n.silent ? '' : `process ${n.pid} on ${n.host}`},
-    make('td', {}, make('span', {className: 'dim'}, `#${i + 1} `), n.name),
-    n.silent ? figure('silent', 'alarm') : figure(duration(n.uptime_seconds ?? 0)),
-    figure(number(n.ranks)), figure(n.silent ? '–' : number(n.actors)), figure(n.silent ? '–' : bytes(sent[i])))));
-}
-
-function showLinks(paths) {
-  const most = 6, label = i => `#${i + 1}`;
-  fill('links', paths, () => rows(paths, p => make('tr', {title: p.reason ?? ''},
-    make('td', {}, label(p.from)),
-    make('td', {}, p.to.slice(0, most).map(label).join(' ') + (p.to.length > most ? ` and ${p.to.length - most} more` : '')),
-    make('td', {}, p.reason ? 'NATS' : p.path, make('span', {className: 'dim'}, p.reason ? `: ${p.reason}` : '')))));
+// showStatus goes by the page's own clock, so that a picture grows old whatever else has stopped.
+function showStatus() {
+  const age = Math.max(0, Date.now() - taken), late = latest.status === 'live' && age > liveFor;
+  const status = late ? 'waiting for an answer' : latest.status, old = status !== 'live';
+  $('status').className = status.split(' ')[0];
+  fill('status', status);
+  fill('age', model ? ` · ${duration(age / 1000)} old` : '');
+  fill('notices', ...notices());
+  fill('why-title', old ? 'Who waited for whom' : 'Who waits for whom');
+  document.body.classList.toggle('old', old);
+  $('empty').hidden = old || model.groups.length > 0;
+  const title = latest.notice ? `troupe: ${status}` : 'troupe';
+  if (document.title !== title) document.title = title;
 }
 
 function show() {
+  showStatus();
   if (!model) return;
-  const group = current(), pools = model.groups.filter(isPool), {nodes} = model, paths = model.paths ?? [];
+  const groups = inOrder(model.groups), pools = groups.filter(isPool);
+  const group = find(chosen) ?? find(model.wanted) ?? find(onShow?.key) ?? groups[0] ?? null;
+  if (group?.key !== onShow?.key) {
+    hovered = focused = pinned = null;
+    [grid, matrix].forEach(picker => picker.reset());
+    $('why').style.minHeight = $('go-to').value = '';
+  }
+  onShow = group;
+
   const cards = {
-    why: group?.why.length, ranks: group, comms: group?.comms.length, pools: pools.length, traffic: nodes.length, nodes: nodes.length,
-    links: paths.length,
+    why: group, ranks: group, comms: group?.comms.length, pools: pools.length, keys: group?.keys, traffic: true, nodes: true,
+    links: model.paths.length,
   };
   for (const [name, wanted] of Object.entries(cards)) $(name + '-card').hidden = !wanted;
-  $('empty').hidden = Boolean(group);
-  $('empty').textContent = nodes.length ? 'No job or pool is running.' : `No node answers in namespace ${model.namespace}.`;
-  $('totals').textContent = [
-    'namespace ' + model.namespace, count(nodes.length, 'node'),
-    count(sum(nodes, n => n.ranks), 'rank'), count(sum(nodes, n => n.actors), 'actor'),
-  ].join(' · ');
-
-  showTabs(group);
-  if (group) [showWhy, showRanks, showComms].forEach(part => part(group));
-  showPools(pools);
-  if (nodes.length) showTraffic(group);
+  fill('empty', `No job or pool is running${model.nodes.some(n => n.silent) ? ' on the nodes that answer' : ''}.`);
+  showTotals();
+  showTabs(groups, group);
+  if (group) [showWhy, showRanks, showComms, drawComms].forEach(part => part(group));
+  if (group?.keys) showKeys(group.keys);
+  showPools(pools, group);
+  showTraffic(group);
   showNodes();
-  showLinks(paths);
+  showLinks(model.paths);
 }
 
 // poll asks nothing while the page is out of sight, so a forgotten tab costs the nodes nothing.
 async function poll() {
+  if (latest.final) return;
+  let answer = null;
+  const asked = Date.now();
   if (!document.hidden) {
-    let answer = null;
-    try {
-      const response = await fetch('?data', {signal: AbortSignal.timeout(60_000)});
-      if (response.ok) answer = await response.json();
-    } catch {
-      // The last answer stays on show.
-    }
-    Object.assign($('status'), answer ? {className: 'live', textContent: 'live'} : {className: '', textContent: 'disconnected'});
-    model = answer ?? model;
+    answer = await fetch('?data', {signal: AbortSignal.timeout(60_000)}).then(response => response.json())
+      .catch(() => ({status: 'disconnected', notice: 'the program that serves this page does not answer'}));
+    while (performance.now() < pressedUntil) await sleep(20); // nothing moves in the middle of a click
   }
   setTimeout(poll, 600);
-  if (!document.hidden) show();
+  if (answer) take(answer, asked);
 }
 
-function point(index) {
-  if (index === cursor) return;
-  cursor = index;
-  showRanks(current());
+// awaitEnd holds a request open until the run ends, and its server with it. A browser allows a server
+// only six connections, so one tab asks for all.
+function awaitEnd() {
+  const tabs = new BroadcastChannel('troupe end');
+  tabs.onmessage = e => take(e.data);
+  navigator.locks?.request('troupe end', async () => {
+    const answer = latest.final ? null : await fetch('?end').then(response => response.json()).catch(() => null);
+    if (!answer?.final) return; // the page is not a run's, or the next poll says what is wrong
+    take(answer);
+    tabs.postMessage(answer);
+  });
 }
 
-$('grid').onpointermove = $('grid').onpointerdown = e => point(grid.at(e.offsetX, e.offsetY));
-$('grid').onmouseleave = () => point(null);
-$('grid').onkeydown = e => {
-  const step = {ArrowLeft: -1, ArrowRight: 1, ArrowUp: -grid.columns, ArrowDown: grid.columns}[e.key];
-  if (!step) return;
-  e.preventDefault();
-  point(cursor === null ? 0 : Math.max(0, Math.min(cursor + step, current().ranks.rank.length - 1)));
+// The viewer's choices are kept in the address, so they outlast a reload and can be sent to others.
+function readAddress() {
+  const choices = new URLSearchParams(location.hash.slice(1));
+  [chosen, between] = [choices.get('show'), choices.get('traffic')];
+  show();
+}
+
+function choose(key, traffic) {
+  const choices = new URLSearchParams(Object.entries({show: key, traffic}).filter(([, value]) => value));
+  history.replaceState(null, '', '#' + choices);
+  departed = null;
+  matrix.reset();
+  readAddress();
+}
+
+// A Picker is the cell of a canvas that the viewer is at: the one under the mouse, or else the last
+// one chosen with a click, a tap or the keys.
+class Picker {
+  shape = null; // as last drawn
+  #hovered = null;
+  #picked = null;
+
+  constructor(canvas, redraw) {
+    this.redraw = redraw;
+    const under = e => this.shape?.at(e.offsetX, e.offsetY) ?? null;
+    canvas.onpointermove = e => e.pointerType === 'touch' || this.#hover(under(e));
+    canvas.onpointerleave = () => this.#hover(null);
+    canvas.onclick = e => this.pick(under(e));
+    canvas.onkeydown = e => {
+      if (!this.shape || e.altKey || e.metaKey) return;
+      const {columns, count} = this.shape, step = by => this.cursor === null ? 0 : this.cursor + by;
+      const to = {
+        ArrowLeft: step(-1), ArrowRight: step(1), ArrowUp: step(-columns), ArrowDown: step(columns),
+        PageUp: step(-8 * columns), PageDown: step(8 * columns), Home: 0, End: count - 1,
+      }[e.key];
+      if (to === undefined) return;
+      e.preventDefault();
+      this.pick(Math.max(0, Math.min(to, count - 1)));
+    };
+  }
+
+  get cursor() { return this.#hovered ?? this.#picked; }
+
+  reset() { this.#hovered = this.#picked = null; }
+
+  pick(index) {
+    [this.#hovered, this.#picked] = [null, index];
+    this.redraw();
+  }
+
+  #hover(index) {
+    if (index === this.#hovered) return;
+    this.#hovered = index;
+    this.redraw();
+  }
+}
+
+const grid = new Picker($('grid'), () => onShow && showRanks(onShow));
+const matrix = new Picker($('matrix'), () => model && showTraffic(onShow));
+
+// jump goes to the next or the previous rank that is lit, or else that a verdict names.
+function jump(step) {
+  if (!onShow) return;
+  const ranks = onShow.ranks.rank, isMarked = among(marked(onShow)), from = grid.cursor ?? (step > 0 ? -1 : 0);
+  for (let n = 1; n <= ranks.length; n++) {
+    const i = (from + n * step + ranks.length) % ranks.length;
+    if (isMarked(ranks[i])) return grid.pick(i);
+  }
+}
+
+function showLight() {
+  if (onShow) [showWhy, showRanks, showComms].forEach(part => part(onShow));
+}
+
+const lineAt = element => element?.closest?.('[data-light]')?.dataset.light ?? null;
+
+function hover(line) {
+  if (line === hovered) return;
+  hovered = line;
+  showLight();
+}
+
+// Focus moves in the middle of a fill too, so what it lights is drawn afterwards.
+function followFocus() {
+  queueMicrotask(() => {
+    const line = lineAt(document.querySelector(':focus-visible'));
+    if (line === focused) return;
+    [focused, hovered] = [line, line ? null : hovered];
+    showLight();
+  });
+}
+
+document.onclick = e => {
+  const key = e.target.closest('[data-show]')?.dataset.show, line = lineAt(e.target);
+  if (!e.target.closest('button') && getSelection().containsNode(e.target, true) && !getSelection().isCollapsed) return; // it ends a drag
+  if (key) choose(key, between);
+  if (!line) return;
+  pinned = line === pinned ? null : line;
+  showLight();
 };
-$('matrix').onpointermove = $('matrix').onpointerdown = e => { cell = cellAt(e.offsetX, e.offsetY); showTraffic(current()); };
-$('matrix').onmouseleave = () => { cell = null; showTraffic(current()); };
-$('by-rank').onclick = () => { between = 'rank'; show(); };
-$('by-node').onclick = () => { between = 'node'; show(); };
-addEventListener('resize', show);
+document.onkeydown = e => {
+  if (e.ctrlKey || e.altKey || e.metaKey) return;
+  const step = {n: 1, p: -1}[e.key.toLowerCase()];
+  if (step && e.target.closest('#ranks-card, [data-light]')) jump(step);
+  if (e.key !== 'Escape') return;
+  hovered = focused = pinned = null;
+  [grid, matrix].forEach(picker => picker.reset());
+  show();
+};
+document.onpointermove = e => hover(e.pointerType === 'touch' ? null : lineAt(e.target));
+document.documentElement.onpointerleave = () => hover(null);
+document.onpointerdown = () => { pressedUntil = performance.now() + 1000; };
+document.onpointerup = document.onpointercancel = () => { pressedUntil = performance.now() + 50; };
+document.addEventListener('focusin', followFocus);
+document.addEventListener('focusout', followFocus);
+document.addEventListener('visibilitychange', showStatus);
+$('previous').onclick = () => jump(-1);
+$('next').onclick = () => jump(1);
+$('go-to').oninput = e => {
+  const i = onShow?.ranks.rank.indexOf(e.target.valueAsNumber) ?? -1;
+  grid.pick(i < 0 ? null : i);
+};
+$('by-rank').onclick = () => choose(chosen, 'rank');
+$('by-node').onclick = () => choose(chosen, 'node');
+addEventListener('hashchange', readAddress);
+addEventListener('resize', () => { $('why').style.minHeight = ''; show(); });
 matchMedia('(prefers-color-scheme: dark)').addEventListener('change', show);
+setInterval(showStatus, 250);
+readAddress();
 poll();
+awaitEnd();

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/report/printable"
 	"github.com/troupe/troupe/internal/report/waitfor"
 )
 
@@ -103,7 +104,7 @@ func (p *Pool) explainBusy() {
 		if lasted := time.Duration(r.Waited * float64(time.Second)); lasted >= waitfor.Steady {
 			doing = fmt.Sprintf("has been in %s for %s", r.Call, waitfor.Duration(lasted))
 		}
-		text := fmt.Sprintf("busy: rank %d on %s %s, with %s waiting", r.Rank, r.Node, doing, fault.Count(r.Mailbox, "message"))
+		text := fmt.Sprintf("busy: rank %d on %s %s, with %s waiting", r.Rank, printable.Text(r.Node), doing, fault.Count(r.Mailbox, "message"))
 		p.Why = append(p.Why, waitfor.Finding{Kind: waitfor.Busy, Ranks: []int{r.Rank}, Text: text})
 	}
 	if slices.Sort(rest); rest != nil {
