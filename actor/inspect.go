@@ -13,7 +13,8 @@ import (
 
 // Pools implements inspect.Actors.
 func (n *node) Pools() (parts []snapshot.PoolPart) {
-	index := map[any]int{} // by pool, or by the type of lone actors
+	index := map[any]int{}           // by pool, or by the type of lone actors
+	shardRow := map[*actorCell]int{} // a shard's mailbox counts those of its keys
 	var unnamed []*pool
 	partOf := func(c *actorCell) *snapshot.PoolPart {
 		var key any = c.typ
@@ -33,9 +34,12 @@ func (n *node) Pools() (parts []snapshot.PoolPart) {
 		c := cells[0]
 		cells = append(cells, n.childrenIn(&c.children, false)...)
 		if c.key == nil {
-			c.describe(partOf(c))
-		} else if keys := partOf(c.parent).Keys; keys != nil {
-			c.key.describe(keys)
+			part := partOf(c)
+			if c.describe(part); part.Keys != nil {
+				shardRow[c] = len(part.Ranks.Rank) - 1
+			}
+		} else if part := partOf(c.parent); part.Keys != nil {
+			part.Ranks.Mailbox[shardRow[c.parent]] += c.key.describe(part.Keys)
 		}
 	}
 	for _, c := range n.endedRanks(unnamed) {
@@ -92,10 +96,7 @@ func (spec *spawnSpec) describePool() snapshot.PoolPart {
 func (c *actorCell) describe(part *snapshot.PoolPart) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	depth, restarts, state := c.box.queued, 0, snapshot.Idle
-	if e := c.box.current; e != nil {
-		depth -= int(min(e.claimed.Load(), e.count) - e.settled)
-	}
+	depth, restarts, state := c.waiting(), 0, snapshot.Idle
 	if c.cold != nil {
 		restarts = c.cold.totalRestarts
 	}
@@ -121,18 +122,48 @@ func (c *actorCell) describe(part *snapshot.PoolPart) {
 	}
 }
 
-func (a *activation) describe(keys *snapshot.Keys) {
+// waiting counts the messages that the actor has not begun. The caller holds the lock.
+func (c *actorCell) waiting() int {
+	if e := c.box.current; e != nil {
+		return c.box.queued - int(min(e.claimed.Load(), e.count)-e.settled)
+	}
+	return c.box.queued
+}
+
+// describe adds the key to keys, and returns how many messages wait for it.
+func (a *activation) describe(keys *snapshot.Keys) int {
 	var own snapshot.Keys
 	if a.entity != nil {
 		counts := a.entity.Counts()
 		own = snapshot.Keys{Unsaved: min(counts.Unsaved, 1), Posts: counts.Posts, Overdue: counts.Overdue}
+		if own.Unsaved > 0 {
+			own.Examples.Unsaved = a.key
+		}
+		if own.Posts > 0 {
+			own.Examples.Posts = a.key
+		}
+		if own.Overdue > 0 {
+			own.Examples.Overdue = a.key
+		}
 	}
-	a.cell.mu.Lock()
+	c := a.cell
+	c.mu.Lock()
+	busy := snapshot.BusyKey{Key: a.key, Shard: int(c.parent.rank), Mailbox: c.waiting(), Handled: a.handled}
+	if e := c.box.current; e != nil {
+		busy.Handled -= min(busy.Handled, uint64(e.count-min(e.claimed.Load(), e.count))+1) // an entry is counted as it starts
+		if a.made && c.incarnation.creation.Load() == nil && !c.closing.Load() {
+			busy.Call, busy.Waited = methodOf(e.payload), c.stamp(e).Seconds()
+		}
+	}
 	if a.made {
-		own.Active, own.Busiest = 1, []snapshot.BusyKey{{Key: a.key, Mailbox: a.cell.box.queued, Handled: a.handled}}
+		own.Active = 1
 	}
-	a.cell.mu.Unlock()
+	if a.made || busy.Mailbox > 0 { // messages also wait for a key that is being loaded
+		own.Busiest = []snapshot.BusyKey{busy}
+	}
+	c.mu.Unlock()
 	keys.Add(own)
+	return busy.Mailbox
 }
 
 // stamp returns how long ago the running message of e was first seen. Methods are timed from outside,

@@ -13,8 +13,8 @@ import (
 // whom, the ranks by state, communicators, traffic, and pools with their mailboxes.
 //
 // The page is read-only, loads nothing from elsewhere, and works at any path. The nodes are asked only
-// while somebody has it in sight. It shows names, host names and source lines to whoever can reach it,
-// so guard it as you would net/http/pprof.
+// while somebody has it in sight. It shows names, keys, host names and source lines to whoever can reach
+// it, so guard it as you would net/http/pprof.
 func Handler(sys *actor.System) http.Handler {
 	client := inspect.NewClient(sys.Bus(), inspect.DefaultPatience)
 	return page.Handler(page.Config{Client: func(context.Context) (*inspect.Client, error) { return client, nil }})

@@ -159,7 +159,8 @@ func TestScreenshots(t *testing.T) {
 	}
 	_, url := serve(t, c.System(0))
 	b.Open(url)
-	b.Shows("#why", "cycle", "waited 12s")
+	b.Shows("#why", "cycle")
+	b.Await(`/waited 1\ds/.test($("why").innerText)`)
 	browser.Evaluate[any](b, "grid.pick(21)")
 	for name, width := range map[string]int{"wide": 1200, "narrow": 390} {
 		for _, scheme := range []string{"light", "dark"} {

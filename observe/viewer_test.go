@@ -224,7 +224,7 @@ func TestPageStaysOnAPoolThroughCallsAndReloads(t *testing.T) {
 	}
 	stays()
 	cancel()
-	b.Shows("#why", "nothing is stuck")
+	b.Shows("#why", "no message waits")
 	stays()
 	b.Reload()
 	stays()

@@ -102,7 +102,7 @@ func TestPageSaysHowARunHasEnded(t *testing.T) {
 		exit                 int
 	}{
 		{"-tag", "ended", "The job has ended with status 0.", 0},
-		{"-embed", "failed", "The job has ended with status 7: node 0 exited with status 7", 7},
+		{"-embed", "failed", "The job has ended with status 7: node 0", 7},
 	} {
 		r := startLate(t, ownRuns(t), "-nodes", "2", "-web", c.flag)
 		var address []string

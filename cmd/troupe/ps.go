@@ -25,7 +25,7 @@ import (
 func psCommand() *cli.Command {
 	return &cli.Command{
 		Name:            "ps",
-		Usage:           "list nodes, jobs, communicators, pools and links",
+		Usage:           "list nodes, jobs, communicators, pools, keyed actors and links",
 		ArgsUsage:       "[JOB | POOL]",
 		Description:     "With a name, lists each rank's node, state, mailbox depth and restarts." + findingTheServer,
 		HideHelpCommand: true,
@@ -89,6 +89,8 @@ func ps(ctx context.Context, cmd *cli.Command) error {
 		for kind, g := range view.Groups {
 			out.ranks(kind, g)
 		}
+		out.keys(view)
+		out.busiestKeys(view)
 	} else {
 		out.overview(view)
 	}
@@ -146,6 +148,7 @@ func (t *tables) overview(v *snapshot.View) {
 	for kind, g := range v.Groups {
 		t.row(g.Name, kind, g.Size, len(g.Nodes), g.Mailbox, g.Restarts, states(g))
 	}
+	t.keys(v)
 	t.begin("JOB\tCOMMUNICATOR\tSIZE\tMAILBOX\tMEMBERS")
 	for _, j := range v.Jobs {
 		for _, c := range j.Comms[:min(len(j.Comms), mostComms)] {
@@ -174,16 +177,47 @@ func (t *tables) overview(v *snapshot.View) {
 func (t *tables) ranks(kind string, g *snapshot.Group) {
 	t.begin(fmt.Sprintf("%s: %s\nRANK\tNODE\tSTATE\tMAILBOX\tRESTARTS\tWAITED\tIN", title(kind, g), states(g)))
 	for _, r := range g.Ranks {
-		waited := ""
-		if r.Call != "" {
-			waited = seconds(r.Waited)
-		}
-		t.row(r.Rank, r.Node, r.State, r.Mailbox, r.Restarts, waited, r.Call)
+		t.row(r.Rank, r.Node, r.State, r.Mailbox, r.Restarts, waited(r.Call, r.Waited), r.Call)
 	}
 }
 
+func (t *tables) keys(v *snapshot.View) {
+	t.begin("SET\tACTIVE KEYS\tUNSAVED WRITES\tUNDELIVERED POSTS\tOVERDUE REMINDERS\tBUSIEST")
+	for _, p := range v.Pools {
+		if k, busiest := p.Keys, ""; k != nil {
+			if len(k.Busiest) > 0 {
+				busiest = k.Busiest[0].Key
+			}
+			t.row(p.Name, k.Active, k.Unsaved, k.Posts, k.Overdue, busiest)
+		}
+	}
+}
+
+func (t *tables) busiestKeys(v *snapshot.View) {
+	t.begin("KEY\tSHARD\tMAILBOX\tHANDLED\tWAITED\tIN")
+	for _, p := range v.Pools {
+		if p.Keys == nil {
+			continue
+		}
+		for _, k := range p.Keys.Busiest {
+			t.row(k.Key, k.Shard, k.Mailbox, k.Handled, waited(k.Call, k.Waited), k.Call)
+		}
+	}
+}
+
+func waited(call string, s float64) string {
+	if call == "" {
+		return ""
+	}
+	return seconds(s)
+}
+
 func title(kind string, g *snapshot.Group) string {
-	return fmt.Sprintf("%s %s, %s on %s", kind, printable.Text(g.Name), fault.Count(g.Size, "rank"), fault.Count(len(g.Nodes), "node"))
+	noun := "rank"
+	if kind == "keyed" {
+		noun = "shard"
+	}
+	return fmt.Sprintf("%s %s, %s on %s", kind, printable.Text(g.Name), fault.Count(g.Size, noun), fault.Count(len(g.Nodes), "node"))
 }
 
 // states words how many ranks are in each state, the commonest first.

@@ -19,7 +19,8 @@ func whyCommand() *cli.Command {
 		ArgsUsage: "[JOB | POOL]",
 		Description: `Says in a few lines what the ranks of each job wait for, and names cycles, stragglers,
 silent nodes, failed ranks, a failed job's error, and actors that have failed, are full, or keep
-messages waiting.` + findingTheServer,
+messages waiting. Of keyed actors it names the busiest, and what is not yet saved,
+delivered or handled.` + findingTheServer,
 		HideHelpCommand: true,
 		Flags:           withConnectionFlags(jsonFlag()),
 		Action:          why,

@@ -87,12 +87,13 @@ function showWhy(group) {
       f.ranks.length ? button({...badge, ariaPressed: String(f.key === pinned), ariaLabel: `${f.kind}: light its ranks`}, f.kind) : make('div', badge, f.kind),
       make('span', {}, ...parts.map((part, i) => i % 2 ? bold(part) : part)));
   });
-  fill('why', ...(items.length ? items : [make('li', {className: 'quiet'}, 'nothing is stuck')]));
+  fill('why', ...(items.length ? items : [make('li', {className: 'quiet'}, isPool(group) ? 'no rank has failed, and no message waits behind a method' : 'no rank is running')]));
   list.style.minHeight = list.offsetHeight + 'px'; // lines that come and go would shake all that is below
 }
 
 function showRanks(group) {
   const {ranks} = group, states = Object.entries(group.states).sort((a, b) => b[1] - a[1]);
+  fill('ranks-title', group.keys ? 'Shards' : 'Ranks');
   fill('legend', ...states.map(([state, n]) => make('span', {data: {key: state}}, dot(state), bold(number(n)), ' ' + state)));
   const blamed = group.why.filter(f => f.kind === 'cycle' || f.kind === 'straggler').flatMap(f => f.ranks), i = grid.cursor;
   grid.shape = drawGrid($('grid'), ranks, {lit: litLine(group)?.ranks, cursor: i, blamed});
@@ -145,7 +146,7 @@ function showKeys(keys) {
   };
   fill('key-counts', ...Object.entries(counts).map(([what, n]) => make('div', {}, make('dt', {}, what), make('dd', {}, number(n)))));
   fill('keys', ...rows(keys.busiest ?? [], k => make('tr', {data: {key: k.key}},
-    make('td', {}, named(k.key)), figure(number(k.mailbox)), figure(number(k.handled)))));
+    make('td', {}, named(k.key)), figure(number(k.shard)), figure(number(k.mailbox)), figure(number(k.handled)))));
 }
 
 function showTraffic(group) {

@@ -34,6 +34,7 @@ type group struct {
 	Mailbox  int             `json:"mailbox"`
 	Restarts int             `json:"restarts"`
 	Capacity int             `json:"capacity"`
+	Keys     *snapshot.Keys  `json:"keys,omitempty"`
 	Why      []finding       `json:"why"`
 	Ranks    columns         `json:"ranks"`
 	Comms    []communicator  `json:"comms"`
@@ -164,6 +165,11 @@ func newPool(p snapshot.Pool, calls []snapshot.Job) group {
 	maps.DeleteFunc(p.States, func(_ string, ranks int) bool { return ranks == 0 })
 	g := newGroup(p.Kind(), &p.Group)
 	g.Capacity, g.Traffic, g.Comms = p.Capacity, traffic.Flows(), newCommunicators(comms)
+	if g.Keys = p.Keys; g.Keys != nil {
+		for i, k := range g.Keys.Busiest {
+			g.Keys.Busiest[i].Key = printable.Text(k.Key)
+		}
+	}
 	if g.Kind == "pool" {
 		g.Block = snapshot.BlockSize(p.Size)
 	}

@@ -38,8 +38,8 @@ function take(answer, asked) {
   [model, taken] = [answer.picture, Math.min(asked, now - answer.age_ms)];
   for (const g of model.groups) if (verdicts(g).length) troubledAt.set(g.key, now);
   for (const [key, at] of troubledAt) if (now - at > rememberFor) troubledAt.delete(key);
-  const unheard = name => model.nodes.some(n => n.silent && n.name === name);
-  if (onShow && !find(onShow.key) && !onShow.nodes.some(unheard)) departed = {...onShow, at: now};
+  const hosts = model.nodes.filter(n => onShow?.nodes.includes(n.name)); // only they can tell that it has ended
+  if (hosts.length > 0 && !hosts.some(n => n.silent) && !find(onShow.key)) departed = {...onShow, at: now};
   if (departed && (find(departed.key) || now - departed.at > rememberFor)) departed = null;
   show();
 }

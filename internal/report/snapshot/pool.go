@@ -85,6 +85,16 @@ func (p *Pool) complete() {
 		text := fmt.Sprintf("silent: the host of %s does not answer", fault.Ranks(silent))
 		p.Why = append(p.Why, waitfor.Finding{Kind: waitfor.Silent, Ranks: silent, Text: text})
 	}
+	if p.Keys != nil {
+		p.explainKeys()
+	}
+}
+
+func inMethod(name string, seconds float64) string {
+	if lasted := time.Duration(seconds * float64(time.Second)); lasted >= waitfor.Steady {
+		return fmt.Sprintf("has been in %s for %s", name, waitfor.Duration(lasted))
+	}
+	return "is in " + name
 }
 
 // mostBusy is how many busy ranks of a pool get a line each.
@@ -100,11 +110,7 @@ func (p *Pool) explainBusy() {
 			rest = append(rest, r.Rank)
 			continue
 		}
-		doing := "is in " + r.Call
-		if lasted := time.Duration(r.Waited * float64(time.Second)); lasted >= waitfor.Steady {
-			doing = fmt.Sprintf("has been in %s for %s", r.Call, waitfor.Duration(lasted))
-		}
-		text := fmt.Sprintf("busy: rank %d on %s %s, with %s waiting", r.Rank, printable.Text(r.Node), doing, fault.Count(r.Mailbox, "message"))
+		text := fmt.Sprintf("busy: rank %d on %s %s, with %s waiting", r.Rank, printable.Text(r.Node), inMethod(r.Call, r.Waited), fault.Count(r.Mailbox, "message"))
 		p.Why = append(p.Why, waitfor.Finding{Kind: waitfor.Busy, Ranks: []int{r.Rank}, Text: text})
 	}
 	if slices.Sort(rest); rest != nil {

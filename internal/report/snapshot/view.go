@@ -105,10 +105,13 @@ func (j *Job) Kind() string {
 	return "job"
 }
 
-// Kind returns "pool", or "actors" for lone ones.
+// Kind returns "pool", "keyed" for the shards of a set, or "actors" for lone ones.
 func (p *Pool) Kind() string {
-	if p.Lone {
+	switch {
+	case p.Lone:
 		return "actors"
+	case p.Keys != nil:
+		return "keyed"
 	}
 	return "pool"
 }

@@ -80,6 +80,8 @@ const (
 	Running   Kind = "running"   // ranks that neither wait nor hold anyone up
 	Full      Kind = "full"      // ranks of a pool whose mailboxes are
 	Busy      Kind = "busy"      // actors that are in a method, with messages waiting behind it
+	Pending   Kind = "pending"   // writes and posts of keyed actors that are under way
+	Overdue   Kind = "overdue"   // their reminders that are due
 	Failed    Kind = "failed"    // a job that has failed, ranks that it has outlived, or ranks of a pool that will not be restarted
 )
 
