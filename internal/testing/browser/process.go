@@ -133,7 +133,8 @@ func (p *process) read() {
 	}
 }
 
-func (p *process) call(session, method string, params Fields) (json.RawMessage, error) {
+// send does not wait for the answer.
+func (p *process) send(session, method string, params Fields) (<-chan message, error) {
 	answer := make(chan message, 1)
 	p.mu.Lock()
 	p.lastID++
@@ -149,6 +150,11 @@ func (p *process) call(session, method string, params Fields) (json.RawMessage, 
 	if err == nil {
 		_, err = p.commands.Write(append(command, 0)) // writes to a file do not mix
 	}
+	return answer, err
+}
+
+func (p *process) call(session, method string, params Fields) (json.RawMessage, error) {
+	answer, err := p.send(session, method, params)
 	if err != nil {
 		return nil, err
 	}

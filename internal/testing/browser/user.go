@@ -129,7 +129,10 @@ func (b *Tab) Click(at Point) { b.Drag(at, at, func() {}) }
 func (b *Tab) Tap(at Point) {
 	b.t.Helper()
 	b.Call("Emulation.setTouchEmulationEnabled", Fields{"enabled": true}, nil)
-	b.Call("Input.dispatchTouchEvent", Fields{"type": "touchStart", "touchPoints": []Fields{{"x": at.X, "y": at.Y}}}, nil)
+	// To wait for a slow page between the two would make a long press.
+	if _, err := b.process.send(b.session, "Input.dispatchTouchEvent", Fields{"type": "touchStart", "touchPoints": []Fields{{"x": at.X, "y": at.Y}}}); err != nil {
+		b.t.Fatal(err)
+	}
 	b.Call("Input.dispatchTouchEvent", Fields{"type": "touchEnd", "touchPoints": []Fields{}}, nil)
 }
 
