@@ -29,6 +29,9 @@ type Attempt struct {
 	result  chan *Conn
 	running sync.WaitGroup
 
+	heard chan struct{} // closed once first is set
+	first *Offer        // of the peer; its later ones have the same key and way through NATS
+
 	mu      sync.Mutex
 	dialled uint64 // the ticket of the last offer
 	picked  bool
@@ -37,7 +40,7 @@ type Attempt struct {
 
 // Begin starts to accept a connection from the node with that ID. It does no I/O.
 func (p *Path) Begin(peer uint64) *Attempt {
-	a := &Attempt{path: p, peer: peer, result: make(chan *Conn, 1)}
+	a := &Attempt{path: p, peer: peer, result: make(chan *Conn, 1), heard: make(chan struct{})}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	rand.Read(a.secret[:])
 	a.offer = sync.OnceValue(func() *Offer {
@@ -64,13 +67,17 @@ func (a *Attempt) Offer() *Offer { return a.offer() }
 func (a *Attempt) Result() <-chan *Conn { return a.result }
 
 // Dial tries the addresses of the peer's offer in the background, unless it has tried that offer.
+// No caller gets in before the first Dial.
 func (a *Attempt) Dial(o *Offer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if o.Ticket <= a.dialled || a.ctx.Err() != nil {
 		return
 	}
-	a.dialled = o.Ticket
+	if a.dialled = o.Ticket; a.first == nil {
+		a.first = o
+		close(a.heard)
+	}
 	tried := 0
 	for _, address := range o.addresses {
 		if address.Addr().IsLoopback() && o.host != a.path.host {
@@ -97,7 +104,7 @@ func (a *Attempt) dial(o *Offer, address netip.AddrPort) error {
 	}
 	secure := needsTLS(a.Offer(), o, addrPort(conn.LocalAddr()).Addr(), address.Addr())
 	err = a.settle(conn, func() (*Conn, error) {
-		h := hello{node: a.peer, to: o.Ticket, from: a.ticket, secure: secure, key: a.path.identity.fingerprint}
+		h := hello{node: a.peer, to: o.Ticket, from: a.ticket, secure: secure}
 		if err := prove(conn, &h, &o.secret); err != nil {
 			return nil, err
 		}
@@ -107,6 +114,17 @@ func (a *Attempt) dial(o *Offer, address netip.AddrPort) error {
 		return fmt.Errorf("what answers at %v is not that node: %w", address, err)
 	}
 	return nil
+}
+
+// answer takes over a connection whose caller has passed the proof.
+func (a *Attempt) answer(conn net.Conn, h *hello) {
+	// The caller reports a failure: it knows which address it tried.
+	_ = a.settle(conn, func() (*Conn, error) {
+		if !h.secure && needsTLS(a.Offer(), a.first, addrPort(conn.LocalAddr()).Addr(), addrPort(conn.RemoteAddr()).Addr()) {
+			return nil, errProof
+		}
+		return a.path.secure(conn, h.secure, a.first.key, false)
+	}, h.from)
 }
 
 var errNotPicked = errors.New("another connection was picked")

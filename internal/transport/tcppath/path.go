@@ -180,8 +180,7 @@ func (p *Path) admit(conn net.Conn) {
 			_ = conn.Close()
 			return
 		}
-		// The caller reports a failure from here on: it knows which address it tried.
-		_ = a.settle(conn, func() (*Conn, error) { return p.secure(conn, h.secure, h.key, false) }, h.from)
+		a.answer(conn, h)
 	})
 }
 

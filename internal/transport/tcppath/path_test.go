@@ -46,6 +46,9 @@ func at(a *Attempt, addresses ...netip.AddrPort) *Offer {
 	return o
 }
 
+// hear gives a listener the caller's offer, with no address to dial back.
+func hear(listener, caller *Attempt) { listener.Dial(at(caller, []netip.AddrPort{}...)) }
+
 func result(t *testing.T, a *Attempt) *Conn {
 	t.Helper()
 	select {
@@ -169,6 +172,7 @@ func TestACaptureShowsNoSecretAndWithTLSNoMessage(t *testing.T) {
 		a, b := begin(t, 1, 2, Relay{}), begin(t, 2, 1, Relay{Secure: secure})
 		address, captured := tap(t, b.path.Addr())
 		a.Dial(at(b, address))
+		hear(b, a)
 		ab := result(t, a)
 		transfer(t, ab, result(t, b), message[:25], message)
 		ab.Close()
@@ -194,6 +198,7 @@ func hungUp(t *testing.T, address netip.AddrPort, words []byte) int {
 
 func TestOnlyTheRightProofGetsIn(t *testing.T) {
 	b := begin(t, 2, 1, Relay{})
+	hear(b, begin(t, 1, 2, Relay{}))
 	if n := hungUp(t, b.path.Addr(), bytes.Repeat([]byte("GET / HTTP/1.1\r\n"), 20)); n > 0 {
 		t.Errorf("garbage got %d bytes", n)
 	}
@@ -238,6 +243,31 @@ func TestOnlyTheRightProofGetsIn(t *testing.T) {
 	}
 }
 
+// Whoever may subscribe on NATS can read an offer, although it may publish nothing.
+func TestWithTLSTheSecretAloneIsNotEnough(t *testing.T) {
+	a, b := begin(t, 1, 2, Relay{Secure: true}), begin(t, 2, 1, Relay{})
+	hear(b, a)
+	for _, secure := range []bool{false, true} {
+		reader := begin(t, 3, 2, Relay{})
+		conn := must(net.Dial("tcp", b.path.Addr().String()))
+		err := prove(conn, &hello{node: 2, to: b.ticket, secure: secure}, &b.secret)
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := reader.path.secure(conn, secure, b.path.identity.fingerprint, true)
+		if err == nil {
+			_, _ = c.stream().Write([]byte{1}) // as a would pick it
+			_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second))
+			_, _ = io.Copy(io.Discard, conn) // until b hangs up
+		}
+		if _ = conn.Close(); len(b.result) > 0 {
+			t.Fatalf("another node got in, with TLS %v", secure)
+		}
+	}
+	a.Dial(at(b))
+	transfer(t, result(t, a), result(t, b), []byte("hello"))
+}
+
 func TestIdleCallersKeepNobodyOut(t *testing.T) {
 	a, b := begin(t, 1, 2, Relay{}), begin(t, 2, 1, Relay{})
 	for range 1000 {
@@ -248,6 +278,7 @@ func TestIdleCallersKeepNobodyOut(t *testing.T) {
 		defer conn.Close()
 	}
 	a.Dial(at(b))
+	hear(b, a)
 	transfer(t, result(t, a), result(t, b), []byte("hello"))
 	b.path.mu.Lock()
 	defer b.path.mu.Unlock()

@@ -22,13 +22,13 @@ import (
 //	caller:   HMAC(secret, "caller", hello, the listener's number)
 //	listener: HMAC(secret, "listener", hello, the listener's number)
 //
-// The numbers make a recorded proof worthless. If hello asks for TLS, that follows: the caller knows
-// the listener's key from the offer, and the listener the caller's from hello.
+// The numbers make a recorded proof worthless. If hello asks for TLS, that follows. Each side takes the
+// other's key from its offer, so to have read the secret on NATS is then not enough.
 
 const (
 	magic     = "troupe\x00\x01"
 	nonceSize = 16
-	helloSize = len(magic) + 3*8 + 1 + sha256.Size + nonceSize
+	helloSize = len(magic) + 3*8 + 1 + nonceSize
 )
 
 var errProof = errors.New("wrong proof")
@@ -38,7 +38,6 @@ type hello struct {
 	node     uint64 // the listener's ID
 	to, from uint64 // the tickets of the listener and the caller
 	secure   bool
-	key      fingerprint // the caller's
 }
 
 func appendNonce(b []byte) []byte {
@@ -68,7 +67,7 @@ func verify(r io.Reader, want []byte) error {
 // prove is the caller's side.
 func prove(conn io.ReadWriter, h *hello, secret *[32]byte) error {
 	transcript := wire.AppendID(wire.AppendID(wire.AppendID([]byte(magic), h.node), h.to), h.from)
-	transcript = appendNonce(append(wire.AppendBool(transcript, h.secure), h.key[:]...))
+	transcript = appendNonce(wire.AppendBool(transcript, h.secure))
 	if _, err := conn.Write(transcript); err != nil {
 		return err
 	}
@@ -82,7 +81,8 @@ func prove(conn io.ReadWriter, h *hello, secret *[32]byte) error {
 	return verify(conn, sign(secret, "listener", transcript))
 }
 
-// challenge is the listener's side. It returns the attempt whose secret the caller knows.
+// challenge is the listener's side. It returns the attempt whose secret the caller knows, once
+// that has the peer's offer.
 func (p *Path) challenge(conn io.ReadWriter) (*Attempt, *hello, error) {
 	transcript := make([]byte, helloSize, helloSize+nonceSize)
 	if _, err := io.ReadFull(conn, transcript); err != nil {
@@ -90,11 +90,11 @@ func (p *Path) challenge(conn io.ReadWriter) (*Attempt, *hello, error) {
 	}
 	r := wire.Read(transcript)
 	known := string(r.Take(len(magic))) == magic
-	h := &hello{node: r.ID(), to: r.ID(), from: r.ID(), secure: r.Bool(), key: fingerprint(r.Take(sha256.Size))}
+	h := &hello{node: r.ID(), to: r.ID(), from: r.ID(), secure: r.Bool()}
 	p.mu.Lock()
 	a := p.attempts[h.to]
 	p.mu.Unlock()
-	if !known || h.node != p.self || a == nil || p.relay.Secure && !h.secure {
+	if !known || h.node != p.self || a == nil {
 		return nil, nil, errProof
 	}
 	transcript = appendNonce(transcript)
@@ -103,6 +103,12 @@ func (p *Path) challenge(conn io.ReadWriter) (*Attempt, *hello, error) {
 	}
 	if err := verify(conn, sign(&a.secret, "caller", transcript)); err != nil {
 		return nil, nil, err
+	}
+	// The peer repeats its offer until it is connected, which the answer would allow.
+	select {
+	case <-a.heard:
+	case <-a.ctx.Done():
+		return nil, nil, a.ctx.Err()
 	}
 	_, err := conn.Write(sign(&a.secret, "listener", transcript))
 	return a, h, err
