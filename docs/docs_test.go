@@ -51,6 +51,9 @@ func pages() []string {
 // Each block is checked as the body of a function, with the names of testdata/context.go in scope.
 // Its own types and functions are moved out of that body, and stay in scope for the rest of the page.
 func TestCodeCompiles(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil { // as under Wine
+		t.Skip(err)
+	}
 	context := read("testdata/context.go")
 	exports := map[string]string{}
 	// With the test's own -race, the packages are those that the build cache has already.

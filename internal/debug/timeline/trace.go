@@ -129,7 +129,10 @@ func (t *Trace) events(yield func(event) bool) {
 // lanes sorts a rank's spans so that those of a lane are nested or apart, as the format demands of
 // a thread. It takes more than one only if the rank has made calls on several goroutines at once.
 func lanes(spans []span) (lanes [][]span) {
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) })
+	// By a coarse clock, as Windows has, a short call takes no time. It comes before what starts as it ends.
+	slices.SortStableFunc(spans, func(a, b span) int {
+		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(min(a.end-a.start, 1), min(b.end-b.start, 1)), cmp.Compare(b.end, a.end))
+	})
 	var open [][]time.Duration // for each lane, the ends of the spans that have begun and not ended
 	for _, s := range spans {
 		lane := 0

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -87,6 +88,9 @@ func defaults(log *slog.Logger) []nats.Option {
 	}
 }
 
+// windowsRefused is WSAECONNREFUSED. The client knows a refused connection only by Unix's words for it.
+const windowsRefused = syscall.Errno(10061)
+
 // connect is nats.Connect within ctx.
 func connect(ctx context.Context, urls string, opts []nats.Option) (*nats.Conn, error) {
 	if ctx.Err() != nil {
@@ -109,6 +113,9 @@ func connect(ctx context.Context, urls string, opts []nats.Option) (*nats.Conn, 
 	}()
 	select {
 	case r := <-done:
+		if errors.Is(r.err, windowsRefused) {
+			return nil, nats.ErrNoServers
+		}
 		return r.nc, r.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

@@ -169,7 +169,8 @@ func isMailboxes(subject string) bool {
 	return len(t) == 4 && t[1] == "node" && t[2] != "*" && t[3] == ">"
 }
 
-// Close stops the server at once and removes its temporary folder.
+// Close stops the server at once and removes its temporary folder. If that fails it only warns, since
+// the server's work is done.
 func (s *Server) Close() error {
 	if s.member != nil {
 		s.member.stop()
@@ -182,5 +183,8 @@ func (s *Server) Close() error {
 	if _, err := os.Stat(s.tempDir); err != nil {
 		return nil //nolint:nilerr // There is no folder.
 	}
-	return os.RemoveAll(s.tempDir)
+	if err := os.RemoveAll(s.tempDir); err != nil {
+		s.log.Warn("troupe: could not remove the NATS server's temporary folder, which is no longer needed", "folder", s.tempDir, "error", err)
+	}
+	return nil
 }

@@ -111,6 +111,16 @@ func TestStartSaysWhyItCannot(t *testing.T) {
 	}
 }
 
+func TestFolderThatCannotBeRemovedFailsNothing(t *testing.T) {
+	t.Parallel()
+	var log strings.Builder
+	s := start(t, Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	s.tempDir = t.TempDir() + "/." // which RemoveAll refuses, even to root
+	if err := s.Close(); err != nil || !strings.Contains(log.String(), "could not remove") {
+		t.Errorf("got %v, and the log %q", err, &log)
+	}
+}
+
 func TestDialSaysWhyItCannot(t *testing.T) {
 	t.Parallel()
 	address := strings.TrimPrefix(start(t, Config{Listen: "127.0.0.1:0", Token: "right"}).URL(), "nats://")
