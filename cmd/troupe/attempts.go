@@ -47,11 +47,10 @@ func (a *attempts) once(attempt int) error {
 		a.job.Exits = newReporter(access(a.env))
 		defer a.job.Exits.Close()
 	}
-	job := a.layout.job
+	shared := slices.Concat(a.env, a.layout.job.Environ(), []string{fmt.Sprint("TROUPE_ATTEMPT=", attempt)})
 	for node, host := range a.layout.hosts {
-		job.Node = node
-		own := []string{fmt.Sprint("TROUPE_ATTEMPT=", attempt), a.job.Exits.Environ(node)}
-		a.job.Nodes = append(a.job.Nodes, launch.Node{Host: host, Env: slices.Concat(a.env, job.Environ(), own), Server: a.port})
+		own := []string{fmt.Sprint("TROUPE_NODE=", node), a.job.Exits.Environ(node)} // of two, the later counts
+		a.job.Nodes = append(a.job.Nodes, launch.Node{Host: host, Env: slices.Concat(shared, own), Server: a.port})
 	}
 	if a.job.Hosted != "" {
 		a.job.Nodes[0].Env = append(a.job.Nodes[0].Env, "NATS_URL=", "TROUPE_LISTEN="+a.job.Hosted)

@@ -98,7 +98,7 @@ func TestJobPausesAndGoesOn(t *testing.T) {
 			t.Fatalf("not all of %v have stopped", all)
 		}
 		// In full, for longer than a node that was running would bear, and than the server's pings allow.
-		time.Sleep(time.Duration(testkit.Size(0, 14)) * time.Second)
+		time.Sleep(time.Duration(testkit.Full(0, 14)) * time.Second)
 		p.signal(syscall.SIGCONT)
 		for _, pid := range pids {
 			kill(t, pid, syscall.SIGUSR1)
@@ -123,13 +123,15 @@ func TestKillingAPausedLauncherLeavesNoProcess(t *testing.T) {
 
 func TestUserSignalsReachEveryNodeAndNoChild(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
-		const node = `trap 'echo one' USR1; trap 'kill -0 $! && echo two; exit 0' USR2; sleep 100 & echo hi; wait; wait; echo "the child has ended"`
+		const node = `trap 'echo one' USR1 ALRM XCPU; trap 'kill -0 $! && echo two; exit 0' USR2; sleep 100 & echo hi; while kill -0 $!; do wait; done`
 		p := withEndlessInput(run("sh", "-c", node)).start()
 		p.await(2, "(hi)")
-		p.signal(syscall.SIGUSR1)
-		p.await(2, "(one)")
+		for i, sig := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGALRM, syscall.SIGXCPU} {
+			p.signal(sig)
+			p.await(2*(i+1), "(one)")
+		}
 		p.signal(syscall.SIGUSR2)
-		expectLines(t, p.expect(0), "hi", "hi", "one", "one", "two", "two")
+		expectLines(t, p.expect(0), append(slices.Repeat([]string{"one"}, 6), "hi", "hi", "two", "two")...)
 	})
 }
 
@@ -292,6 +294,7 @@ func TestSeparateCopiesAreWarnedOf(t *testing.T) {
 			t.Errorf("with %s it printed %q", variables, &p.stderr)
 		}
 	}
+	command(t, []string{"SLURM_STEP_NUM_TASKS=2", "SLURM_PROCID=1"}, "troupe", "run", "true").expect(0, "a job of its own")
 }
 
 func TestIndexThatIsClaimedTwiceNamesItsVariable(t *testing.T) {

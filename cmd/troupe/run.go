@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"os"
@@ -86,13 +87,18 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, append(stopSignals(), launch.Signals()...)...)
+	// Task 0 says nothing, since it may be an interactive shell that runs this once.
+	if copies, variable := jobenv.Copies(natsconn.Getenv); copies > 0 && natsconn.Getenv("SLURM_PROCID") != "0" {
+		slog.Warn("troupe: each copy of \"troupe run\" starts a job of its own; run it once, without srun or mpirun", variable, copies)
+	}
+	signals := make(chan os.Signal, 64)
+	signal.Notify(signals, stopSignals()...)
+	launch.Notify(signals)
 	defer signal.Stop(signals)
 
 	job := launch.Job{
 		Command: cmd.Args().Slice(),
-		Carrier: launch.SSH(strings.Fields(cmp.Or(strings.TrimSpace(cmd.String("ssh")), "ssh"))),
+		Carrier: launch.SSH{Command: strings.Fields(cmp.Or(strings.TrimSpace(cmd.String("ssh")), "ssh")), Silence: longestSilence(env)},
 		Tag:     cmd.Bool("tag"),
 		Survive: cmd.Bool("survive"),
 		Grace:   cmd.Duration("grace"),
@@ -165,18 +171,28 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	return a.run(restarts)
 }
 
-// directEnv returns the variable that turns direct links on or off, unless the one in env is to stand.
-func directEnv(cmd *cli.Command, env []string, ownServer bool) []string {
-	given := ""
-	for _, variable := range env {
-		if value, ok := strings.CutPrefix(variable, "TROUPE_DIRECT="); ok {
-			given = strings.TrimSpace(value)
+// lookUp returns the value that a node gets for a variable.
+func lookUp(env []string, name string) string {
+	for _, variable := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return strings.TrimSpace(value)
 		}
 	}
+	return ""
+}
+
+// longestSilence returns how long the nodes bear being cut off from NATS.
+func longestSilence(env []string) time.Duration {
+	deadAfter, _ := time.ParseDuration(lookUp(env, "TROUPE_DEAD_AFTER")) // the nodes report a mistake
+	return 6 * cmp.Or(deadAfter, 10*time.Second)
+}
+
+// directEnv returns the variable that turns direct links on or off, unless the one in env is to stand.
+func directEnv(cmd *cli.Command, env []string, ownServer bool) []string {
 	switch {
 	case cmd.IsSet("direct") && !cmd.Bool("direct"):
 		return []string{"TROUPE_DIRECT=0"}
-	case cmd.IsSet("direct") || ownServer && given == "":
+	case cmd.IsSet("direct") || ownServer && lookUp(env, "TROUPE_DIRECT") == "":
 		return []string{"TROUPE_DIRECT=1"}
 	}
 	return nil

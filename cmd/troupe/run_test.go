@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
@@ -25,6 +26,11 @@ func init() {
 	programs["digest"] = func([]string) error {
 		input, err := io.ReadAll(os.Stdin)
 		fmt.Println(os.Getenv("TROUPE_NODE"), digest(input))
+		return err
+	}
+	programs["job"] = func([]string) error {
+		job, err := jobenv.Read(os.Getenv)
+		fmt.Printf("%q %s\n", job.Name, digest(fmt.Append(nil, job.Place)))
 		return err
 	}
 	// dribble writes its lines in pieces of random length, and leaves the last one open.
@@ -103,6 +109,21 @@ func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
 		want := fmt.Sprintf("%q %q", args, extra)
 		expectLines(t, run(append([]string{"-env", "EXTRA=" + extra, self, "arguments"}, args...)...).expect(0), want, want)
 	})
+}
+
+func TestLongestNameAndLargeRankfileArrive(t *testing.T) {
+	t.Parallel()
+	name, rng := strings.Repeat("é/'\n*.>", 32), rand.New(rand.NewPCG(1, 2))
+	places := make([]jobenv.Place, 70_000) // more than one variable holds
+	var text strings.Builder
+	for rank := range places {
+		places[rank].Node = min(rank, rng.IntN(2))
+		fmt.Fprintf(&text, "rank %d=%s\n", rank, []string{"localhost", "127.0.0.1"}[places[rank].Node])
+	}
+	args := []string{"-job", name, "-rankfile", writeFile(t, text.String()), self, "job"}
+	want := fmt.Sprintf("%q %s", name, digest(fmt.Append(nil, places)))
+	expectLines(t, troupe(t, append([]string{"run"}, args...)...).expect(0), want, want)
+	expectLines(t, overSSH(t, args...).expect(0), want, want)
 }
 
 func TestInputGoesToNodeZero(t *testing.T) {

@@ -202,3 +202,25 @@ func TestSleepNeedNotKnowFractions(t *testing.T) {
 	}
 	expectGone(t, p.await(1, `pid (\d+) `))
 }
+
+func TestSSHBearsAsMuchSilenceAsTheJob(t *testing.T) {
+	t.Parallel()
+	flags := startSSHD(t)
+	ssh := flags[1]
+	flags[1] = "sh " + writeFile(t, fmt.Sprintf(`%s -G "$@" | grep serveralive >&2; exec %[1]s "$@"`, ssh))
+	p := troupe(t, slices.Concat([]string{"run", "-hosts", "alpha", "-env", "TROUPE_DEAD_AFTER=5m"}, flags, []string{"true"})...)
+	p.expect(0, "serveraliveinterval 15\n", "serveralivecountmax 120\n")
+}
+
+// In a container the shell may be process 1, and "kill -1" would reach every process there.
+func TestShellThatIsProcessOneLeadsAnotherGroup(t *testing.T) {
+	t.Parallel()
+	const container = "unshare --pid --fork --kill-child --mount-proc "
+	if out, err := exec.Command("sh", "-c", container+"ps").CombinedOutput(); err != nil {
+		t.Skipf("cannot make a namespace: %v: %s", err, out)
+	}
+	p := withHost(t, `for last; do :; done; exec `+container+`setsid sh -c "$last"`, "sh", "-c", `ps -o pgid= -p $$`)
+	if group := p.expect(0); number(strings.TrimSpace(group)) <= 1 {
+		t.Errorf("the node's group is %q", group)
+	}
+}

@@ -51,14 +51,13 @@ func (j Job) Environ() []string {
 	for i, p := range j.Place {
 		places[i] = strings.TrimSuffix(fmt.Sprintf("%d@%s", p.Node, p.Slot), "@")
 	}
-	return []string{
+	return append([]string{
 		"TROUPE_JOB=" + j.Name,
 		"TROUPE_NODES=" + strconv.Itoa(j.Nodes),
 		"TROUPE_NODE=" + node,
 		"TROUPE_RANKS=" + ranks,
 		"TROUPE_SLOTS=" + strings.Join(slots, " "),
-		"TROUPE_PLACE=" + strings.Join(places, " "),
-	}
+	}, packPlace(strings.Join(places, " "))...)
 }
 
 // Read returns the job that the variables describe. An empty variable counts as unset.
@@ -146,7 +145,11 @@ func (j *Job) readSlots(getenv func(string) string) error {
 }
 
 func (j *Job) readPlace(getenv func(string) string) error {
-	for field := range strings.FieldsSeq(getenv("TROUPE_PLACE")) {
+	places, err := unpackPlace(getenv)
+	if err != nil {
+		return err
+	}
+	for field := range strings.FieldsSeq(places) {
 		text, slot, pinned := strings.Cut(field, "@")
 		node, err := number("TROUPE_PLACE", text, 0, j.Nodes-1)
 		if err != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func read(variables ...string) (Job, error) {
@@ -26,6 +28,24 @@ func TestEnvironIsReadBack(t *testing.T) {
 		if got, err := read(job.Environ()...); err != nil || !reflect.DeepEqual(got, job) {
 			t.Errorf("got %+v, %v; want %+v", got, err, job)
 		}
+	}
+}
+
+func TestLargestPlacementFitsInVariables(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	job := Job{Name: "j", Nodes: 16, Place: make([]Place, testkit.Full(120_000, MaxRanks))}
+	for rank := range job.Place {
+		job.Place[rank].Node = rng.IntN(job.Nodes)
+	}
+	env := job.Environ()
+	if slices.ContainsFunc(env, func(v string) bool { return len(v) >= 32<<10 }) || len(strings.Join(env, " ")) > 1<<20 {
+		t.Errorf("%d variables have %d bytes", len(env), len(strings.Join(env, " ")))
+	}
+	if got, err := read(env...); err != nil || !slices.Equal(got.Place, job.Place) {
+		t.Errorf("got %d places, %v", len(got.Place), err)
+	}
+	if _, err := read(append(env, "TROUPE_PLACE_3=")...); err == nil || !strings.Contains(err.Error(), "TROUPE_PLACE_0") {
+		t.Errorf("without a piece, got %v", err)
 	}
 }
 

@@ -17,7 +17,7 @@ var known = []string{
 
 // forOthers matches a NAME=value that is for or from the troupe command, or for troupe's tests, or that
 // Kubernetes sets for a service whose name starts with troupe.
-var forOthers = regexp.MustCompile(`^TROUPE_((SSH|WARNED|ATTEMPT|LAUNCH|CASES|GRAPHS|TEST_\w+)=|(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=\w+://))`)
+var forOthers = regexp.MustCompile(`^TROUPE_((SSH|WARNED|ATTEMPT|LAUNCH|PLACE_\d+|CASES|GRAPHS|TEST_\w+)=|(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=\w+://))`)
 
 // WarnOfUnknown logs the names in environ that start with TROUPE_ and mean nothing. It does not refuse
 // them, since they may be those of a later release. It returns the NAME=value that keeps a child

@@ -2,12 +2,13 @@ package launch
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/deploy/hostfile"
 )
@@ -26,24 +27,28 @@ type Carrier interface {
 	failed(hostfile.Host, error) string
 }
 
-// SSH is the ssh command and its options.
-type SSH []string
+// SSH logs in with OpenSSH's client.
+type SSH struct {
+	Command []string      // the program and the user's options
+	Silence time.Duration // that a connection must outlast
+}
 
 // Program implements Carrier.
-func (s SSH) Program() string { return s[0] }
+func (s SSH) Program() string { return s.Command[0] }
 
 func (s SSH) command(host hostfile.Host) *exec.Cmd {
 	// ssh takes the first value of an option, so the user's come first. It cannot ask for a password
 	// from outside the terminal's foreground group, and a terminal on the host would alter the bytes.
 	// As the master of a shared connection it would not exit with its node; it still uses one that exists.
-	args := slices.Concat(s[1:], []string{"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15", "-o", "ControlMaster=no"})
+	args := slices.Concat(s.Command[1:], []string{"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ControlMaster=no",
+		"-o", "ServerAliveInterval=15", "-o", fmt.Sprint("ServerAliveCountMax=", max(3, int(math.Ceil(s.Silence.Seconds()/15))))})
 	if host.User != "" {
 		args = append(args, "-l", host.User)
 	}
 	if host.Port != 0 {
 		args = append(args, "-p", strconv.Itoa(host.Port))
 	}
-	return exec.Command(s[0], append(args, host.Name, bootstrap)...)
+	return exec.Command(s.Program(), append(args, host.Name, bootstrap)...)
 }
 
 func (SSH) caller() string { return `${SSH_CONNECTION%% *}` }
@@ -69,12 +74,16 @@ type Slurm struct {
 	Survive bool // the failure of a task or a host is to end nothing else
 }
 
+// notForSteps matches the variables that would divert or alter a shell's streams, or bind it as the
+// launcher's own step is bound.
+var notForSteps = regexp.MustCompile(`^(SLURM_(LABELIO|STD(IN|OUT|ERR)MODE|CPU_BIND\w*)|SRUN_(INPUT|OUTPUT|ERROR))=`)
+
 // Program implements Carrier.
 func (Slurm) Program() string { return "srun" }
 
 func (s Slurm) command(host hostfile.Host) *exec.Cmd {
 	// Steps overlap so that node 0 can have two, and the launcher may itself run in one.
-	args := []string{"--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--nodelist=" + host.Name, "--overlap", "--cpu-bind=none",
+	args := []string{"--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--nodelist=" + host.Name, "--overlap",
 		"--mpi=none", "--unbuffered", "--quiet", "--chdir=/", "--job-name=troupe"}
 	if host.CPUs > 0 {
 		args = append(args, fmt.Sprint("--cpus-per-task=", host.CPUs))
@@ -83,10 +92,7 @@ func (s Slurm) command(host hostfile.Host) *exec.Cmd {
 		args = append(args, "--no-kill", "--kill-on-bad-exit=0", "--wait=0")
 	}
 	cmd := exec.Command("srun", append(args, "/bin/sh", "-c", bootstrap)...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { // these would divert or alter the shell's streams
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains([]string{"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR"}, name)
-	})
+	cmd.Env = slices.DeleteFunc(os.Environ(), notForSteps.MatchString)
 	return cmd
 }
 

@@ -100,6 +100,15 @@ func (g *group) notify(sig os.Signal) {
 	}
 }
 
+// signalHere sends a signal to the nodes on this host and their descendants, as a terminal would.
+func (g *group) signalHere(sig os.Signal) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.closed {
+		g.nodes.signal(sig)
+	}
+}
+
 func (g *group) pause()  { g.setPaused(true, (*enclosure).pause, (*remote).pause) }
 func (g *group) resume() { g.setPaused(false, (*enclosure).resume, (*remote).resume) }
 

@@ -1,7 +1,9 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 )
@@ -14,7 +16,7 @@ func (r *run) runLocal(node int) error {
 	if node == 0 && r.Stdin != nil {
 		cmd.Stdin = r.Stdin
 		if isTerminal(r.Stdin) {
-			// The nodes are not the terminal's foreground group, and would be stopped for reading it.
+			// The nodes are not the terminal's foreground group, and cannot read it.
 			cmd.Stdin = nil
 			stdin, err := cmd.StdinPipe()
 			if err != nil {
@@ -22,6 +24,9 @@ func (r *run) runLocal(node int) error {
 			}
 			go feed(r.stopping, stdin, r.Stdin)
 		}
+	}
+	if r.raw() { // it can then see that it has a terminal, and how wide that is
+		cmd.Stdout, cmd.Stderr = r.out.stdout.ifTerminal(), r.out.stderr.ifTerminal()
 	}
 	stdout, stderr, err := r.start(cmd, r.procs.start)
 	if err != nil {
@@ -32,8 +37,8 @@ func (r *run) runLocal(node int) error {
 	return exitError(fmt.Sprintf("%s (pid %d)", name, cmd.Process.Pid), cmd.Wait())
 }
 
-// start starts cmd, and returns its standard output and standard error. The pipes are not those of
-// package exec, whose Wait would also wait for any child that the process left running.
+// start starts cmd, and returns its standard output and standard error, which are empty if cmd has its own.
+// The pipes are not those of package exec, whose Wait would also wait for any child that the process left running.
 func (r *run) start(cmd *exec.Cmd, start func(*exec.Cmd) error) (stdout, stderr *pipe, err error) {
 	stderr, stderrEnd, err := r.out.pipe()
 	if err != nil {
@@ -46,7 +51,7 @@ func (r *run) start(cmd *exec.Cmd, start func(*exec.Cmd) error) (stdout, stderr 
 		return nil, nil, err
 	}
 	defer stdoutEnd.Close()
-	cmd.Stdout, cmd.Stderr = stdoutEnd, stderrEnd
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](cmd.Stdout, stdoutEnd), cmp.Or[io.Writer](cmd.Stderr, stderrEnd)
 	if err := start(cmd); err != nil {
 		_, _ = stdout.Close(), stderr.Close()
 		return nil, nil, err

@@ -54,6 +54,14 @@ func newDestination(w io.Writer) *destination {
 	return &destination{w: w, terminal: isFile && term.IsTerminal(int(f.Fd()))}
 }
 
+// ifTerminal returns the destination's file if that is a terminal, and otherwise nil.
+func (d *destination) ifTerminal() io.Writer {
+	if d.terminal {
+		return d.w
+	}
+	return nil
+}
+
 func sameFile(a, b *os.File) bool {
 	infoA, errA := a.Stat()
 	infoB, errB := b.Stat()

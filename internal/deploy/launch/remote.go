@@ -54,6 +54,9 @@ func (r *run) runRemote(node int) (err error) {
 func (r *run) startRemote(node int, s *session, script string) (int, error) {
 	answer, err := s.call(script, nil)
 	if err != nil {
+		if len(script) > 128<<10 { // the shell has printed the cause
+			return 0, fmt.Errorf("%w; if the list of arguments is too long, %s", r.lostLogin(node), tooLong)
+		}
 		return 0, r.lostLogin(node)
 	}
 	pid, err := parseID(answer)

@@ -71,11 +71,16 @@ type notStarted struct{ error }
 
 func (e notStarted) Unwrap() error { return e.error }
 
+// tooLong is the cure for arguments and variables that a system refuses.
+const tooLong = `its arguments, variables and rankfile are too much together; on Linux, "ulimit -s 32768" allows 6 MiB`
+
 // cannotStart uses the statuses that shells do.
 func cannotStart(node string, err error) error {
 	status := 126
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
 		status = 127
+	} else if errors.Is(err, syscall.E2BIG) {
+		err = fmt.Errorf("%w: %s", err, tooLong)
 	}
 	return notStarted{&ExitError{status, fmt.Sprintf("cannot start %s: %v", node, err)}}
 }

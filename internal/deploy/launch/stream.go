@@ -31,8 +31,11 @@ type stream struct {
 	batch    []byte
 }
 
+// raw reports whether the job's output is one node's, unchanged.
+func (j *Job) raw() bool { return len(j.Nodes) == 1 && !j.Tag }
+
 func (r *run) stream(node int, to *destination) *stream {
-	s := &stream{out: r.out, to: to, raw: len(r.Nodes) == 1 && !r.Tag, prompts: r.hasInput(node)}
+	s := &stream{out: r.out, to: to, raw: r.raw(), prompts: r.hasInput(node)}
 	if r.Tag {
 		s.tag = fmt.Sprintf("[%d] ", node)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -14,21 +15,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Signals are those that [Job.Signals] takes beside the ones that end any command: one more that ends
-// a job, two that are only passed on, and those of job control.
-func Signals() []os.Signal {
-	signals := []os.Signal{syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGCONT}
+// forPrograms are the signals that mean nothing to the launcher, and that users and schedulers send to programs.
+var forPrograms = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
+
+// Notify sends to c the signals that [Job.Signals] takes beside the ones that end any command.
+func Notify(c chan<- os.Signal) {
+	signal.Notify(c, forPrograms...)
+	signal.Notify(c, syscall.SIGQUIT, syscall.SIGCONT, syscall.SIGWINCH)
 	if !signal.Ignored(syscall.SIGTSTP) {
-		signals = append(signals, syscall.SIGTSTP)
+		signal.Notify(c, syscall.SIGTSTP)
 	}
-	return signals
+	// The nodes inherit this. They are not the terminal's foreground group, so one that used the terminal
+	// would be stopped, and the job would hang. Now it may write, and gets an error if it reads.
+	signal.Ignore(syscall.SIGTTIN, syscall.SIGTTOU)
 }
 
 // passOn acts on a signal that does not end the job, and reports whether it was one.
 func (r *run) passOn(sig os.Signal) bool {
 	switch sig {
-	case syscall.SIGUSR1, syscall.SIGUSR2:
-		r.procs.notify(sig)
+	case syscall.SIGWINCH:
+		r.procs.signalHere(sig)
 	case syscall.SIGTSTP:
 		r.procs.pause()
 		if len(r.Signals) > 0 { // it may be the SIGCONT, and no other would come
@@ -40,7 +46,10 @@ func (r *run) passOn(sig os.Signal) bool {
 	case syscall.SIGCONT:
 		r.procs.resume()
 	default:
-		return false
+		if !slices.Contains(forPrograms, sig) {
+			return false
+		}
+		r.procs.notify(sig)
 	}
 	return true
 }
@@ -53,7 +62,7 @@ func signalName(sig os.Signal) string {
 
 // awaitInput reports whether stdin can be read, once it can or ctx has ended. A read that waited could
 // not be interrupted. It would take input from the job's next attempt, and after Ctrl-Z and "bg" it
-// would stop the launcher, as any read of a terminal from the background does.
+// would fail, as any read of a terminal from the background does.
 func awaitInput(ctx context.Context, stdin *os.File) bool {
 	const look = 250 * time.Millisecond
 	fd := int(stdin.Fd())

@@ -5,8 +5,8 @@ import (
 	"os"
 )
 
-// Signals are those that [Job.Signals] takes beside the ones that end any command. Windows has none.
-func Signals() []os.Signal { return nil }
+// Notify sends to c the signals that [Job.Signals] takes beside the ones that end any command. Windows has none.
+func Notify(chan<- os.Signal) {}
 
 func (r *run) passOn(os.Signal) bool { return false }
 
