@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,7 +108,8 @@ func ownCluster(hosts []*host) []string {
 }
 
 // startSSH runs sshd on the hosts, with a key of its own, and returns a client's configuration file.
-func (r *round) startSSH(hosts []*host) string {
+// Any wrapper is a command that runs sshd's.
+func (r *round) startSSH(hosts []*host, wrapper ...string) string {
 	const sshd = "/usr/sbin/sshd"
 	needTools(r.T, "ssh", "ssh-keygen", sshd)
 	key := filepath.Join(r.dir, "key") // the hosts' and the user's
@@ -123,7 +125,7 @@ func (r *round) startSSH(hosts []*host) string {
 	}
 	var client strings.Builder
 	for _, h := range hosts {
-		p := h.start("sshd of "+h.name, nil, sshd, "-D", "-e", "-f", server, "-o", "ListenAddress="+h.address)
+		p := h.start("sshd of "+h.name, nil, append(slices.Clip(wrapper), sshd, "-D", "-e", "-f", server, "-o", "ListenAddress="+h.address)...)
 		p.until("its start", func() bool { return strings.Contains(p.output(), "Server listening") })
 		fmt.Fprintf(&client, "Host %s\nHostName %s\n", h.name, h.address)
 	}
