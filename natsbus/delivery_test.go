@@ -145,16 +145,15 @@ func TestNothingWaitsForAStuckSocket(t *testing.T) {
 
 	// The connection's owner fills the socket, and then holds the connection's lock.
 	proxy.Stall()
-	var published atomic.Int64
 	var owner sync.WaitGroup
 	owner.Go(func() {
-		for data := make([]byte, 1<<20); a.Conn().Publish("other", data) == nil && a.Link(a.Self()).Err() == nil; {
-			published.Add(1)
+		for data := make([]byte, 1<<20); a.Link(a.Self()).Err() == nil; {
+			if a.Conn().Publish("other", data) != nil {
+				return
+			}
 		}
 	})
-	for last := int64(-1); last != published.Load(); time.Sleep(50 * time.Millisecond) {
-		last = published.Load()
-	}
+	until(t, "a write that is stuck", func() bool { return testkit.HasGoroutine("[IO wait", "natsWriter).flush") })
 
 	done := make(chan error)
 	go func() {
@@ -192,9 +191,13 @@ func TestAHundredNodesFloodOneWithoutASlowConsumer(t *testing.T) {
 	proxy.Stall()
 	data := make([]byte, 1<<20)
 	for _, n := range nodes {
+		before := n.Conn().Stats().OutBytes
 		check(t, n.Link(sink.Self()).Post("box", data))
+		until(t, "a sender's data", func() bool { return n.Conn().Stats().OutBytes > before+4<<10 })
 	}
-	time.Sleep(100 * time.Millisecond)
+	for _, n := range nodes {
+		check(t, n.Conn().FlushWithContext(within(t, time.Minute)))
+	}
 	proxy.Heal()
 	for range senders {
 		m := next(t, sink.messages)

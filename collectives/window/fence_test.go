@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/collectives/window"
@@ -15,28 +16,25 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
+// On the fake clock the owner's sleep ends only when all the others wait in their fence.
 func TestGetSeesWhatASlowOwnerStoredBeforeItsFence(t *testing.T) {
-	run(t, 4, 1, func(r rank[int]) {
+	slowOwners := with(1, func(r rank[int]) {
 		for round := range 8 {
 			slow, got := round%4, []int{0}
 			if r.id == slow {
-				for other := range 4 {
-					if other != slow {
-						r.hear(other)
-					}
-				}
-				time.Sleep(2 * time.Millisecond)
+				time.Sleep(time.Second)
 				r.local[0] = 100 + round
 			}
 			r.Get(got, slow, 0)
-			if r.id != slow {
-				r.tell(slow)
-			}
 			r.fence()
 			r.local[0] = -1
 			equal(got[0], 100+round)
 		}
+		must(r.Close(r.ctx))
 	})
+	for _, nodeOf := range [][]int{{0, 0, 0, 0}, {0, 1, 1, 2}} {
+		synctest.Test(t, func(t *testing.T) { jobtest.MustRun(t, nodeOf, slowOwners) })
+	}
 }
 
 func TestGetsIntoExposedMemorySeeItAsItWas(t *testing.T) {
