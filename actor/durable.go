@@ -39,7 +39,7 @@ func Erase(ctx context.Context) error {
 	return inTurn(ctx, "erase", func(a *activation) error { return a.entity.Erase() })
 }
 
-// Post, in a durable actor's method, stores msg together with the actor's state, and then delivers
+// Post stores msg together with the state of the durable actor whose method calls it, and then delivers
 // it to another durable actor. Whatever crashes, the method's changes and its posts are stored
 // together or not at all, and each stored post is handled once, in order from its sender. The
 // receiving method's error counts as handled, makes a dead letter, and undoes nothing. After a panic
@@ -67,7 +67,7 @@ func Post[A, M any](ctx context.Context, to Ref[A], method func(A, context.Conte
 	})
 }
 
-// Remind, in a durable actor's method, stores with its state a message to itself for the time at.
+// Remind stores, with the state of the durable actor whose method calls it, a message to itself for the time at.
 // It wakes an actor that is not active, on whichever host then has it, and takes effect once. It
 // replaces a reminder of the same name.
 func Remind[A, M any](ctx context.Context, name string, at time.Time, method func(A, context.Context, M) error, msg M) error {
@@ -163,7 +163,7 @@ func maySend(ctx context.Context, to address, asked bool) error {
 		case isBad:
 			return bad.err()
 		case !asked:
-			return errors.New("Once is for Ask and Do: give Tell a context without an id") //nolint:staticcheck // Once is a name.
+			return errors.New("Once is for Ask and Do: give Tell a context without an id")
 		case key.set == nil:
 			return errOnceNotDurable
 		case id == "":

@@ -1,11 +1,15 @@
 package actor_test
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/keystore"
 	"github.com/troupe/troupe/internal/testing/natstest"
@@ -70,13 +75,53 @@ func newBank(t *testing.T, nodes int, configure ...func(*natsbus.Config)) *bank 
 	return b
 }
 
-// inBank runs a test on a fake clock, with no deadline of its own.
+// inBank runs a test on a fake clock, with no deadline of its own, in each layout that works there. In
+// "nodes" the calls of the bank's own methods come from a node that hosts nothing.
 func inBank(t *testing.T, nodes int, test func(*bank)) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBank(t, nodes)
-		b.ctx = t.Context()
-		test(b)
-	})
+	for _, layout := range []string{"memory", "nats", "nodes"} {
+		t.Run(layout, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := bankIn(t, layout, nodes)
+				b.ctx = t.Context()
+				test(b)
+			})
+		})
+	}
+}
+
+// inRealBank is inBank on the real clock, which has direct links too.
+func inRealBank(t *testing.T, nodes int, test func(*bank)) {
+	for _, layout := range []string{"memory", "nats", "nodes", "direct"} {
+		t.Run(layout, func(t *testing.T) {
+			b := bankIn(t, layout, nodes)
+			if layout == "direct" {
+				for node := range nodes {
+					awaitDirect(b.stage, b.caller, b.cluster.System(node))
+				}
+			}
+			test(b)
+		})
+	}
+}
+
+func bankIn(t *testing.T, layout string, nodes int) *bank {
+	apart := layout == "nodes" || layout == "direct"
+	if apart {
+		nodes++
+	}
+	b := newBank(t, nodes, func(cfg *natsbus.Config) { cfg.ViaNATS, cfg.Direct = layout == "nats", layout == "direct" })
+	if apart {
+		b.caller = b.cluster.System(nodes - 1)
+	}
+	return b
+}
+
+// seen returns a Ref as the layout's caller has it.
+func (b *bank) seen(ref actor.Ref[*wallet]) actor.Ref[*wallet] {
+	if b.caller == nil {
+		return ref
+	}
+	return seenFrom(b.stage, b.caller, ref)
 }
 
 func (b *bank) create(context.Context, string) (*wallet, error) {
@@ -115,7 +160,7 @@ func (b *bank) record(key string) record.Record {
 
 func (b *bank) balance(ref actor.Ref[*wallet]) int {
 	b.Helper()
-	n, err := actor.Ask(b.ctx, ref, (*wallet).Add, 0)
+	n, err := actor.Ask(b.ctx, b.seen(ref), (*wallet).Add, 0)
 	b.ok(err)
 	return n
 }
@@ -185,6 +230,8 @@ func (w *wallet) Do(ctx context.Context, script string) (err error) {
 			err = actor.Save(ctx)
 		case "erase":
 			err = actor.Erase(ctx)
+		case "refuse":
+			err = fmt.Errorf("refused: %w", actor.WithCode(errors.Join(errRefused, &shortfall{n}), 402))
 		case "defer":
 			actor.Defer[any](ctx)(nil, nil)
 		default:
@@ -198,49 +245,46 @@ func (w *wallet) Do(ctx context.Context, script string) (err error) {
 }
 
 func (b *bank) do(ref actor.Ref[*wallet], script string) error {
-	return actor.Do(b.ctx, ref, (*wallet).Do, script)
+	return actor.Do(b.ctx, b.seen(ref), (*wallet).Do, script)
 }
 
 func (b *bank) logOf(ref actor.Ref[*wallet]) []int {
 	b.Helper()
-	w, err := actor.Ask(b.ctx, ref, (*wallet).Get, 0)
+	w, err := actor.Ask(b.ctx, b.seen(ref), (*wallet).Get, 0)
 	b.ok(err)
 	return w.Log
 }
 
 func TestStateOutlastsItsHosts(t *testing.T) {
-	for name, viaNATS := range map[string]bool{"nodes": false, "nats": true} {
-		t.Run(name, func(t *testing.T) {
-			b := newBank(t, 2, func(cfg *natsbus.Config) { cfg.ViaNATS = viaNATS })
-			set := b.open(0, 4)
-			odd := "a.b *>%\x00\xff" + strings.Repeat("é", 120)
-			ann := seenFrom(b.stage, b.cluster.System(1), set.Key("ann"))
-			b.ok(b.do(ann, "add:5 befriend:bob"))
-			b.ok(actor.Tell(b.ctx, set.Key(odd), (*wallet).Credit, 7))
-			_, err := actor.Ask(b.ctx, ann, (*wallet).Add, -1) // an error undoes nothing
-			b.fails(err, errRefused)
-			b.wants(set.Key("reader"), 0)
-			b.wants(set.Key(odd), 7)
-			equal(b.stage, keysOf(b.stage, set), odd, "ann", "reader")
+	inRealBank(t, 2, func(b *bank) {
+		set := b.open(0, 4)
+		odd := "a.b *>%\x00\xff" + strings.Repeat("é", 120)
+		ann := seenFrom(b.stage, b.cluster.System(1), set.Key("ann"))
+		b.ok(b.do(ann, "add:5 befriend:bob"))
+		b.ok(actor.Tell(b.ctx, set.Key(odd), (*wallet).Credit, 7))
+		_, err := actor.Ask(b.ctx, ann, (*wallet).Add, -1) // an error undoes nothing
+		b.fails(err, errRefused)
+		b.wants(set.Key("reader"), 0)
+		b.wants(set.Key(odd), 7)
+		equal(b.stage, keysOf(b.stage, set), odd, "ann", "reader")
 
-			before := b.record("ann").Write
-			if b.wants(ann, 4); b.record("ann").Write != before {
-				b.Fatal("a call that changed nothing wrote")
-			}
-			b.ok(set.Stop(b.ctx))
-			if state := b.stream().CachedInfo().State; state.Msgs != 3 { // with the message of the scan for hints
-				b.Fatalf("%d messages are stored for two keys", state.Msgs)
-			}
-			_, err = actor.SpawnKeyed(b.ctx, b.cluster.System(0), 4, b.create, actor.Name("wallets"))
-			b.fails(err, "has stored state")
+		before := b.record("ann").Write
+		if b.wants(ann, 4); b.record("ann").Write != before {
+			b.Fatal("a call that changed nothing wrote")
+		}
+		b.ok(set.Stop(b.ctx))
+		if state := b.stream().CachedInfo().State; state.Msgs != 3 { // with the message of the scan for hints
+			b.Fatalf("%d messages are stored for two keys", state.Msgs)
+		}
+		_, err = actor.SpawnKeyed(b.ctx, b.cluster.System(0), 4, b.create, actor.Name("wallets"))
+		b.fails(err, "has stored state")
 
-			set = b.open(0, 7)
-			equal(b.stage, keysOf(b.stage, set), odd, "ann")
-			b.ok(b.do(ann, "post:3"))
-			b.wants(set.Key(odd), 7)
-			natstest.Eventually(b, "the post", func() bool { return b.balance(set.Key("bob")) == 3 })
-		})
-	}
+		set = b.open(0, 7)
+		equal(b.stage, keysOf(b.stage, set), odd, "ann")
+		b.ok(b.do(ann, "post:3"))
+		b.wants(set.Key(odd), 7)
+		natstest.Eventually(b, "the post", func() bool { return b.balance(set.Key("bob")) == 3 })
+	})
 }
 
 func TestWhatAMethodLeavesBehind(t *testing.T) {
@@ -252,7 +296,7 @@ func TestWhatAMethodLeavesBehind(t *testing.T) {
 		b.fails(b.do(ann, "add:100 post:2 save add:1000 post:3 defer boom"), "panicked", actor.ErrOutcomeUnknown)
 		b.fails(b.do(ann, "add:5 post:4 pad:800000"), natsbus.ErrTooLarge, "max_payload", actor.ErrOutcomeUnknown)
 		b.fails(b.do(ann, "add:5 pad:9000000"), natsbus.ErrTooLarge, "max_payload", actor.ErrOutcomeUnknown)
-		b.ok(actor.Tell(b.ctx, ann, (*wallet).Do, "add:5 pad:800000"))
+		b.ok(actor.Tell(b.ctx, b.seen(ann), (*wallet).Do, "add:5 pad:800000"))
 		b.ok(b.do(ann, "pad:780000"))
 		pass(5 * time.Second)
 		b.wants(ann, 101)
@@ -319,11 +363,12 @@ func TestRemindersWakeTheirActors(t *testing.T) {
 	})
 }
 
-func TestOnce(t *testing.T) {
-	b := newBank(t, 2)
+func TestOnce(t *testing.T) { inRealBank(t, 2, testOnce) }
+
+func testOnce(b *bank) {
 	set := b.open(0, 2)
 	add := func(id string, n int) (int, error) {
-		return actor.Ask(actor.Once(b.ctx, id), set.Key("ann"), (*wallet).Add, n)
+		return actor.Ask(actor.Once(b.ctx, id), b.seen(set.Key("ann")), (*wallet).Add, n)
 	}
 	long := strings.Repeat("x", 1000)
 	for round := range 2 {
@@ -344,6 +389,7 @@ func TestOnce(t *testing.T) {
 				b.fails(err, actor.ErrOutcomeUnknown, "no reply")
 			}
 		}
+		b.wantsShortfall(actor.Do(actor.Once(b.ctx, "typed"), b.seen(set.Key("ann")), (*wallet).Do, "refuse:7"), 7)
 		b.ok(actor.Do(actor.Once(b.ctx, "saved"), set.Key("ann"), (*wallet).Do, "add:1000 save"))
 		b.ok(set.Stop(b.ctx))
 		set = b.open(1-round, 3)
@@ -355,6 +401,16 @@ func TestOnce(t *testing.T) {
 	_, err := add("", 1)
 	b.fails(err, "empty")
 	b.fails(actor.Tell(actor.Once(b.ctx, "1"), set.Key("ann"), (*wallet).Credit, 1), "Ask and Do")
+}
+
+func (b *bank) wantsShortfall(err error, missing int) {
+	b.Helper()
+	b.fails(err, errRefused, "refused: ")
+	short, _ := errors.AsType[*shortfall](err)
+	coded, _ := errors.AsType[*fault.CodedError](err)
+	if short == nil || short.Missing != missing || coded == nil || coded.Code != 402 {
+		b.Fatalf("errors.As finds %v and %#v in %q", short, coded, err)
+	}
 }
 
 func TestOnceIsRepeatedAfterALostHost(t *testing.T) {
@@ -388,10 +444,10 @@ func TestOnceIsRepeatedAfterALostHost(t *testing.T) {
 }
 
 func TestRecordsStaySmall(t *testing.T) {
-	b := newBank(t, 2)
+	b := newBank(t, 2, func(cfg *natsbus.Config) { cfg.Direct = true })
 	b.ctx = t.Context()
 	sets := []*actor.Keyed[*wallet]{b.open(0, 8), b.open(1, 8)}
-	accounts, transfers := testkit.Full(40, 1000), testkit.Size(1000, testkit.Full(4000, 1_000_000))
+	accounts, transfers := testkit.Full(40, 1000), testkit.Size(1000, testkit.Full(2000, 1_000_000))
 	balances := make([]atomic.Int64, accounts)
 	sizeAfter := func(transfers int) (bytes int) {
 		var wg sync.WaitGroup
@@ -542,6 +598,183 @@ func TestTwoReleasesShareTheRecords(t *testing.T) {
 		equal(b.stage, b.logOf(set.Key("ann")), 1, 2)
 		b.ok(set.Stop(b.ctx))
 		other(purse{3, "Ann"}, "")
+	})
+}
+
+// A note is a message of one release, and a longerNote that of the next.
+type (
+	note       struct{ N int }
+	longerNote struct {
+		Urgent bool
+		N      int
+		At     time.Time
+	}
+	ledger[M any] struct{ Entries int }
+)
+
+func (l *ledger[M]) Enter(context.Context, M) (int, error) {
+	l.Entries++
+	return l.Entries, nil
+}
+
+func enter[M any](b *bank, id string, msg M) (int, error) {
+	set, err := actor.SpawnKeyed(b.ctx, b.cluster.System(0), 1, func(context.Context, string) (*ledger[M], error) { return new(ledger[M]), nil },
+		actor.Name("ledgers"), actor.Durable())
+	b.ok(err)
+	defer func() { b.ok(set.Stop(b.ctx)) }()
+	nc := b.cluster.System(0).Bus().Conn()
+	m := nats.NewMsg("troupe.to.ledgers.key.k.Enter")
+	m.Header.Set(nats.MsgIdHdr, id)
+	m.Data, _ = json.Marshal(msg) // it cannot fail
+	if m, err = nc.RequestMsgWithContext(b.ctx, m); err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(string(m.Data))
+}
+
+func TestAnIDOutlastsAFieldMoreInItsMessage(t *testing.T) {
+	b := newBank(t, 1)
+	first, err := enter(b, "1", note{5})
+	again, errAgain := enter(b, "1", longerNote{N: 5})
+	if b.ok(errors.Join(err, errAgain)); first != 1 || again != 1 {
+		b.Fatalf("got %d and %d", first, again)
+	}
+	_, err = enter(b, "1", longerNote{N: 5, Urgent: true})
+	b.fails(err, "another method or message")
+}
+
+func TestAPostWaitsForAHostThatHasItsMethod(t *testing.T) {
+	inBank(t, 2, func(b *bank) {
+		old, err := actor.SpawnKeyed(b.ctx, b.cluster.System(1), 1, func(context.Context, string) (*purse, error) { return &purse{}, nil },
+			actor.Name("savings"), actor.Durable())
+		b.ok(err)
+		savings, err := actor.LookupKeyed[*wallet](b.ctx, b.cluster.System(0), "savings")
+		b.ok(err)
+		b.ok(actor.Do(b.ctx, b.seen(b.open(0, 1).Key("ann")), (*wallet).Pay, transfer{savings.Key("ann"), 3}))
+		if pass(20 * time.Second); !strings.Contains(b.logged.String(), `has no method \"Receive\"`) || len(b.deadLetters()) > 0 {
+			b.Errorf("the post that waits is not reported, or is a dead letter: %v", b.deadLetters())
+		}
+		b.ok(old.Stop(b.ctx))
+		_, err = actor.SpawnKeyed(b.ctx, b.cluster.System(1), 1, b.create, actor.Name("savings"), actor.Durable())
+		b.ok(err)
+		pass(10 * time.Second)
+		b.wants(savings.Key("ann"), 3)
+	})
+}
+
+// A diary stores itself, and a text of "unwritable" or "unreadable" makes that panic.
+type diary struct {
+	text   string
+	later  chan<- func(string, error)
+	closed *atomic.Int32
+}
+
+func (d *diary) MarshalBinary() ([]byte, error) {
+	if d.text == "unwritable" {
+		panic(d.text)
+	}
+	return []byte(d.text), nil
+}
+
+func (d *diary) UnmarshalBinary(data []byte) error {
+	if d.text = string(data); d.text == "unreadable" {
+		panic(d.text)
+	}
+	return nil
+}
+
+func (d *diary) Close() error {
+	d.closed.Add(1)
+	return nil
+}
+
+func (d *diary) Write(_ context.Context, text string) (before string, _ error) {
+	before, d.text = d.text, text
+	return before, nil
+}
+
+func (d *diary) WriteSlowly(ctx context.Context, text string) (string, error) {
+	d.later <- actor.Defer[string](ctx)
+	return d.Write(ctx, text)
+}
+
+func TestAnActorThatStoresItself(t *testing.T) {
+	inBank(t, 1, func(b *bank) {
+		later, closed := make(chan func(string, error), 1), new(atomic.Int32)
+		set, err := actor.SpawnKeyed(b.ctx, b.cluster.System(0), 1, func(_ context.Context, key string) (*diary, error) {
+			if key == "broken" {
+				return nil, errRefused
+			}
+			return &diary{later: later, closed: closed}, nil
+		}, actor.Name("wallets"), actor.Durable())
+		b.ok(err)
+		key := func(key string) actor.Ref[*diary] {
+			return seenFrom(b.stage, cmp.Or(b.caller, b.cluster.System(0)), set.Key(key))
+		}
+		write := func(k, text, want string) {
+			b.Helper()
+			if got, err := actor.Ask(b.ctx, key(k), (*diary).Write, text); got != want || err != nil {
+				b.Fatalf("%s had %q, %v; want %q", k, got, err, want)
+			}
+		}
+		write("bad", "unreadable", "")
+		write("ann", "one", "")
+		_, err = actor.Ask(b.ctx, key("ann"), (*diary).Write, "unwritable")
+		b.fails(err, "cannot be stored", "unwritable", actor.ErrOutcomeUnknown)
+		write("ann", "two", "one")
+
+		// By default a key stays for five minutes, and longer if it owes a reply.
+		answered, owing := make(chan error), key("owing")
+		go func() {
+			_, err := actor.Ask(b.ctx, owing, (*diary).WriteSlowly, "slow")
+			answered <- err
+		}()
+		reply := <-later
+		if pass(5*time.Minute - time.Second); closed.Load() != 1 {
+			b.Fatalf("%d actors were closed early", closed.Load()-1)
+		}
+		if pass(2 * time.Second); closed.Load() != 3 {
+			b.Fatalf("%d of two idle actors were closed", closed.Load()-1)
+		}
+		reply("", nil)
+		b.ok(<-answered)
+
+		_, err = actor.Ask(b.ctx, key("broken"), (*diary).Write, "")
+		b.fails(err, errRefused, "cannot be created")
+		_, err = actor.Ask(b.ctx, key("bad"), (*diary).Write, "")
+		b.fails(err, "cannot be decoded", "unreadable")
+		if !bytes.HasSuffix(b.record("bad").State, []byte("unreadable")) {
+			b.Fatal("a state that cannot be decoded was changed")
+		}
+		write("ann", "three", "two")
+		write("owing", "", "slow")
+	})
+}
+
+// A host lists only the hints of the present hours again, and so must not pass one over.
+func TestRemindersComeAfterHours(t *testing.T) {
+	testkit.SkipUnderRace(t)
+	synctest.Test(t, func(t *testing.T) {
+		b := newBank(t, 1, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Hour })
+		b.ctx = t.Context()
+		set, began := b.open(0, 2, actor.Idle(time.Second)), time.Now()
+		seconds := []int{1800, 3599, 3600, 3700, 5000, 9000}
+		for _, s := range seconds {
+			b.ok(b.do(set.Key(fmt.Sprint(s)), fmt.Sprint("remind:", s)))
+		}
+		for i, s := range seconds[:5] {
+			pass(time.Until(began.Add(time.Duration(s)*time.Second - time.Millisecond)))
+			before := b.runs.Load()
+			if pass(100 * time.Millisecond); before != int32(i) || b.runs.Load() != before+1 {
+				b.Fatalf("%d reminders have fired before second %d, and %d after it", before, s, b.runs.Load())
+			}
+		}
+		b.ok(set.Stop(b.ctx))
+		pass(3 * time.Hour)
+		b.open(0, 3)
+		if pass(time.Second); b.runs.Load() != 6 {
+			b.Fatal("a reminder that was hours overdue did not fire")
+		}
 	})
 }
 

@@ -41,6 +41,7 @@ func writeStore(t *testing.T, path string) {
 		b.ok(b.do(set.Key("ann"), "add:100 befriend:böb post:1 post:13 post:2 remind:60"))
 		_, err := actor.Ask(actor.Once(b.ctx, "refused"), set.Key("ann"), (*wallet).Add, -1)
 		b.fails(err, errRefused)
+		b.wantsShortfall(actor.Do(actor.Once(b.ctx, "typed"), set.Key("ann"), (*wallet).Do, "add:1000 refuse:7"), 7)
 		b.ok(b.do(set.Key("gone"), "add:1 save erase"))
 		pass(100 * time.Millisecond)
 	})
@@ -78,8 +79,9 @@ func TestStoresOfEarlierReleases(t *testing.T) {
 			}
 			n, err := actor.Ask(actor.Once(b.ctx, "refused"), set.Key("ann"), (*wallet).Add, -1)
 			b.fails(err, errRefused)
+			b.wantsShortfall(actor.Do(actor.Once(b.ctx, "typed"), set.Key("ann"), (*wallet).Do, "add:1000 refuse:7"), 7)
 			ann, err := actor.Ask(b.ctx, set.Key("ann"), (*wallet).Get, 0)
-			if b.ok(err); n != 99 || ann.Balance != 159 || ann.Friend != set.Key("böb") {
+			if b.ok(err); n != 99 || ann.Balance != 1159 || ann.Friend != set.Key("böb") {
 				b.Fatalf("got %d and %+v", n, ann)
 			}
 			equal(b.stage, b.logOf(ann.Friend), 1, 13, 2)

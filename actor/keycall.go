@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/background"
@@ -56,15 +57,90 @@ func askKey[A, M, R any](ctx context.Context, to keyAddress, m *method.Typed[A, 
 		defer a.release()
 		return askCell(ctx, a.cell, m, msg, nil)
 	}
+	var id string
+	if durabilityUsed.Load() {
+		id, _ = ctx.Value(onceKey{}).(string)
+	}
+	if m.Assignable && id == "" && to.set != nil {
+		if s := to.here(to.set.known()); s != nil && s.cell.typ == reflect.TypeFor[A]() {
+			if reply, o := askUnencoded(ctx, s, to.key, m, msg); !o.moved() {
+				return answered[R]{reply, o}
+			}
+		}
+	}
 	body, err := encode(nil, to, m.LocalOnly, msg)
 	if err != nil {
 		return refused[R]{err}
 	}
-	ask := &keyAsk[R]{keyCall{ctx: ctx, to: to, method: m.Name, body: body, header: keyHeader{key: to.key}}}
-	if durabilityUsed.Load() {
-		ask.header.once, _ = ctx.Value(onceKey{}).(string)
+	return &keyAsk[R]{keyCall{ctx: ctx, to: to, method: m.Name, body: body, header: keyHeader{key: to.key, once: id}}}
+}
+
+// here returns the key's shard if an ask may skip the route, which may be nil: the shard is in this
+// process, and no told message is on its way to the key.
+func (k keyAddress) here(c *poolClient) *keyShard {
+	if c == nil || c.node.viaNATS {
+		return nil
 	}
-	return ask
+	to := k.on(c)
+	if s := to.keyShard(); s != nil && !c.Route(to.rank).Owes(k.key) {
+		return s
+	}
+	return nil
+}
+
+// moved reports whether the call is to be taken to the shard's next host.
+func (o outcome) moved() bool { return o.status == notRun && errors.Is(o.err, errMoved) }
+
+// An answered is an ask that is over.
+type answered[R any] struct {
+	reply   R
+	outcome outcome
+}
+
+func (a answered[R]) wait() (R, outcome) { return a.reply, a.outcome }
+
+// askUnencoded is askHere for a message and a reply that encoding would not change.
+func askUnencoded[A, M, R any](ctx context.Context, s *keyShard, key string, m *method.Typed[A, M, R], msg M) (reply R, o outcome) {
+	a, err := s.acquire(key)
+	if err != nil {
+		return reply, outcome{notRun, err}
+	}
+	ask := &unencodedAsk[A, M, R]{method: m, message: msg, caller: make(localCaller, 1)}
+	ask.payload, ask.cell, ask.asker = ask, a.cell, ctx
+	s.member.Accept()
+	a.submit(&ask.call)
+	a.release()
+	if o = s.awaitAnswer(&ask.call, ask.caller).outcome; o.status == ran {
+		reply = ask.reply
+	}
+	return reply, markIfLate(ctx, o)
+}
+
+type unencodedAsk[A, M, R any] struct {
+	call
+	method  *method.Typed[A, M, R]
+	message M
+	reply   R
+	caller  localCaller
+}
+
+func (a *unencodedAsk[A, M, R]) methodName() string { return a.method.Name }
+
+func (a *unencodedAsk[A, M, R]) invoke(ctx context.Context, inc *incarnation) {
+	if reply, err := a.method.Call(ctx, inc.value.(A), a.message); a.returned(err) {
+		a.reply = reply
+		a.cell.key.reply(a.caller, response{outcome: outcome{ran, err}})
+	}
+}
+
+func (a *unencodedAsk[A, M, R]) respond(reply any, o outcome) {
+	if reply != nil && a.method.Ask != nil {
+		var ok bool
+		if a.reply, ok = reply.(R); !ok {
+			o = wrongReply(reply, typeName[R]())
+		}
+	}
+	a.cell.key.reply(a.caller, response{outcome: o})
 }
 
 // A keyAsk is the asker's end of an encoded ask to a key. It is sent when it is waited for.
@@ -100,7 +176,7 @@ func (k *keyCall) run() response {
 		if !background.Pause(k.ctx, min(durable.Backoff(attempts)/4, 250*time.Millisecond)) {
 			return response{outcome: outcome{unknown, fmt.Errorf("%w: %w", k.ctx.Err(), doubt)}}
 		}
-		k.header.age = max(time.Since(began), 1)
+		k.header.first = began
 	}
 }
 
@@ -114,21 +190,20 @@ func (k *keyCall) attempt() response {
 		if err != nil {
 			return response{outcome: outcome{notRun, err}}
 		}
-		to := k.to.on(c)
-		if s := to.keyShard(); s != nil && !c.node.viaNATS && !c.Route(to.rank).Owes(k.to.key) {
-			if r := k.askHere(s, req); r.status != notRun || !errors.Is(r.err, errMoved) {
+		if s := k.to.here(c); s != nil {
+			if r := k.askHere(s, req); !r.moved() {
 				return r
 			}
 		}
 		req.key = new(k.header) // a route may hold it beyond this attempt
-		r := roundTrip(k.ctx, to, req)
+		r := roundTrip(k.ctx, k.to.on(c), req)
 		if size := c.Table().Size; r.status != notRun || !errors.Is(r.err, ErrNoPool) || size == 0 || size == c.size {
 			return r
 		}
 	}
 }
 
-// askHere spares the route, for a shard in this process. No told message is on its way to the key.
+// askHere spares the route, for a shard that is [keyAddress.here].
 func (k *keyCall) askHere(s *keyShard, req request) response {
 	a, err := s.acquire(k.to.key)
 	if err != nil {
@@ -139,12 +214,16 @@ func (k *keyCall) askHere(s *keyShard, req request) response {
 	ask.payload, ask.cell, ask.asker = ask, a.cell, k.ctx
 	a.serveAsk(answer, ask, req)
 	a.release()
+	return s.awaitAnswer(&ask.call, answer)
+}
 
+// awaitAnswer cancels the ask if its context or the host's ends first.
+func (s *keyShard) awaitAnswer(ask *call, answer localCaller) response {
 	r := shard.Response{Status: shard.Unknown}
 	select {
 	case r = <-answer:
-	case <-k.ctx.Done():
-		r.Err = k.ctx.Err()
+	case <-ask.asker.Done():
+		r.Err = ask.asker.Err()
 		r = answer.after(ask, r)
 	case <-s.member.Context().Done():
 		r.Err = errMoved
@@ -165,7 +244,7 @@ func (c localCaller) Track(func(bool))          {}
 func (c localCaller) Local() bool               { return true }
 
 // after cancels an ask with the error of r, and returns r unless there is an answer by then.
-func (c localCaller) after(ask *servedAsk, r shard.Response) shard.Response {
+func (c localCaller) after(ask *call, r shard.Response) shard.Response {
 	if ask.cancel(r.Err); len(c) > 0 {
 		return <-c
 	}

@@ -10,9 +10,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // A room is a keyed actor that is not durable. Its log moves with it.
@@ -112,6 +115,27 @@ func keysOf[A any](s *stage, set *actor.Keyed[A]) (keys []string) {
 	return keys
 }
 
+// awaitDirect keeps the link between two nodes busy until it is direct.
+func awaitDirect(s *stage, from, to *actor.System) {
+	ref, _ := s.spawnUnder(to)
+	ref = seenFrom(s, from, ref)
+	natstest.Eventually(s, "a direct link", func() bool {
+		for range 20 {
+			s.ok(actor.Do(s.ctx, ref, (*probe).Note, 1))
+		}
+		return from.Bus().Stats().Paths[to.Bus().Self()].Direct
+	})
+}
+
+func inAllLayouts(t *testing.T, test func(*stage)) {
+	inLayouts(t, test)
+	t.Run("direct", func(t *testing.T) {
+		s := twoNodes(t, func(cfg *natsbus.Config) { cfg.Direct = true })
+		awaitDirect(s, s.caller, s.host)
+		test(s)
+	})
+}
+
 // inSets runs a test on a set with a name and on one without. key gives the caller's Ref.
 func inSets(t *testing.T, in func(*testing.T, func(*stage)), opts []actor.Option, test func(s *stage, h *hotel, set *actor.Keyed[*room], key func(string) actor.Ref[*room])) {
 	for name, naming := range map[string]actor.Option{"named": actor.Name("rooms"), "unnamed": nil} {
@@ -127,7 +151,7 @@ func inSets(t *testing.T, in func(*testing.T, func(*stage)), opts []actor.Option
 }
 
 func TestEachKeyHasItsOwnActor(t *testing.T) {
-	inSets(t, inLayouts, nil, func(s *stage, h *hotel, set *actor.Keyed[*room], key func(string) actor.Ref[*room]) {
+	inSets(t, inAllLayouts, nil, func(s *stage, h *hotel, set *actor.Keyed[*room], key func(string) actor.Ref[*room]) {
 		odd := "a.b *>\x00\xff" + strings.Repeat("é", 120)
 		ann := key("ann")
 		for n := range 100 {
@@ -164,7 +188,7 @@ func TestEachKeyHasItsOwnActor(t *testing.T) {
 }
 
 func TestOneKeysTroubleIsItsOwn(t *testing.T) {
-	inSets(t, inLayouts, []actor.Option{actor.Mailbox(2, actor.Block)}, func(s *stage, h *hotel, _ *actor.Keyed[*room], key func(string) actor.Ref[*room]) {
+	inSets(t, inAllLayouts, []actor.Option{actor.Mailbox(2, actor.Block)}, func(s *stage, h *hotel, _ *actor.Keyed[*room], key func(string) actor.Ref[*room]) {
 		slow, well := key("slow"), key("well")
 		s.ok(actor.Tell(s.ctx, slow, (*room).Hold, 0))
 		<-h.entered
@@ -280,6 +304,10 @@ func TestKeysMoveWithTheirStateAndMessages(t *testing.T) {
 						if err == nil && counts[i]%4 == 0 { // through other keys, which may be in the same shard
 							err = actor.Do(f.ctx, ref, (*room).Visit, []string{fmt.Sprint("via", counts[i]%7), "last"})
 						}
+						if err == nil && counts[i]%4 == 2 {
+							counts[i]++
+							err = actor.Do(f.ctx, ref, (*room).Note, counts[i])
+						}
 						if err != nil {
 							f.Error(err)
 							return
@@ -319,4 +347,38 @@ func TestAMethodMayAskItsOwnShardWhileThatMoves(t *testing.T) {
 	f.ok(<-stopped)
 	f.ok(actor.Do(f.ctx, second.Key("a"), (*room).Visit, nil))
 	equal(f.stage, f.deadLetters())
+}
+
+type parcel struct {
+	N     int
+	Local *int `msgpack:"-"`
+}
+
+func (r *room) Unpack(_ context.Context, p parcel) (bool, error) { return p.Local != nil, nil }
+
+func TestANamedSetCopiesMessagesAlikeEverywhere(t *testing.T) {
+	inAllLayouts(t, func(s *stage) {
+		set, err := actor.SpawnKeyed(s.ctx, s.host, 1, newHotel().create, actor.Name("rooms"))
+		s.ok(err)
+		if shared, err := actor.Ask(s.ctx, seenFrom(s, s.caller, set.Key("a")), (*room).Unpack, parcel{1, new(1)}); shared || err != nil {
+			s.Fatalf("a skipped field arrived: %v, %v", shared, err)
+		}
+	})
+}
+
+func TestAHostThatLostItsLeaseDoesNotAnswerItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, h := newFleet(t, 2, 1, impatient), newHotel()
+		set := f.joinRooms(0, h)
+		f.joinRooms(1, h)
+		answered := make(chan error)
+		go func() { answered <- actor.Do(f.ctx, set.Key("a"), (*room).Hold, 0) }()
+		<-h.entered
+		heal := f.cluster.Cut(0)
+		pass(3 * time.Second)
+		close(h.gate)
+		pass(time.Second)
+		heal()
+		f.fails(<-answered, actor.ErrOutcomeUnknown)
+	})
 }

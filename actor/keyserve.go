@@ -110,35 +110,13 @@ func (a *activation) serve(from ticket, req request) error {
 }
 
 func (a *activation) serveAsk(from shard.Caller, ask *servedAsk, req request) {
-	s, c, size := a.shard, a.cell, len(req.body)
+	if m := a.shard.member; m != nil {
+		m.Accept()
+	}
 	if req.kind != kindAsk {
-		ask.format = formats[req.kind]
+		ask.format, from = formats[req.kind], publicCaller{from, &a.public, len(req.body)}
 	}
-	if s.member != nil {
-		s.member.Accept()
-	}
-	reply := func(r shard.Response) {
-		if ask.format != nil {
-			a.public.Return(size)
-		}
-		if s.member != nil {
-			s.member.Reply(from, r)
-		} else {
-			from.Conclude(r)
-		}
-	}
-	ask.sink = func(r response) {
-		if r.closed = false; a.entity == nil || r.status != ran {
-			reply(r.forShard())
-			return
-		}
-		a.entity.Gate(func(err error) {
-			if err != nil {
-				r = response{outcome: outcome{unknown, err}}
-			}
-			reply(r.forShard())
-		})
-	}
+	ask.sink = func(r response) { a.reply(from, r) }
 	if _, local := from.(localCaller); !local {
 		from.Track(ask.abandon)
 	}
@@ -147,19 +125,59 @@ func (a *activation) serveAsk(from shard.Caller, ask *servedAsk, req request) {
 			ask.fail(fault.Also(errOnceNotDurable, gateway.ErrBadBody))
 			return
 		}
-		ask.payload = &onceAsk{ask, req.key.once, req.key.age}
+		ask.payload = &onceAsk{ask, req.key.once, req.key.first}
 	}
-	c.reportLater(ask.submit())
-	if s.holding.Load() && s.waitsHere(ask.asker) {
+	a.submit(&ask.call)
+}
+
+// A publicCaller gives a plain client's quota back with the answer.
+type publicCaller struct {
+	shard.Caller
+	quota *gateway.Quota
+	size  int
+}
+
+func (c publicCaller) Conclude(r shard.Response) {
+	c.quota.Return(c.size)
+	c.Caller.Conclude(r)
+}
+
+// submit takes an ask. While the shard is holding, one that its own method waits for starts all the same.
+func (a *activation) submit(ask *call) {
+	a.cell.reportLater(ask.submit())
+	if a.shard.holding.Load() && a.shard.waitsHere(ask.asker) {
 		a.allow(true)
+	}
+}
+
+// reply answers an ask, once what its method has seen is stored.
+func (a *activation) reply(to shard.Caller, r response) {
+	if a.entity == nil || r.status != ran {
+		a.conclude(to, r)
+		return
+	}
+	a.entity.Gate(func(err error) {
+		if err != nil {
+			a.conclude(to, response{outcome: outcome{unknown, err}})
+		} else {
+			a.conclude(to, r)
+		}
+	})
+}
+
+func (a *activation) conclude(to shard.Caller, r response) {
+	if r.closed = false; a.shard.member != nil {
+		a.shard.member.Reply(to, r.forShard())
+	} else {
+		to.Conclude(r.forShard())
 	}
 }
 
 // A onceAsk is an ask that has an id.
 type onceAsk struct {
 	*servedAsk
-	id  string
-	age time.Duration
+	id    string
+	first time.Time // see keyHeader
 }
 
 func (a *onceAsk) invoke(ctx context.Context, inc *incarnation) {
@@ -169,7 +187,7 @@ func (a *onceAsk) invoke(ctx context.Context, inc *incarnation) {
 	m, msg, err := a.decode(reflect.TypeOf(inc.value))
 	if err == nil {
 		a.method = m
-		result, finish, err = a.cell.key.entity.Recall(a.id, a.age, m.Name, msg, m.Reply)
+		result, finish, err = a.cell.key.entity.Recall(a.id, a.first, m.Name, msg, m.Reply)
 	}
 	o := outcome{ran, result.Err}
 	switch {

@@ -58,9 +58,30 @@ const (
 
 // A keyHeader is what a request for a key has besides.
 type keyHeader struct {
-	key  string
-	once string        // an ask's id, if it has one
-	age  time.Duration // since the first attempt, if troupe is repeating it
+	key   string
+	once  string    // an ask's id, if it has one
+	first time.Time // when its first attempt began, if troupe is repeating it
+}
+
+func (h *keyHeader) append(b []byte) []byte {
+	b = wire.AppendBool(wire.AppendString(wire.AppendString(b, h.key), h.once), !h.first.IsZero())
+	if !h.first.IsZero() {
+		b = wire.AppendUint(wire.AppendID(b, uint64(h.first.UnixMicro())), uint64(max(time.Since(h.first), 0)))
+	}
+	return b
+}
+
+// readKeyHeader takes the earlier of two accounts of the first attempt. The sender's clock may be ahead,
+// and the attempt's age leaves out for how long the link held this one up.
+func readKeyHeader(in *wire.Reader) *keyHeader {
+	h := &keyHeader{key: in.Text(), once: in.Text()}
+	if in.Bool() {
+		h.first = time.UnixMicro(int64(in.ID()))
+		if byAge := time.Now().Add(-time.Duration(min(in.Uint(), math.MaxInt64))); byAge.Before(h.first) {
+			h.first = byAge
+		}
+	}
+	return h
 }
 
 // A request is what one node asks of an actor on another.
@@ -80,9 +101,10 @@ type request struct {
 func (r *request) appendHeader(b []byte) []byte {
 	start := len(b)
 	b = wire.AppendString(wire.AppendUint(append(b, byte(r.kind)), r.actor), r.method)
-	if r.kind == kindTell {
+	switch r.kind {
+	case kindTell:
 		return b
-	} else if r.kind == kindTracedTell {
+	case kindTracedTell:
 		return wire.AppendString(b, r.trace)
 	}
 	b = wire.AppendUint(wire.AppendUint(b, r.number), uint64(max(r.period, 0)))
@@ -93,7 +115,7 @@ func (r *request) appendHeader(b []byte) []byte {
 	}
 	if b = wire.AppendString(b, r.trace); r.key != nil {
 		b[start] |= byte(forKey)
-		b = wire.AppendUint(wire.AppendString(wire.AppendString(b, r.key.key), r.key.once), uint64(r.key.age))
+		b = r.key.append(b)
 	}
 	return b
 }
@@ -106,7 +128,7 @@ func readRequest(kind packetKind, in *wire.Reader) request {
 		r.chain = append(r.chain, hop{identity{in.ID(), in.Uint()}, in.Text(), in.Int()})
 	}
 	if r.trace = in.Text(); kind&forKey != 0 {
-		r.key = &keyHeader{in.Text(), in.Text(), time.Duration(min(in.Uint(), math.MaxInt64))}
+		r.key = readKeyHeader(in)
 	}
 	r.body = in.Rest()
 	return r

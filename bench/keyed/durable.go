@@ -148,7 +148,9 @@ func writes(servers int, synced bool) {
 		revisions[key] = must(js.Publish(ctx, subjects[key], data, jetstream.WithExpectLastSequencePerSubject(revisions[key]))).Sequence
 	}
 	each(activeKeys, func(i int) { add(set, keys()[i], 1) })
-	each(activeKeys, put)
+	if !synced || servers > 1 { // a lone server would take a sync for each
+		each(activeKeys, put)
+	}
 
 	layout := fmt.Sprintf("%d server(s), sync %v", servers, synced)
 	compare("10,000 keys, "+layout, callers,

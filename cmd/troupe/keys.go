@@ -176,7 +176,11 @@ func printRecord(ctx context.Context, store *keystore.Store, key string) error {
 		shown.Marks = append(shown.Marks, m.From.String())
 	}
 	for _, c := range r.Calls {
-		shown.Calls = append(shown.Calls, shownCall{c.ID, showTime(c.At), c.Done, show(c.Reply), c.Error})
+		call := shownCall{ID: c.ID, At: showTime(c.At), Done: c.Done, Reply: show(c.Reply)}
+		if c.Error != nil {
+			call.Error = c.Error.Text
+		}
+		shown.Calls = append(shown.Calls, call)
 	}
 	return printJSON(shown)
 }

@@ -8,18 +8,20 @@
 package entity
 
 import (
-	"math"
-
 	"github.com/troupe/troupe/internal/encoding/record"
+	"github.com/troupe/troupe/internal/store/keystore"
 )
 
 // ShardOf returns the shard of a key's [record.Hash]. Each shard has a range of hashes, so that its hints
 // lie together however many shards there are.
 func ShardOf(hash uint32, shards int) int { return int(uint64(hash) * uint64(shards) >> 32) }
 
-// hashesOf returns the ends of a shard's range, or a little more.
-func hashesOf(shard, shards int) (first, last uint32) {
-	return uint32(uint64(shard) << 32 / uint64(shards)), uint32(min(uint64(shard+1)<<32/uint64(shards), math.MaxUint32))
+// groupsOf returns the store's groups that have a shard's keys, in order.
+func groupsOf(shard, shards int) (groups []int) {
+	for group := shard * keystore.Groups / shards; group*shards < (shard+1)*keystore.Groups; group++ {
+		groups = append(groups, group)
+	}
+	return groups
 }
 
 // Address is as in a record.

@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	// A host lists its hints again after rescanAfter, and keeps in memory only those due within horizon.
+	// A host lists the hints of the present hours again after rescanAfter, and all after relistAfter.
+	// It keeps in memory only those that are due within horizon.
 	rescanAfter = time.Minute
+	relistAfter = time.Hour
 	horizon     = 3 * rescanAfter
 
 	// mostWaking is how many keys a host wakes at once. One that takes longer than wakeTime no longer counts.
@@ -83,10 +86,9 @@ func (h *Host) Start(ctx context.Context) {
 
 // Adopt has the hints of a shard looked for, once [Runtime.Has] reports it.
 func (h *Host) Adopt(shard int) {
-	first, last := hashesOf(shard, h.shards)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for group := keystore.GroupOf(first); group <= keystore.GroupOf(last); group++ {
+	for _, group := range groupsOf(shard, h.shards) {
 		h.unscanned[group] = true
 	}
 	h.scanDue.Raise()
@@ -101,30 +103,53 @@ func (h *Host) AwaitTidy(ctx context.Context) {
 func (h *Host) scan(ctx context.Context) {
 	rescan := time.NewTicker(rescanAfter)
 	defer rescan.Stop()
+	rescanned, relisted := now(), now()
 	for {
+		var groups, whole []int // of the latter, all hours are listed
 		select {
 		case <-ctx.Done():
 			return
 		case <-h.scanDue:
+			groups = h.takeUnscanned()
+			whole = groups
 		case <-rescan.C:
-			for shard := range h.shards {
-				if h.runtime.Has(shard) {
-					h.Adopt(shard)
-				}
+			groups = h.groups()
+			// After a pause, or if the clock was set, an hour may have been passed over.
+			if t := now(); t >= relisted.Add(relistAfter) || t >= rescanned.Add(horizon) || t < rescanned {
+				whole, relisted = groups, t
 			}
+			rescanned = now()
 		}
-		for groups := h.takeUnscanned(); len(groups) > 0; {
-			err := h.store.Hints(ctx, groups, func(key string, hint record.Hint) {
-				if h.runtime.Has(ShardOf(record.Hash(key), h.shards)) {
-					h.schedule(key, hint, hint.Due)
-				}
-			})
-			if err == nil || !background.Pause(ctx, time.Second) {
-				break
+		// What is due about now comes first, however many reminders are far off. Posts are due in hour 0.
+		near := slices.Compact([]int64{0, keystore.HourOf(now().Add(-horizon)), keystore.HourOf(now().Add(horizon))})
+		h.list(ctx, groups, near, nil)
+		h.list(ctx, whole, nil, near)
+	}
+}
+
+// list schedules the hints of some hours, or of all if that is nil, but not those of the hours to skip.
+func (h *Host) list(ctx context.Context, groups []int, hours, skip []int64) {
+	for len(groups) > 0 {
+		err := h.store.Hints(ctx, groups, hours, func(key string, hint record.Hint) {
+			if h.runtime.Has(ShardOf(record.Hash(key), h.shards)) && !slices.Contains(skip, keystore.HourOf(hint.Due)) {
+				h.schedule(key, hint, hint.Due)
 			}
-			h.warn("reminders and posts wait, since their hints cannot be listed", "error", err)
+		})
+		if err == nil || !background.Pause(ctx, time.Second) {
+			return
+		}
+		h.warn("reminders and posts wait, since their hints cannot be listed", "error", err)
+	}
+}
+
+// groups returns those of the shards that are here.
+func (h *Host) groups() (groups []int) {
+	for shard := range h.shards {
+		if h.runtime.Has(shard) {
+			groups = append(groups, groupsOf(shard, h.shards)...)
 		}
 	}
+	return slices.Compact(groups)
 }
 
 func (h *Host) takeUnscanned() (groups []int) {

@@ -26,15 +26,19 @@ type Result struct {
 
 // Recall looks a call's id up, at the start of its turn. If it is new, the turn records it, and finish is
 // to be given the result unless that is deferred. Otherwise there is the first call's, or an error. The
-// reply type is nil if the method has none, and age is as in [durable.Machine.Recall].
-func (e *Entity) Recall(id string, age time.Duration, method string, message reflect.Value, reply reflect.Type) (first Result, finish func(Result), err error) {
-	data, err := codec.AppendStored(wire.AppendString(nil, method), message, codec.NoLimit)
+// reply type is nil if the method has none, and began is zero unless troupe is repeating the call.
+func (e *Entity) Recall(id string, began time.Time, method string, message reflect.Value, reply reflect.Type) (first Result, finish func(Result), err error) {
+	data, err := codec.AppendSparse(wire.AppendString(nil, method), message)
 	if err != nil {
 		return first, nil, err
 	}
 	sum := sha256.Sum256(data)
 	call := record.Call{ID: durable.CallID(id), Sum: binary.BigEndian.Uint64(sum[:])}
 
+	var age time.Duration
+	if !began.IsZero() {
+		age = max(time.Since(began), 1)
+	}
 	e.mu.Lock()
 	known, err := e.machine.Recall(call.ID, call.Sum, age)
 	if known != nil {
@@ -59,11 +63,8 @@ func (e *Entity) Recall(id string, age time.Duration, method string, message ref
 			return Result{}, nil, fmt.Errorf("%w: %w", ErrNoResult, err)
 		}
 	}
-	if call.Chain != nil {
-		in := wire.Read(call.Chain)
-		if first.Err = fault.Read(&in); in.Err() != nil || first.Err == nil {
-			first.Err = fault.Text(call.Error)
-		}
+	if call.Error != nil {
+		first.Err = loadError(call.Error)
 	}
 	return first, nil, nil
 }
@@ -74,7 +75,32 @@ func (e *Entity) finishCall(call record.Call, r Result) {
 		call.Reply, err = codec.AppendStored(nil, r.Reply, int64(e.host.cfg.RecordSize))
 	}
 	if call.Done = err == nil; call.Done && r.Err != nil {
-		call.Error, call.Chain = fmt.Sprint(r.Err), fault.Append(nil, r.Err)
+		call.Error = storeError(r.Err)
 	}
 	_ = e.amend(func(c *durable.Change) { c.Call = &call }) // it is called in a turn
+}
+
+// storeError leaves out a value that cannot be encoded, as a message would.
+func storeError(err error) *record.Error {
+	parts := fault.Split(err)
+	stored := &record.Error{Text: parts.Text, Is: parts.Marks}
+	for _, v := range parts.Values {
+		if data, err := codec.AppendStored(nil, reflect.ValueOf(v.Err), codec.NoLimit); err == nil {
+			stored.As = append(stored.As, record.ErrorValue{Name: v.Name, Value: data})
+		}
+	}
+	return stored
+}
+
+// loadError leaves out a value whose type this release lacks, or has changed too much.
+func loadError(stored *record.Error) error {
+	parts := fault.Parts{Text: stored.Text, Marks: stored.Is}
+	for _, v := range stored.As {
+		if typ := fault.TypeOf(v.Name); typ != nil {
+			if value := reflect.New(typ).Elem(); codec.UnmarshalStored(v.Value, value) == nil {
+				parts.Values = append(parts.Values, fault.Value{Name: v.Name, Err: value.Interface().(error)})
+			}
+		}
+	}
+	return parts.Join()
 }

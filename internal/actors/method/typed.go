@@ -33,6 +33,9 @@ type Typed[A, M, R any] struct {
 	// LocalOnly says why the message or the reply cannot cross processes, if one cannot.
 	LocalOnly error
 
+	// Assignable says that neither the message nor the reply would be changed by a way through the network.
+	Assignable bool
+
 	// Spare holds buffers that suit this method's types, for whoever calls it.
 	Spare sync.Pool
 
@@ -106,7 +109,7 @@ func find[A, M, R any](code uintptr, fill func(*Typed[A, M, R])) (*Typed[A, M, R
 		if err != nil {
 			return nil, err
 		}
-		m := &Typed[A, M, R]{Name: name, code: code}
+		m := &Typed[A, M, R]{Name: name, Assignable: codec.Of[M]().Assignable() && codec.Of[R]().Assignable(), code: code}
 		if m.LocalOnly = codec.Check(reflect.TypeFor[M]()); m.LocalOnly == nil {
 			m.LocalOnly = codec.Check(reflect.TypeFor[R]())
 		}

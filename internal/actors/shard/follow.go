@@ -187,3 +187,15 @@ func (c *Client) Recheck(ctx context.Context) error {
 	}
 	return c.store.refresh(ctx)
 }
+
+// Reread is Recheck, but also reads the table of a pool that seems to have ended. Its next host may have
+// started, and not have been heard yet.
+func (c *Client) Reread(ctx context.Context) error {
+	c.mu.Lock()
+	ended := c.Table().Size == 0 && !c.follower.outdated && c.follower.sleep != nil && c.barred == nil
+	c.mu.Unlock()
+	if ended {
+		return c.store.refresh(ctx)
+	}
+	return c.Recheck(ctx)
+}

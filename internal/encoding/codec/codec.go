@@ -158,13 +158,17 @@ func AppendValue(b []byte, v reflect.Value, limit int64) ([]byte, error) {
 }
 
 func (t *Type) pack(b []byte, v reflect.Value, in dialect, limit int64) ([]byte, error) {
+	return t.packWith(&encoder{buf: b, dialect: in, start: len(b), limit: limit}, v)
+}
+
+func (t *Type) packWith(e *encoder, v reflect.Value) ([]byte, error) {
+	b := e.buf
 	if t.packErr != nil {
 		return b, t.packErr
 	}
-	e := encoder{buf: b, dialect: in, start: len(b), limit: limit}
 	err := e.value(t.plan, addressable(v))
 	if err == nil && e.room() < 0 {
-		err = fault.Exceeds(limit)
+		err = fault.Exceeds(e.limit)
 	}
 	if err != nil {
 		return b, fmt.Errorf("cannot send %s: %w", t.Name, err)

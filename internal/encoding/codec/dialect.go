@@ -45,6 +45,12 @@ func AppendStored(b []byte, v reflect.Value, limit int64) ([]byte, error) {
 	return typeOf(v.Type()).pack(b, v, stored, limit)
 }
 
+// AppendSparse is AppendStored without the fields of structs that are zero or empty. So a value's bytes
+// stay the same when its type gains a field.
+func AppendSparse(b []byte, v reflect.Value) ([]byte, error) {
+	return typeOf(v.Type()).packWith(&encoder{buf: b, dialect: stored, sparse: true, start: len(b), limit: NoLimit}, v)
+}
+
 // UnmarshalStored is UnmarshalValue for what AppendStored wrote, also for another version of the type.
 func UnmarshalStored(data []byte, dst reflect.Value) error { return unmarshal(data, dst, stored) }
 

@@ -20,6 +20,7 @@ var errCycle = errors.New("its pointers form a cycle; use indices instead")
 type encoder struct {
 	buf     []byte
 	dialect dialect
+	sparse  bool  // see AppendSparse
 	start   int   // of the whole value in buf
 	limit   int64 // on its size
 	depth   int   // the arrays and maps around the current value
@@ -93,6 +94,9 @@ func (e *encoder) value(p *plan, v reflect.Value) error {
 	case reflect.Map:
 		return e.entries(p, v)
 	case reflect.Struct:
+		if e.sparse {
+			return e.sparseFields(p, v)
+		}
 		return e.fields(p, v)
 	case reflect.Pointer:
 		return e.pointer(p, v)
@@ -213,6 +217,27 @@ func (e *encoder) fields(p *plan, v reflect.Value) error {
 	}
 	for i := range p.fields {
 		f := &p.fields[i]
+		e.buf = append(e.buf, f.key...)
+		if err := e.value(f.plan, v.FieldByIndex(f.index)); err != nil {
+			return p.blame(f, err)
+		}
+	}
+	e.depth--
+	return nil
+}
+
+func (e *encoder) sparseFields(p *plan, v reflect.Value) error {
+	set := make([]*field, 0, 16)
+	for i := range p.fields {
+		f := v.FieldByIndex(p.fields[i].index)
+		if empty := f.IsZero() || (f.Kind() == reflect.Slice || f.Kind() == reflect.Map) && f.Len() == 0; !empty {
+			set = append(set, &p.fields[i])
+		}
+	}
+	if err := e.open(table, len(set)); err != nil {
+		return err
+	}
+	for _, f := range set {
 		e.buf = append(e.buf, f.key...)
 		if err := e.value(f.plan, v.FieldByIndex(f.index)); err != nil {
 			return p.blame(f, err)

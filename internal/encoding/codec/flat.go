@@ -21,6 +21,20 @@ func (p *plan) isFlat() bool {
 	return p.kind == reflect.String || reflect.Bool <= p.kind && p.kind <= reflect.Float64
 }
 
+// Assignable reports whether an assignment gives the same copy of a value as encoding and decoding it would.
+func (t *Type) Assignable() bool { return t.packErr == nil && t.plan.flat && !skipsField(t.typ) }
+
+func skipsField(typ reflect.Type) bool {
+	if typ.Kind() == reflect.Struct {
+		for f := range typ.Fields() {
+			if tagName(f) == "-" || skipsField(f.Type) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // readFlat reads a flat value that was written from the same type, and returns the rest of b. It gives up
 // at anything else, which a decoder may yet read, or else can say what is wrong with.
 func readFlat(b []byte, p *plan, v reflect.Value) (rest []byte, ok bool) {

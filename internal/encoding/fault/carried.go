@@ -13,7 +13,7 @@ import (
 
 // This file lets errors of registered types travel as values, beside the text of the error that holds them.
 
-// A CodedError has a code for a plain NATS client. Its text is Err's.
+// A CodedError has a code for a plain NATS client. Its text is Err's. The names of its fields are stored.
 type CodedError struct {
 	Code int
 	Err  error

@@ -107,17 +107,29 @@ type Call struct {
 	Done bool   `msgpack:"done"` // the fields below are its result
 
 	Reply []byte `msgpack:"reply"` // one msgpack value, or nil
-	Error string `msgpack:"error"`
-	Chain []byte `msgpack:"chain"` // for errors.Is; a release that cannot read it goes by Error
+	Error *Error `msgpack:"error"`
+}
+
+// An Error is one that a method returned.
+type Error struct {
+	Text string       `msgpack:"text"`
+	Is   []uint64     `msgpack:"is"` // see fault.Parts
+	As   []ErrorValue `msgpack:"as"`
+}
+
+// An ErrorValue is an error of a registered type.
+type ErrorValue struct {
+	Name  string `msgpack:"name"`
+	Value []byte `msgpack:"value"` // one msgpack value
 }
 
 // Hash places a key among the shards, and its record and hints among the subjects. It never changes.
 func Hash(key string) uint32 { return crc32.ChecksumIEEE([]byte(key)) }
 
-// Encode returns the stored form.
+// Encode returns the stored form, which leaves out the fields that are zero.
 func (r *Record) Encode() []byte {
 	r.Format = Format
-	data, _ := codec.AppendStored(make([]byte, 0, r.Size()+r.CallsSize()), reflect.ValueOf(r).Elem(), math.MaxInt64) // its types cannot fail
+	data, _ := codec.AppendSparse(make([]byte, 0, r.Size()+r.CallsSize()), reflect.ValueOf(r).Elem()) // its types cannot fail
 	return data
 }
 
@@ -186,4 +198,13 @@ func (p *Post) Size() int { return 42 + len(p.Method) + len(p.Message) }
 func (r *Reminder) Size() int { return 22 + len(r.Name) + r.Post.Size() }
 
 // Size bounds the bytes of the call.
-func (c *Call) Size() int { return 72 + len(c.ID) + len(c.Reply) + len(c.Error) + len(c.Chain) }
+func (c *Call) Size() int {
+	n := 56 + len(c.ID) + len(c.Reply)
+	if e := c.Error; e != nil {
+		n += 40 + len(e.Text) + 9*len(e.Is)
+		for _, v := range e.As {
+			n += 24 + len(v.Name) + len(v.Value)
+		}
+	}
+	return n
+}

@@ -3,7 +3,7 @@
 // It owns the stream's name, settings and subjects, which are a stored format:
 //
 //	<namespace>.state.<set>.key.<x>.<y>.<key>
-//	<namespace>.state.<set>.hint.<x>.<y>.<due>.<id>.<key>
+//	<namespace>.state.<set>.hint.<x>.<y>.<hour>.<due>.<id>.<key>
 //	<namespace>.state.<set>.scan
 //
 // x and y are the first hexadecimal digits of the key's hash. It may import package stream, the transport
@@ -97,7 +97,8 @@ func (s *Store) Subject(key string) string {
 }
 
 func (s *Store) hintSubject(key string, h record.Hint) string {
-	b := strconv.AppendInt(s.appendGroup(make([]byte, 0, 128), "hint", key), int64(h.Due), 10)
+	b := strconv.AppendInt(s.appendGroup(make([]byte, 0, 128), "hint", key), HourOf(h.Due), 10)
+	b = strconv.AppendInt(append(b, '.'), int64(h.Due), 10)
 	b = strconv.AppendUint(append(b, '.'), h.ID, 16)
 	return string(natspath.AppendEscaped(append(b, '.'), key, '%'))
 }
@@ -141,6 +142,8 @@ func (s *Store) Open(ctx context.Context) error {
 		Storage:           jetstream.FileStorage,
 		MaxMsgsPerSubject: 1,
 		Discard:           jetstream.DiscardNew,
+
+		AllowAtomicPublish: true, // which a server before 2.12 ignores
 	}, reserve)
 	return s.cfg.insist(ctx, func(ctx context.Context) error {
 		js, err := s.client.JetStream()
@@ -162,6 +165,7 @@ func (s *Store) Open(ctx context.Context) error {
 			s.cfg.Warn("a set's stream has too few replicas to outlast the loss of a server: if the cluster has three, run nats stream edit --replicas 3",
 				"stream", s.name, "replicas", c.Replicas)
 		}
+		s.pipe.allowBatches(c.AllowAtomicPublish && c.Replicas == 1)
 		return nil
 	})
 }

@@ -1,16 +1,19 @@
 package keystore_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/internal/encoding/record"
@@ -75,6 +78,76 @@ func TestWritesAreConditional(t *testing.T) {
 	}
 }
 
+func TestWritesShareABatch(t *testing.T) {
+	for _, synced := range []bool{false, true} {
+		cfg := config(t, natstest.Server(t, natstest.JetStream(t), func(o *server.Options) { o.SyncAlways = synced }), "ns")
+		s := open(t, cfg, "set")
+		js, _ := jetstream.New(cfg.Conn()) // it has no options to fail by
+		stored, err := js.Stream(t.Context(), s.Stream())
+		if err != nil {
+			t.Fatal(err)
+		}
+		revisions := make([]uint64, 8)
+		// The key of index stale, if there is one, is written at a wrong revision.
+		round := func(data string, stale int, batched bool) {
+			t.Helper()
+			results := make([]chan keystore.Result, len(revisions))
+			s.InOneBatch(func() {
+				for i, revision := range revisions {
+					if results[i] = make(chan keystore.Result, 1); i == stale {
+						revision--
+					}
+					s.Write(s.Subject(fmt.Sprint(i)), []byte(data), revision, func(r keystore.Result) { results[i] <- r })
+				}
+			})
+			for i := range results {
+				r := <-results[i]
+				m, err := stored.GetLastMsgForSubject(t.Context(), s.Subject(fmt.Sprint(i)))
+				switch {
+				case err != nil:
+					t.Fatal(err)
+				case i == stale && (!stream.LostRace(r.Err) || m.Sequence != revisions[i]),
+					i != stale && (r.Err != nil || r.Revision != m.Sequence || string(m.Data) != data || (m.Header.Get("Nats-Batch-Id") != "") != batched):
+					t.Fatalf("%.9s: write %d gave %+v, and revision %d has %v", data, i, r, m.Sequence, m.Header)
+				}
+				revisions[i] = m.Sequence
+			}
+		}
+		round("first", -1, true)
+		round("conflict", 3, false)
+		round("again", -1, true)
+		settings := stored.CachedInfo().Config
+		settings.AllowAtomicPublish = false
+		if _, err := js.UpdateStream(t.Context(), settings); err != nil {
+			t.Fatal(err)
+		}
+		round("disabled", -1, false)
+	}
+}
+
+func TestFewReplicasAreReported(t *testing.T) {
+	cfg := config(t, natstest.Cluster(t, 3, natstest.JetStream(t))[0], "ns")
+	var warned string
+	cfg.Warn = func(text string, _ ...any) { warned = text }
+	js, _ := jetstream.New(cfg.Conn()) // it has no options to fail by
+	name := open(t, cfg, "set").Stream()
+	natstest.Eventually(t, "a stream of one replica", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		s, err := js.Stream(ctx, name)
+		if err == nil {
+			settings := s.CachedInfo().Config
+			settings.Replicas = 1
+			_, err = js.UpdateStream(ctx, settings)
+		}
+		return err == nil
+	})
+	natstest.Eventually(t, "a warning", func() bool {
+		open(t, cfg, "set")
+		return strings.Contains(warned, "--replicas 3")
+	})
+}
+
 func TestListings(t *testing.T) {
 	cfg := config(t, natstest.Server(t, natstest.JetStream(t)), "Odd ns")
 	s, keys, hints := open(t, cfg, "a.set"), map[string]bool{}, map[string]record.Hint{}
@@ -84,7 +157,7 @@ func TestListings(t *testing.T) {
 		if keys[key] = i%2 == 0; keys[key] {
 			r.State = []byte{1}
 		}
-		hints[key] = record.Hint{Due: record.Time(i), ID: ^uint64(i)}
+		hints[key] = record.Hint{Due: record.Time(0).Add(time.Duration(i) * time.Minute), ID: ^uint64(i)}
 		if err := errors.Join(write(s, key, string(r.Encode()), 0).Err, await(func(done func(keystore.Result)) { s.File(key, hints[key], done) }).Err); err != nil {
 			t.Fatal(err)
 		}
@@ -100,9 +173,15 @@ func TestListings(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	err := s.Hints(t.Context(), []int{0, 1, 2}, func(key string, h record.Hint) { gotHints[key] = h })
+	err := s.Hints(t.Context(), []int{0, 1, 2}, nil, func(key string, h record.Hint) { gotHints[key] = h })
 	if err != nil || !maps.Equal(gotKeys, keys) || !maps.Equal(gotHints, hints) {
 		t.Errorf("got %v and %v, %v; want %v and %v", gotKeys, gotHints, err, keys, hints)
+	}
+	clear(gotHints)
+	maps.DeleteFunc(hints, func(_ string, h record.Hint) bool { return h.Due.Time().Hour()%2 == 0 })
+	err = s.Hints(t.Context(), []int{0, 1, 2}, []int64{1, 3}, func(key string, h record.Hint) { gotHints[key] = h })
+	if err != nil || len(hints) == 0 || !maps.Equal(gotHints, hints) {
+		t.Errorf("two hours have %v, %v; want %v", gotHints, err, hints)
 	}
 	if sets, err := keystore.Sets(t.Context(), cfg); err != nil || len(sets) != 2 || sets[0].Name != "a.set" || sets[0].Stream != s.Stream() {
 		t.Errorf("the sets are %+v, %v", sets, err)

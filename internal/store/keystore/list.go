@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -22,6 +23,9 @@ const Groups = 16
 
 // GroupOf returns the group of a hash.
 func GroupOf(hash uint32) int { return int(hash >> 28) }
+
+// HourOf returns the hour since 1970 under which a hint is filed.
+func HourOf(due record.Time) int64 { return int64(due) / time.Hour.Microseconds() }
 
 // readers is how many records a listing reads at once.
 const readers = 32
@@ -60,9 +64,9 @@ func (s *Store) page(ctx context.Context, filter string, offset int, since uint6
 	return p, err
 }
 
-// subjects yields, page by page, what follows the hash in a group's subjects. A group that does not fit
-// a page is cut again first, since a removal between two pages would hide a subject.
-func (s *Store) subjects(ctx context.Context, kind string, group int, since uint64, yield func([]string) bool) error {
+// subjects yields, page by page, what follows the hash in a group's subjects, if that matches rest. A group
+// that does not fit a page is cut again first, since a removal between two pages would hide a subject.
+func (s *Store) subjects(ctx context.Context, kind string, group int, rest string, since uint64, yield func([]string) bool) error {
 	start := fmt.Sprintf("%s%s.%x.", s.prefix, kind, group)
 	tails := func(p page) (all []string) {
 		for subject := range p.State.Subjects {
@@ -70,14 +74,14 @@ func (s *Store) subjects(ctx context.Context, kind string, group int, since uint
 		}
 		return all
 	}
-	p, err := s.page(ctx, start+">", 0, since)
+	p, err := s.page(ctx, start+"*."+rest, 0, since)
 	if err != nil || p.Total <= len(p.State.Subjects) {
 		yield(tails(p))
 		return err
 	}
 	for _, digit := range hexDigits {
 		for offset, more := 0, true; more; {
-			if p, err = s.page(ctx, start+string(digit)+".>", offset, since); err != nil || !yield(tails(p)) {
+			if p, err = s.page(ctx, start+string(digit)+"."+rest, offset, since); err != nil || !yield(tails(p)) {
 				return err
 			}
 			offset += len(p.State.Subjects)
@@ -87,9 +91,9 @@ func (s *Store) subjects(ctx context.Context, kind string, group int, since uint
 	return nil
 }
 
-// Hints calls found for each hint in the groups that was stored before the call. It writes first, so as
-// to know an answer that is out of date.
-func (s *Store) Hints(ctx context.Context, groups []int, found func(key string, h record.Hint)) error {
+// Hints calls found for each hint in the groups that was stored before the call. With hours, it lists only
+// those of each [HourOf]. It writes first, so as to know an answer that is out of date.
+func (s *Store) Hints(ctx context.Context, groups []int, hours []int64, found func(key string, h record.Hint)) error {
 	var since uint64
 	err := s.withJetStream(ctx, func(ctx context.Context, js jetstream.JetStream) error {
 		ack, err := js.Publish(ctx, s.prefix+"scan", nil, jetstream.WithRetryAttempts(0))
@@ -101,17 +105,26 @@ func (s *Store) Hints(ctx context.Context, groups []int, found func(key string, 
 	if err != nil && !stream.IsPermanent(err) { // a store that is full can still be read
 		return err
 	}
-	for _, group := range groups {
-		err := s.subjects(ctx, "hint", group, since, func(tails []string) bool {
-			for _, tail := range tails {
-				if key, h, ok := readHint(tail); ok {
-					found(key, h)
-				}
+	var filters []string
+	for _, hour := range hours {
+		filters = append(filters, fmt.Sprint(hour, ".>"))
+	}
+	if hours == nil {
+		filters = []string{">"}
+	}
+	read := func(tails []string) bool {
+		for _, tail := range tails {
+			if key, h, ok := readHint(tail); ok {
+				found(key, h)
 			}
-			return true
-		})
-		if err != nil {
-			return err
+		}
+		return true
+	}
+	for _, filter := range filters {
+		for _, group := range groups {
+			if err := s.subjects(ctx, "hint", group, filter, since, read); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -119,12 +132,12 @@ func (s *Store) Hints(ctx context.Context, groups []int, found func(key string, 
 
 func readHint(tail string) (key string, h record.Hint, ok bool) {
 	tokens := strings.Split(tail, ".")
-	if len(tokens) != 3 {
+	if len(tokens) != 4 {
 		return "", h, false
 	}
-	due, dueErr := strconv.ParseInt(tokens[0], 10, 64)
-	id, idErr := strconv.ParseUint(tokens[1], 16, 64)
-	key, keyErr := url.PathUnescape(tokens[2])
+	due, dueErr := strconv.ParseInt(tokens[1], 10, 64)
+	id, idErr := strconv.ParseUint(tokens[2], 16, 64)
+	key, keyErr := url.PathUnescape(tokens[3])
 	return strings.Clone(key), record.Hint{Due: record.Time(due), ID: id}, errors.Join(dueErr, idErr, keyErr) == nil
 }
 
@@ -155,7 +168,7 @@ func (s *Store) Keys(ctx context.Context) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		going := true
 		for group := 0; group < Groups && going; group++ {
-			err := s.subjects(ctx, "key", group, 0, func(tails []string) bool {
+			err := s.subjects(ctx, "key", group, "*", 0, func(tails []string) bool {
 				for some := range slices.Chunk(tails, readers) {
 					if going = s.readAll(ctx, some, yield); !going {
 						break

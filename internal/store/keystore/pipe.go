@@ -47,6 +47,8 @@ type Result struct {
 	Revision uint64 // 0 if there is no record
 	Data     []byte
 	Err      error
+
+	count int // of the messages in a batch
 }
 
 // The methods that take a func do not block. They make one attempt, and call it once, on a goroutine that
@@ -65,7 +67,7 @@ func (s *Store) Load(subject string, done func(Result)) {
 
 // Write stores a record if the last is at a revision, which is 0 if there is none.
 func (s *Store) Write(subject string, data []byte, revision uint64, done func(Result)) {
-	s.pipe.send(&request{subject: subject, body: data, conditional: true, revision: revision, done: done})
+	s.pipe.send(&request{subject: subject, body: data, write: true, conditional: true, revision: revision, done: done})
 }
 
 // Remove removes the record of a revision, if that is still there.
@@ -81,7 +83,7 @@ func (s *Store) Remove(revision uint64, done func(Result)) {
 
 // File stores a hint.
 func (s *Store) File(key string, h record.Hint, done func(Result)) {
-	s.pipe.send(&request{subject: s.hintSubject(key, h), done: done})
+	s.pipe.send(&request{subject: s.hintSubject(key, h), write: true, done: done})
 }
 
 // Unfile tries to remove a hint.
@@ -111,11 +113,16 @@ func (s *Store) Close() {
 type request struct {
 	subject     string
 	body        []byte
+	write       bool // of a message, and not a call of the API
 	conditional bool
 	revision    uint64
 	done        func(Result)
 
+	members []*request // if it is a batch
+	alone   bool       // it was in a batch that was refused
+
 	number uint64
+	place  int // among the requests in flight when it was sent, from 1
 	sent   time.Time
 }
 
@@ -127,6 +134,7 @@ type pipe struct {
 	work    chan struct{} // nil unless its goroutine runs
 	closed  bool
 	queue   []*request
+	batcher batcher
 	flying  map[uint64]*request
 	bytes   int    // in flight
 	last    uint64 // the number of the latest request that was sent,
@@ -139,7 +147,12 @@ type pipe struct {
 func (p *pipe) send(r *request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.queue = append(p.queue, r); p.work == nil {
+	if r.write {
+		p.batcher.waiting = append(p.batcher.waiting, r)
+	} else {
+		p.queue = append(p.queue, r)
+	}
+	if p.work == nil {
 		p.work, p.flying = make(chan struct{}, 1), map[uint64]*request{}
 		go p.run(p.work)
 	}
@@ -159,7 +172,7 @@ func (p *pipe) run(work <-chan struct{}) {
 	defer out.unsubscribe()
 	ticker := time.NewTicker(answerWait / 4)
 	defer ticker.Stop()
-	var batch []*request
+	var taken []*request
 	for {
 		select {
 		case <-work:
@@ -167,45 +180,46 @@ func (p *pipe) run(work <-chan struct{}) {
 			p.expire()
 		}
 		var open bool
-		if batch, open = p.take(batch[:0]); !open {
-			for _, r := range batch {
+		if taken, open = p.take(taken[:0]); !open {
+			for _, r := range taken {
 				r.done(Result{Err: errClosed})
 			}
 			return
 		}
-		for i, r := range batch {
+		for i, r := range taken {
 			if err := out.publish(r); err != nil {
 				p.finish(r.number, Result{Err: err}, false)
 			}
-			batch[i] = nil
+			taken[i] = nil
 		}
 	}
 }
 
 // take returns the requests that the window has room for or, once the store is closed, all.
-func (p *pipe) take(batch []*request) (_ []*request, open bool) {
+func (p *pipe) take(taken []*request) (_ []*request, open bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		for _, r := range p.flying {
-			batch = append(batch, r)
+			taken = append(taken, r)
 		}
-		batch = append(batch, p.queue...)
-		p.work, p.flying, p.queue = nil, nil, nil
-		return batch, false
+		taken = append(append(taken, p.queue...), p.batcher.waiting...)
+		p.work, p.flying, p.queue, p.batcher = nil, nil, nil, batcher{}
+		return taken, false
 	}
-	for now := time.Now(); len(batch) < len(p.queue) && len(p.flying) < windowRequests && p.bytes < windowBytes; {
-		r := p.queue[len(batch)]
+	p.releaseWrites()
+	for now := time.Now(); len(taken) < len(p.queue) && len(p.flying) < windowRequests && p.bytes < windowBytes; {
+		r := p.queue[len(taken)]
 		p.last++
-		r.number, r.sent = p.last, now
-		p.flying[r.number], p.bytes, batch = r, p.bytes+len(r.body), append(batch, r)
+		r.number, r.place, r.sent = p.last, len(p.flying)+1, now
+		p.flying[r.number], p.bytes, taken = r, p.bytes+len(r.body), append(taken, r)
 	}
-	if clear(p.queue[:len(batch)]); len(batch) == len(p.queue) && cap(p.queue) <= windowRequests {
+	if clear(p.queue[:len(taken)]); len(taken) == len(p.queue) && cap(p.queue) <= windowRequests {
 		p.queue = p.queue[:0]
 	} else {
-		p.queue = p.queue[len(batch):]
+		p.queue = p.queue[len(taken):]
 	}
-	return batch, true
+	return taken, true
 }
 
 func (p *pipe) expire() {
@@ -233,7 +247,8 @@ func (p *pipe) finish(number uint64, result Result, answered bool) {
 		return
 	}
 	delete(p.flying, number)
-	if p.bytes -= len(r.body); len(p.queue) > 0 {
+	p.batcher.ended(r, result.Err == nil)
+	if p.bytes -= len(r.body); len(p.queue)+len(p.batcher.waiting) > 0 {
 		p.wake()
 	}
 	result.Err = p.judge(stream.Explain(result.Err))
@@ -295,7 +310,11 @@ func (o *outlet) publish(r *request) (err error) {
 		}
 		o.conn, o.inbox, o.header = conn, inbox, nats.Header{jetstream.ExpectedLastSubjSeqHeader: {""}}
 	}
-	m := nats.Msg{Subject: r.subject, Reply: o.inbox + strconv.FormatUint(r.number, 36), Data: r.body}
+	reply := o.inbox + strconv.FormatUint(r.number, 36)
+	if r.members != nil {
+		return publishBatch(o.conn, r.members, reply)
+	}
+	m := nats.Msg{Subject: r.subject, Reply: reply, Data: r.body}
 	if r.conditional {
 		o.header[jetstream.ExpectedLastSubjSeqHeader][0] = strconv.FormatUint(r.revision, 10)
 		m.Header = o.header
@@ -316,6 +335,7 @@ func resultOf(m *nats.Msg) Result {
 	var answer struct {
 		Error   *jetstream.APIError
 		Seq     uint64
+		Count   int
 		Message struct {
 			Seq  uint64
 			Data []byte
@@ -327,5 +347,5 @@ func resultOf(m *nats.Msg) Result {
 	if answer.Error != nil {
 		return Result{Err: answer.Error}
 	}
-	return Result{Revision: cmp.Or(answer.Seq, answer.Message.Seq), Data: answer.Message.Data}
+	return Result{Revision: cmp.Or(answer.Seq, answer.Message.Seq), Data: answer.Message.Data, count: answer.Count}
 }
