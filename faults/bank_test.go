@@ -123,6 +123,7 @@ func customer(seed uint64) error {
 			return err
 		}
 		go reportLeader(ctx, node)
+		go reportDirect(ctx, node)
 		errs := make([]error, 8)
 		var wg sync.WaitGroup
 		for worker := range errs {
@@ -153,6 +154,18 @@ func reportLeader(ctx context.Context, node *embedded.Node) {
 	for ; err == nil; time.Sleep(500 * time.Millisecond) {
 		if s, err := js.Stream(ctx, "troupe-troupe_accounts"); err == nil && s.CachedInfo().Cluster.Leader != "" {
 			report(event{Kind: "leader", Text: s.CachedInfo().Cluster.Leader})
+		}
+	}
+}
+
+// reportDirect says so once a link of the node is direct.
+func reportDirect(ctx context.Context, node *embedded.Node) {
+	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		for _, path := range node.System().Bus().Stats().Paths {
+			if path.Direct {
+				report(event{Kind: isDirect})
+				return
+			}
 		}
 	}
 }
@@ -227,13 +240,15 @@ func (c *customerLog) settle(ctx context.Context) error {
 		var failure error
 		for key := range c.expected {
 			a, err := c.record(key, false, func() (account, error) { return actor.Ask(ctx, c.set.Key(key), (*account).Read, struct{}{}) })
-			got[key], failure = account{0, a.Balance, a.Reminded}, errors.Join(failure, err)
+			if failure = errors.Join(failure, err); err == nil {
+				got[key] = account{0, a.Balance, a.Reminded}
+			}
 		}
 		switch {
 		case failure == nil && maps.Equal(got, c.expected):
 			right++
 		case failure == nil && right > 0, ctx.Err() != nil:
-			return errors.Join(fmt.Errorf("the accounts are %v, want %v", got, c.expected), failure)
+			return errors.Join(fmt.Errorf("the accounts that answered are %v, and all should be %v", got, c.expected), failure)
 		}
 	}
 	return nil
@@ -257,6 +272,9 @@ func bank(fault func(*branch)) func(*round) {
 		}
 		awaitAll(b.replicas, "ready")
 		b.customer = b.add("customer", r.Uint64())
+		if r.direct {
+			b.customer.await(isDirect)
+		}
 		others := []func(*branch){killTeller, pauseTeller, cutTeller, rollTeller}
 		for _, f := range []func(*branch){fault, others[r.IntN(len(others))]} {
 			b.awaitProgress()

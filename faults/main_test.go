@@ -18,6 +18,7 @@ var (
 	rounds = flag.Int("rounds", 0, "run the suite, with `N` seeded rounds")
 	seed   = flag.Uint64("seed", 1, "the seed of the first round")
 	only   = flag.String("scenario", "", "run only the scenarios that match `REGEXP`")
+	links  = flag.String("direct", "", "turn direct links `on` or off in every round that may have either, and not by its seed")
 )
 
 // scenarios take turns in the rounds. One that is listed twice comes twice as often.
@@ -111,7 +112,11 @@ type round struct {
 
 func newRound(t *testing.T, seed uint64) *round {
 	t.Helper()
-	return &round{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(t), direct: rand.New(rand.NewPCG(seed, 1)).IntN(2) == 0}
+	direct, ok := map[string]bool{"": rand.New(rand.NewPCG(seed, 1)).IntN(2) == 0, "on": true, "off": false}[*links]
+	if !ok {
+		t.Fatalf("-direct is %q: give on or off", *links)
+	}
+	return &round{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(t), direct: direct}
 }
 
 // between returns a random time from lo up to hi.
@@ -136,7 +141,7 @@ func TestRounds(t *testing.T) {
 			t.Parallel()
 			defer func() {
 				if t.Failed() {
-					t.Logf("to repeat: go test ./faults -v -run Rounds -rounds 1 -seed %d -scenario '^%s$'", seed, s.name)
+					t.Logf("to repeat: go test ./faults -v -run Rounds -rounds 1 -seed %d -scenario '^%s$' -direct '%s'", seed, s.name, *links)
 				}
 			}()
 			s.run(newRound(t, seed))
