@@ -43,7 +43,7 @@ func (s *soak) crashAmid(victim *node, then body) body {
 			return then(ctx, c)
 		}
 		working.Wait()
-		victim.conn.Close()
+		victim.cutOff()
 		return errPlanned
 	}
 }

@@ -3,6 +3,7 @@
 //
 //	go test ./faults/soak -v -timeout 0 -soak 1h
 //
+// The load has jobs, pools, keyed and durable actors, and direct links unless -direct=false.
 // Every result is checked. Up to twelve times the load is brought to rest, and the test logs what the
 // nodes and the servers then hold. It fails unless the last sample is where the first was.
 //

@@ -35,14 +35,15 @@ type sample struct {
 	keys                                   int // in the arbiter, delete markers included
 	stored                                 int // the bytes of those
 	keyNames                               []string
+	messages                               int // of the durable set: records and hints
 }
 
-const heading = "    time  rounds crashes | heap KiB goroutines subs links | servers: heap KiB goroutines subs conns | keys KiB"
+const heading = "    time  rounds crashes | heap KiB goroutines subs links | servers: heap KiB goroutines subs conns | keys KiB | records"
 
 func (m sample) row(elapsed time.Duration) string {
-	return fmt.Sprintf("%8v %7d %7d | %8d %10d %4d %5d | %17d %10d %4d %5d | %4d %3d",
+	return fmt.Sprintf("%8v %7d %7d | %8d %10d %4d %5d | %17d %10d %4d %5d | %4d %3d | %7d",
 		elapsed.Round(time.Second), m.rounds, m.crashes, m.heap>>10, m.goroutines, m.subscriptions, m.links,
-		m.server.Heap>>10, m.server.Goroutines, m.server.Subscriptions, m.server.Connections, m.keys, m.stored>>10)
+		m.server.Heap>>10, m.server.Goroutines, m.server.Subscriptions, m.server.Connections, m.keys, m.stored>>10, m.messages)
 }
 
 // growth says what m has more of than first.
@@ -62,6 +63,7 @@ func (m sample) growth(first sample) error {
 	compare("the servers' subscriptions", m.server.Subscriptions, first.server.Subscriptions, 0)
 	compare("the servers' connections", m.server.Connections, first.server.Connections, 0)
 	compare("the arbiter's keys", m.keys, first.keys, 0)
+	compare("the durable set's messages", m.messages, bankAccounts+1, 0) // one is that of the scan for hints
 	// The list of evictions fills up to its size, or with those of an hour: two or three in each DeadAfter.
 	compare("the arbiter's bytes", m.stored, first.stored, 32<<10+128*int(time.Hour / *deadAfter))
 	return errors.Join(errs...)
@@ -95,20 +97,21 @@ func (s *soak) sample(t *testing.T) sample {
 		lower(&m.server.Connections, r.Connections)
 	}
 	m.server.Heap = s.servers.ask(true).Heap
-	state := s.stored(t)
+	m.messages = int(s.stored(t, "troupe-troupe_accounts").Msgs)
+	state := s.stored(t, "KV_"+s.residents[0].Bus().Bucket())
 	m.keys, m.stored, m.keyNames = int(state.Msgs), int(state.Bytes), slices.Sorted(maps.Keys(state.Subjects))
 	return m
 }
 
-// stored returns the state of the arbiter's stream.
-func (s *soak) stored(t *testing.T) jetstream.StreamState {
+// stored returns the state of a stream.
+func (s *soak) stored(t *testing.T, name string) jetstream.StreamState {
 	n := s.residents[0]
 	js, err := jetstream.New(n.conn)
 	check(t, err)
 	for limit := time.Now().Add(patience); ; time.Sleep(time.Second) { // an election leaves requests unanswered
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		var info *jetstream.StreamInfo
-		stream, err := js.Stream(ctx, "KV_"+n.Bus().Bucket())
+		stream, err := js.Stream(ctx, name)
 		if err == nil {
 			info, err = stream.Info(ctx, jetstream.WithSubjectFilter(">"))
 		}
@@ -116,7 +119,7 @@ func (s *soak) stored(t *testing.T) jetstream.StreamState {
 			return info.State
 		}
 		if time.Now().After(limit) {
-			t.Fatalf("list the arbiter's keys: %v", err)
+			t.Fatalf("list the subjects of %s: %v", name, err)
 		}
 	}
 }

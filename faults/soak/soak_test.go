@@ -26,6 +26,7 @@ var (
 	share     = flag.Float64("load", 0.3, "the `share` of a core that the nodes and the servers may use")
 	deadAfter = flag.Duration("dead-after", 20*time.Second, "every node's DeadAfter")
 	size      = flag.Int("servers", 3, "the `number` of NATS servers")
+	direct    = flag.Bool("direct", true, "turn direct links on in two nodes of three")
 )
 
 // patience bounds what takes milliseconds, or one DeadAfter, unless it is stuck.
@@ -41,8 +42,10 @@ type soak struct {
 	steady    []*pool      // by resident: a pool whose hosts only leave in good order
 	shaken    []*pool      // by resident: a pool whose hosts crash
 	total     int          // what has been added to steady
+	accounts  []*bank      // by resident: durable actors, whose hosts leave and crash
+	paid      int          // what each account has been paid
 
-	names           atomic.Int64
+	names, arrivals atomic.Int64
 	rounds, crashes atomic.Int64
 }
 
@@ -95,6 +98,11 @@ func newSoak(t *testing.T) *soak {
 	check(t, err)
 	s.shaken, err = host(ctx, "shaken", s.residents...)
 	check(t, err)
+	for _, n := range s.residents {
+		accounts, err := openBank(ctx, n)
+		check(t, err)
+		s.accounts = append(s.accounts, accounts)
+	}
 	s.master, s.widow = s.stand(t, "master"), s.stand(t, "widow")
 	return s
 }
@@ -118,7 +126,7 @@ func (s *soak) load(ctx context.Context, end time.Time) error {
 	return together(ctx, func(ctx context.Context) error {
 		start, before := time.Now(), s.cpu()
 		for more := true; more; more = time.Now().Before(end) {
-			if err := round(ctx, s.job, s.failingJob, s.survivingJob, s.standingWork, s.actors, s.briefPool, s.visit); err != nil {
+			if err := round(ctx, s.job, s.failingJob, s.survivingJob, s.standingWork, s.actors, s.briefPool, s.visit, s.briefSet); err != nil {
 				return err
 			}
 			s.rounds.Add(1)
@@ -129,6 +137,13 @@ func (s *soak) load(ctx context.Context, end time.Time) error {
 	}, func(ctx context.Context) error {
 		for more := true; more; more = time.Until(end) > *deadAfter {
 			if err := round(ctx, s.crashInJob, s.crashInSurvivingJob, s.crashOfJoiner, s.crashOfHost); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, func(ctx context.Context) error {
+		for more := true; more; more = time.Until(end) > *deadAfter {
+			if err := round(ctx, s.transfers); err != nil {
 				return err
 			}
 		}
@@ -180,7 +195,8 @@ func (s *soak) arrive(ctx context.Context, kind string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	sys, err := actor.Start(ctx, conn, natsbus.Config{Node: s.name(kind), DeadAfter: *deadAfter, Logger: s.log})
+	cfg := natsbus.Config{Node: s.name(kind), DeadAfter: *deadAfter, Logger: s.log, Direct: *direct && s.arrivals.Add(1)%3 != 0}
+	sys, err := actor.Start(ctx, conn, cfg)
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -193,9 +209,17 @@ func (n *node) leave(ctx context.Context) error {
 	return n.Shutdown(ctx)
 }
 
+// cutOff ends a node's connections, the direct ones too.
+func (n *node) cutOff() {
+	n.conn.Close()
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = n.Bus().Close(ctx) // it reports what was not delivered
+}
+
 // crash ends a node without a word to the others.
 func (n *node) crash() {
-	n.conn.Close()
+	n.cutOff()
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = n.Shutdown(ctx) // it reports what the crash was meant to lose
