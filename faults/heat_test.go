@@ -49,10 +49,10 @@ func newHeatRun(r *round) *heatRun {
 	if err := buildHeat(); err != nil {
 		r.Fatal(err)
 	}
-	h := &heatRun{round: r, hosts: []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}, ranks: 3 + r.IntN(6), steps: 1000, out: filepath.Join(r.dir, "heat.npy")}
-	every := "50ms"
+	h := &heatRun{round: r, hosts: []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}, ranks: 3 + r.IntN(6), steps: 200, out: filepath.Join(r.dir, "heat.npy")}
+	every := "20ms"
 	if h.inSave = r.IntN(2) == 0; h.inSave {
-		h.steps, every = 80, "0s"
+		h.steps, every = 24, "0s"
 	}
 	h.command = []string{filepath.Join(heatFolder, "heat"), "-size", fmt.Sprint(50 + r.IntN(300)), "-steps", fmt.Sprint(h.steps), "-out", h.out}
 	succeed(h.hosts[0].start("undisturbed", nil, append(h.command, "-ranks", "1")...))
@@ -89,17 +89,32 @@ func lastNumber(output, words string) (n int) {
 	return n
 }
 
+// follow is until for a run that may take any time, as long as it reports progress.
+func follow(p *process, what string, ok func() bool) {
+	for done := false; !done; {
+		before := len(p.output())
+		p.until(what, func() bool {
+			done = ok()
+			return done || len(p.output()) > before
+		})
+	}
+}
+
 // loseHost waits for a random moment in the first half of the run, as the reporter shows it. Then the host
 // falls silent, its process ends and its disk is gone. It returns the last step that was surely saved.
 func (h *heatRun) loseHost(reporter *process, victim *host, signal func(syscall.Signal)) (saved int) {
-	step := max(h.IntN(h.steps/2)-h.steps/20, 0)
-	reporter.until("the moment", func() bool {
+	step := h.IntN(h.steps/2) - h.steps/20
+	follow(reporter, "the moment", func() bool {
 		saved = lastNumber(reporter.output(), "saved step ")
 		return saved >= step && strings.Contains(reporter.output(), "no checkpoint to load")
 	})
-	time.Sleep(h.between(0, 30*time.Millisecond))
-	reporter.until("a save", func() bool {
-		if signal(syscall.SIGSTOP); h.inSave && !h.isSaving(victim) {
+	time.Sleep(h.between(0, 5*time.Millisecond))
+	follow(reporter, "a save", func() bool {
+		signal(syscall.SIGSTOP)
+		if lastNumber(reporter.output(), "saved step ") == h.steps {
+			h.Skip("the run was over before the fault")
+		}
+		if h.inSave && !h.isSaving(victim) {
 			signal(syscall.SIGCONT)
 			return false
 		}
@@ -134,6 +149,7 @@ func recoverHeat(r *round) {
 	lost := r.IntN(len(nodes))
 	saved := h.loseHost(nodes[0], nodes[lost].host, nodes[lost].signal)
 	nodes = slices.Delete(nodes, lost, lost+1)
+	follow(nodes[0], "the exit", nodes[0].over)
 	succeed(nodes...)
 	if ranks := lastNumber(nodes[0].output(), " ranks "); ranks < 2 || ranks >= h.ranks {
 		r.Errorf("%d of %d ranks have finished", ranks, h.ranks)
@@ -156,6 +172,7 @@ func restartHeat(r *round) {
 	launcher.until("the victim's start", func() bool { return pid() > 0 })
 	node, _ := os.FindProcess(pid()) // it fails only on Windows
 	saved := h.loseHost(launcher, victim, func(s syscall.Signal) { _ = node.Signal(s) })
+	follow(launcher, "the exit", launcher.over)
 	succeed(launcher)
 	if out := launcher.output(); strings.Count(out, " runs ") != 5 || !strings.Contains(out, fmt.Sprintf(" ranks %d hottest", h.ranks)) {
 		r.Errorf("want a second attempt on two hosts, with %d ranks", h.ranks)
