@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/collectives/checkpoint"
 	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/collectives/window"
@@ -29,7 +30,7 @@ import (
 
 var _ = []any{
 	errors.Is, fmt.Println, log.Fatal, os.Exit, signal.Notify, syscall.SIGTERM, testing.Short, synctest.Wait, time.Now,
-	collectives.Barrier, grid.Block, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
+	collectives.Barrier, checkpoint.Open, grid.Block, starforest.New, embedded.Run, troupetest.Run, natsbus.Open, observe.Handler, ranks.Current,
 }
 
 var (
@@ -38,6 +39,8 @@ var (
 	world, c *topology.Comm
 	step     func(context.Context, *topology.Comm) error
 	w        *window.Window[float64]
+	store    *checkpoint.Store
+	parts    []checkpoint.Part
 	sys      *actor.System
 	mux      *http.ServeMux
 	parent   actor.Parent
