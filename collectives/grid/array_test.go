@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/internal/testing/testkit"
+	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -183,7 +184,7 @@ func TestCancelledExchangeFreesTheNeighbours(t *testing.T) {
 
 func TestExchangeAndIndexAllocateNothing(t *testing.T) {
 	testkit.SkipUnderRace(t)
-	jobtest.MustRun(t, make([]int, 4), func(ctx context.Context, c *topology.Comm) error {
+	body := func(ctx context.Context, c *topology.Comm) error {
 		for _, shape := range [][]int{{64, 64}, {1024, 1024}, {64, 64, 64}} {
 			a, err := grid.New[float64](ctx, c, shape, grid.Halo(1), grid.Corners(), grid.Periodic(0, 1))
 			if err != nil {
@@ -204,5 +205,7 @@ func TestExchangeAndIndexAllocateNothing(t *testing.T) {
 			}
 		}
 		return nil
-	})
+	}
+	jobtest.MustRun(t, make([]int, 4), body)
+	jobtest.MustRun(t, []int{0, 1}, body, func(cfg *natsbus.Config) { cfg.Direct = true })
 }

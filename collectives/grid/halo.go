@@ -7,7 +7,7 @@ import (
 )
 
 // Exchange fills the halo from the ranks that own its cells. It waits only for those, and allocates
-// nothing.
+// nothing, though NATS does where cells go through it.
 func (a *Array[T]) Exchange(ctx context.Context) error {
 	const kind = "grid exchange"
 	if err := a.begin(kind); err != nil {

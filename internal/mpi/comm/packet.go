@@ -58,10 +58,8 @@ type packet struct {
 	to, from runID
 	size     int // of the whole message, from whose start data is aligned
 	body     wire.Reader
-	large    *natsbus.Message // set if the memory is worth recycling
+	large    *recyclable // set if the memory is worth recycling
 }
-
-const largePacket = 32 << 10
 
 // headerRoom is a stack buffer that holds most headers.
 type headerRoom [96]byte
@@ -76,10 +74,8 @@ func appendHeader(b []byte, kind packetKind, to, from runID) []byte {
 
 func parse(m natsbus.Message) (packet, error) {
 	pkt := packet{link: m.Link, size: len(m.Data), body: wire.Read(m.Data)}
-	if len(m.Data) >= largePacket {
-		pkt.large = new(m)
-	}
 	pkt.kind = packetKind(pkt.body.Byte())
+	pkt.large = newRecyclable(m, pkt.kind)
 	pkt.to = readRun(&pkt.body)
 	if pkt.from = pkt.to; pkt.body.Bool() {
 		pkt.from = readRun(&pkt.body)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/schedule"
-	"github.com/troupe/troupe/natsbus"
 )
 
 // A Round is one collective call, as the leader of one process sees it. The process's ranks are numbered
@@ -20,7 +19,7 @@ type Round struct {
 	ctx     context.Context
 	leader  *Comm
 	verdict verdict
-	large   []*natsbus.Message
+	large   []*recyclable
 	judged  bool // the verdict is that of all processes, and all know it
 }
 

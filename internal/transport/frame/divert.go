@@ -19,7 +19,12 @@ func (a *Assembler) Begun() (first []byte, size uint64) {
 // them returned as the message. That much must be among the first bytes of [Assembler.Begun].
 func (a *Assembler) Divert(tail []byte) {
 	first, size := a.Begun()
-	head := bytes.Clone(first[:size-uint64(len(tail))])
+	head := first[:size-uint64(len(tail))]
+	if len(head) < Aligned {
+		head = a.copyShort(head)
+	} else {
+		head = bytes.Clone(head)
+	}
 	at := -len(head)
 	for _, piece := range a.early {
 		copy(tail[max(at, 0):], piece[max(-at, 0):])

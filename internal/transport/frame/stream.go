@@ -174,14 +174,25 @@ func (a *Assembler) catchUp(n int) {
 // spare[i] holds the memory of recycled messages whose size has i bits.
 var spare [65]sync.Pool
 
+// emptied holds the pointers that have come out of spare, so that Recycle allocates none.
+var emptied = sync.Pool{New: func() any { return new([]byte) }}
+
 // Recycle offers the memory of a message that nobody uses any more to later ones. Fresh memory costs
 // more than the copy into it: it is cleared, faulted in, and hastens the next collection.
-func Recycle(message []byte) { spare[bits.Len(uint(len(message)))].Put(&message) }
+func Recycle(message []byte) {
+	p := emptied.Get().(*[]byte)
+	*p = message
+	spare[bits.Len(uint(len(message)))].Put(p)
+}
 
 // allocate returns size bytes, which need not be zero.
 func allocate(size uint64) []byte {
-	if b, ok := spare[bits.Len64(size)].Get().(*[]byte); ok && uint64(len(*b)) >= size {
-		return (*b)[:size:size]
+	if p, ok := spare[bits.Len64(size)].Get().(*[]byte); ok {
+		b := *p
+		*p = nil
+		if emptied.Put(p); uint64(len(b)) >= size {
+			return b[:size:size]
+		}
 	}
 	return make([]byte, size)
 }

@@ -16,7 +16,11 @@ func (e *Endpoint) Reserve(l *Link, r Route, size int) (Reservation, bool) {
 		return Reservation{}, false
 	}
 	e.expect(l)
-	b := &block{Route: r, reserved: frame.MaxLength + size}
+	b := e.emptyBlock
+	if e.emptyBlock = nil; b == nil {
+		b = new(block)
+	}
+	*b = block{Route: r, reserved: frame.MaxLength + size}
 	l.out.push(b)
 	return Reservation{b}, true
 }
@@ -56,6 +60,7 @@ func (e *Endpoint) Fill(l *Link, r Reservation, p Packed, skipped int) {
 	// The place becomes the first block of the copy, since the block before it points there.
 	behind, last := place.next, place
 	place.buf, place.next, place.reserved = p.first.buf, p.first.next, 0
+	*p.first, e.emptyBlock = block{}, p.first
 	place.start += uint64(skipped)
 	for ; last.next != nil; last = last.next {
 		last.next.start, last.next.overhead = last.end(), place.overhead

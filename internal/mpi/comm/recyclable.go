@@ -1,0 +1,41 @@
+package comm
+
+import (
+	"sync"
+
+	"github.com/troupe/troupe/internal/transport/frame"
+	"github.com/troupe/troupe/natsbus"
+)
+
+// A recyclable is a packet's memory, which later ones may reuse. It is reused itself, so that a steady
+// exchange allocates nothing.
+type recyclable struct {
+	message natsbus.Message
+	Recycle func() // may be called once, when nothing refers to the packet's data
+}
+
+var recyclables sync.Pool
+
+// largePacket is the size from which any packet is worth recycling. A user's message is as soon as it
+// has memory of its own, since most receives copy it out.
+const largePacket = 32 << 10
+
+// newRecyclable returns nil for a packet that is not worth it.
+func newRecyclable(m natsbus.Message, kind packetKind) *recyclable {
+	if len(m.Data) < frame.Aligned || len(m.Data) < largePacket && kind != packetMessage {
+		return nil
+	}
+	r, ok := recyclables.Get().(*recyclable)
+	if !ok {
+		r = new(recyclable)
+		r.Recycle = r.recycle
+	}
+	r.message = m
+	return r
+}
+
+func (r *recyclable) recycle() {
+	r.message.Recycle()
+	r.message = natsbus.Message{}
+	recyclables.Put(r)
+}
