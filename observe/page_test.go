@@ -158,10 +158,10 @@ func TestScreenshots(t *testing.T) {
 		fill(t, pool, rank, depth)
 	}
 	_, url := serve(t, c.System(0))
-	b.Open(url)
+	b.Open(url + "#show=job+solve")
 	b.Shows("#why", "cycle")
 	b.Await(`/waited 1\ds/.test($("why").innerText)`)
-	browser.Evaluate[any](b, "grid.pick(21)")
+	browser.Evaluate[any](b, "grid.pick(21), $('links-card').style.display = 'none'")
 	for name, width := range map[string]int{"wide": 1200, "narrow": 390} {
 		for _, scheme := range []string{"light", "dark"} {
 			b.Screenshot(filepath.Join(*screenshots, name+"-"+scheme+".png"), width, scheme)

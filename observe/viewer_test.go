@@ -104,11 +104,12 @@ func TestPageDrawsInterleavedCommunicatorsAsHalves(t *testing.T) {
 func TestPageKeepsClicksFocusAndSelection(t *testing.T) {
 	b, c := watch(t, 1)
 	startJob(t, c, t.Name(), 1, 8, straggle(5))
+	b.Shows("#why", "straggler", "s in barrier")
 	pools := map[string]*actor.Pool[*Indexer]{}
 	for _, name := range []string{"a", "b"} {
 		pools[name] = spawn(t, c.System(0), 2, actor.Name(name))
 	}
-	b.Shows("#why", "straggler", "s in barrier")
+	b.Shows("#tabs", "pool a pool b")
 
 	const line = "#why li:first-child > span"
 	b.Drag(b.Corner(line).Add(1, 8), b.Corner(line).Add(1000, 8), func() {})
@@ -284,9 +285,9 @@ func TestPageKeepsRightToLeftNamesToThemselves(t *testing.T) {
 	names := []string{"צומת", "שרת"}
 	b, c := watch(t, 2, func(cfg *natsbus.Config) { cfg.Namespace, cfg.Node, names = "מרחב", names[0], names[1:] })
 	startJob(t, c, "עבודה", 2, 8, straggle(3))
+	b.Shows("#why", "straggler")
 	fill(t, spawn(t, c.System(0), 1, actor.Name("\u202eloop")), 0, 1)
 	b.Shows("#pools", `"\u202eloop" busy`)
-	b.Click(b.Middle(`#tabs [data-show^="job"]`))
 	b.Shows("#why", "still running on nodes צומת, שרת (viewer_test.go")
 	b.Click(b.Corner("#grid").Add(10, 10))
 	b.Click(b.Corner("#matrix").Add(150, 40))

@@ -96,7 +96,7 @@ func expectOld(b *browser.Tab, status string, notices ...string) {
 
 func TestPageSaysHowARunHasEnded(t *testing.T) {
 	t.Parallel()
-	b := browser.New(t)
+	tabs := []*browser.Tab{browser.New(t), browser.New(t)} // one waits for the end, and tells the other
 	for _, c := range []struct {
 		flag, status, notice string
 		exit                 int
@@ -112,14 +112,18 @@ func TestPageSaysHowARunHasEnded(t *testing.T) {
 		}) {
 			t.Fatalf("no address in %s", &r.stderr)
 		}
-		b.Open(address[1])
-		expectLive(b)
-		if c.exit != 0 { // a page that is out of sight does not poll
-			browser.Evaluate[any](b, "void Object.defineProperty(document, 'hidden', {value: true})")
-			b.Shows("#status", "waiting")
+		for _, b := range tabs {
+			b.Open(address[1])
+			expectLive(b)
+			if c.exit != 0 { // a page that is out of sight does not poll
+				browser.Evaluate[any](b, "void Object.defineProperty(document, 'hidden', {value: true})")
+				b.Shows("#status", "waiting")
+			}
 		}
 		r.end(c.exit)
-		expectOld(b, c.status, c.notice)
+		for _, b := range tabs {
+			expectOld(b, c.status, c.notice)
+		}
 	}
 }
 
