@@ -108,6 +108,9 @@ func movePieces[T any](ctx context.Context, k *call, dst *[]T, src []T, r route)
 		p.copied = append(p.copied[:0], p.src...)
 		p.src = p.copied
 	}
+	if k.c.Timed() {
+		r.pieces(len(src), func(to, lo, hi int) { k.c.Carry(k.c.Rank(), to, (hi-lo)*p.unit) })
+	}
 	err := k.c.Collect(ctx, &k.Call, nil, p, func(r *comm.Round) error { return leaderOf(r).movePieces() })
 	if err == nil && dst != nil {
 		*dst = codec.View[T](p.dst)[:p.filled/p.unit]

@@ -139,6 +139,11 @@ func (l *leader) block(pos, i int) []byte { return l.stripe.of(block(l.r.Data(po
 // that theirs come in, and ranks of one process swap blocks.
 func allToAllBytes(ctx context.Context, k *call, buf []byte) error {
 	k.object(k.c.CheckSize(len(buf) / max(k.c.Size(), 1)))
+	if k.c.Timed() {
+		for to := range k.c.Size() {
+			k.c.Carry(k.c.Rank(), to, len(buf)/k.c.Size())
+		}
+	}
 	return k.c.Collect(ctx, &k.Call, buf, nil, func(r *comm.Round) error {
 		if r.Procs() > 1 {
 			if err := leaderOf(r).swapWithProcs(); err != nil {

@@ -35,6 +35,11 @@ func (c *Comm) Translate(rank int, other *Comm) int {
 	return c.insides().Translate(rank, other.insides())
 }
 
+// SetName has errors, logs and tools call c by name, such as "rows" for "world/split1", and what is
+// derived from it likewise: "rows/dup1". It does not communicate, and holds for all ranks of c in this
+// process, so give the same name on every rank. A name is cut to 64 characters, and "" removes it.
+func (c *Comm) SetName(name string) { c.insides().SetName(name) }
+
 // Subject is the NATS wildcard that matches what c, and what is split from it, sends between nodes.
 // A path of more than 400 bytes, about 40 splits deep, starts afresh, and is not matched.
 func (c *Comm) Subject() string { return c.insides().Subject() }

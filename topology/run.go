@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/actors/system"
+	"github.com/troupe/troupe/internal/debug/profile"
 	"github.com/troupe/troupe/internal/mpi/comm"
+	"github.com/troupe/troupe/internal/report/timing"
 	"github.com/troupe/troupe/internal/rt/rankctx"
 )
 
@@ -16,6 +20,10 @@ import (
 // The first error, panic or lost node cancels the contexts of all ranks and comes back as a
 // [*RankError]. Run then waits for the ranks of other processes no longer than DeadAfter. If ctx
 // ends before the job does, the job fails in the same way.
+//
+// If the variable TROUPE_PROFILE names a file, on every node, the first node writes there where the
+// job's time went, also after a failure. "-" is standard error, and a name that ends in .json or .html
+// chooses that form.
 func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context.Context, world *Comm) error, opts ...Option) error {
 	if sys == nil || body == nil {
 		return errors.New("topology.Run needs a System and a body")
@@ -23,6 +31,13 @@ func Run(ctx context.Context, sys *actor.System, size int, body func(ctx context
 	job, err := configure(size, opts)
 	if err != nil {
 		return fmt.Errorf("job %q: %w", job.Name, err)
+	}
+	if file := strings.TrimSpace(os.Getenv(profile.Variable)); file != "" {
+		job.Profile = func(parts []timing.Part) {
+			if err := profile.New(parts).Save(file); err != nil {
+				sys.Bus().Config().Logger.Warn("troupe: cannot write "+profile.Variable, "job", job.Name, "error", err)
+			}
+		}
 	}
 	insides := (*system.System)(sys)
 	return insides.Node().Run(system.With(ctx, insides), job.Spec, func(ctx context.Context, world *comm.Comm) (err error) {

@@ -85,14 +85,17 @@ func (a *attempts) say(format string, args ...any) {
 }
 
 func newReporter(vars natsconn.Variables) *exits.Reporter {
-	return exits.NewReporter(vars.Get("TROUPE_NAMESPACE"), func() (*nats.Conn, error) {
-		opts, err := vars.Credentials()
-		if err != nil {
-			return nil, err
-		}
-		if token := vars.Get("NATS_TOKEN"); token != "" {
-			opts = append(opts, nats.Token(token))
-		}
-		return natsconn.Dial(context.Background(), vars.Get("NATS_URL"), slog.New(slog.DiscardHandler), append(opts, nats.Name("troupe run"))...)
-	})
+	return exits.NewReporter(vars.Get("TROUPE_NAMESPACE"), func() (*nats.Conn, error) { return dialQuietly(vars) })
+}
+
+// dialQuietly connects the launcher to the nodes' server, whose troubles the nodes report.
+func dialQuietly(vars natsconn.Variables) (*nats.Conn, error) {
+	opts, err := vars.Credentials()
+	if err != nil {
+		return nil, err
+	}
+	if token := vars.Get("NATS_TOKEN"); token != "" {
+		opts = append(opts, nats.Token(token))
+	}
+	return natsconn.Dial(context.Background(), vars.Get("NATS_URL"), slog.New(slog.DiscardHandler), append(opts, nats.Name(natsconn.Launcher))...)
 }

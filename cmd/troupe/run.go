@@ -20,6 +20,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/debug/inspect"
+	"github.com/troupe/troupe/internal/debug/profile"
 	"github.com/troupe/troupe/internal/deploy/exits"
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/deploy/launch"
@@ -61,6 +63,8 @@ With -hosts, -hostfile or -rankfile the nodes start through ssh, one on each hos
 			&cli.StringFlag{Name: "listen", Usage: "serve NATS at `HOST:PORT`", DefaultText: "a free port on loopback, or with hosts on every interface"},
 			&cli.StringFlag{Name: "job", Usage: "call the job `NAME`", DefaultText: "a random name"},
 			&cli.BoolFlag{Name: "web", Usage: "serve the job's live page on loopback, and print its address"},
+			&cli.StringFlag{Name: "profile", Usage: "write where the job's time went to `FILE`: text, .json, .html, or - for standard error", Sources: cli.EnvVars(profile.Variable), TakesFile: true},
+			&cli.StringFlag{Name: "trace", Usage: "write a timeline of the whole run to `FILE`, as troupe trace does", TakesFile: true},
 		},
 		Action: run,
 	}
@@ -84,6 +88,10 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 	env, err := sharedEnv(cmd)
+	if err != nil {
+		return err
+	}
+	records, err := readRecords(cmd, env)
 	if err != nil {
 		return err
 	}
@@ -165,6 +173,12 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 			return fmt.Errorf("-web: %w", webErr)
 		}
 		defer func() { end(err) }()
+	}
+
+	env = append(env, records.environ()...)
+	if records.wanted() {
+		finish := records.start(access(env))
+		defer func() { err = errors.Join(err, finish()) }()
 	}
 
 	a := attempts{job: job, layout: layout, env: env, port: port}
@@ -289,8 +303,8 @@ func sharedEnv(cmd *cli.Command) ([]string, error) {
 		}
 		env = append(env, name+"="+value)
 	}
-	// A program built with an earlier release would warn of the two that it does not know.
-	return append(env, jobenv.WarnOfUnknown(slices.Concat(os.Environ(), env))+" TROUPE_ATTEMPT "+exits.Variable), nil
+	// A program built with an earlier release would warn of those that it does not know.
+	return append(env, jobenv.WarnOfUnknown(slices.Concat(os.Environ(), env))+" TROUPE_ATTEMPT "+exits.Variable+" "+inspect.RunVariable), nil
 }
 
 func isWildcard(host string) bool { return net.ParseIP(host).IsUnspecified() }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/troupe/troupe/internal/debug/timeline"
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
 
@@ -34,13 +35,9 @@ func trace(ctx context.Context, cmd *cli.Command) error {
 	if cmd.Duration("for") <= 0 {
 		return usageError(cmd, "-for must be more than 0, such as 5s")
 	}
-	// A mistyped folder should not cost a recording, nor a failed recording an earlier file.
 	name := cmd.String("out")
-	if _, err := os.Stat(filepath.Dir(name)); err != nil {
-		return usageError(cmd, "-out: %v", err)
-	}
-	if info, err := os.Stat(name); name == "" || err == nil && info.IsDir() {
-		return usageError(cmd, "-out is %q: name a file", name)
+	if err := checkOutput(cmd, "out", name); err != nil {
+		return err
 	}
 	c, err := connect(ctx, cmd)
 	if err != nil {
@@ -51,24 +48,40 @@ func trace(ctx context.Context, cmd *cli.Command) error {
 	ctx, restore := signal.NotifyContext(ctx, stopSignals()...)
 	ctx, cancel := context.WithTimeout(ctx, cmd.Duration("for"))
 	defer cancel()
-	timeline, nodes, err := c.Trace(ctx)
+	t, nodes, err := c.Trace(ctx)
 	if restore(); err != nil {
 		return err
 	}
 	if nodes == 0 {
 		return c.nobody()
 	}
+	return saveTrace(t, nodes, name)
+}
+
+// checkOutput sees to it that a mistyped folder does not cost a recording. It leaves an earlier file alone,
+// in case the recording fails.
+func checkOutput(cmd *cli.Command, flag, name string) error {
+	if _, err := os.Stat(filepath.Dir(name) + string(filepath.Separator)); err != nil {
+		return usageError(cmd, "-%s: %v", flag, err)
+	}
+	if info, err := os.Stat(name); name == "" || err == nil && info.IsDir() {
+		return usageError(cmd, "-%s is %q: name a file", flag, name)
+	}
+	return nil
+}
+
+func saveTrace(t *timeline.Trace, nodes int, name string) error {
 	file, err := os.Create(name)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(timeline.WriteJSON(file), file.Close()); err != nil {
+	if err := errors.Join(t.WriteJSON(file), file.Close()); err != nil {
 		return err
 	}
-	for _, note := range timeline.Notes {
+	for _, note := range t.Notes {
 		fmt.Fprintln(os.Stderr, "troupe:", note)
 	}
-	events, ranks := timeline.Size()
+	events, ranks := t.Size()
 	fmt.Fprintf(os.Stderr, "wrote %s of %s on %s to %s\n", fault.Count(events, "event"), fault.Count(ranks, "rank"), fault.Count(nodes, "node"), name)
 	return nil
 }

@@ -69,7 +69,7 @@ func (f *Forest) Compose(ctx context.Context, next *Forest) (*Forest, error) {
 		return nil, err
 	}
 	if call.Problem = f.needSameRanks(next); call.Problem == nil {
-		call.Terms = "the next forest " + next.comm.Name()
+		call.Terms = "the next forest " + next.comm.Ancestry()
 	}
 	if err := f.comm.Agreed(ctx, call); err != nil {
 		return nil, err

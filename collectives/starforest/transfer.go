@@ -109,6 +109,9 @@ func (t *transfer[T]) run(ctx context.Context, from role, src []T, byLink bool) 
 	if t.from = from; t.call.Problem == nil {
 		t.object(t.offer(src, byLink))
 	}
+	if f.comm.Timed() {
+		t.carry()
+	}
 	err := f.comm.Collect(ctx, &t.call, nil, t, func(r *comm.Round) error { return f.proc.exchange(r, from, t.size) })
 	for as := range f.sides {
 		for i := range f.sides[as].ends {
@@ -118,6 +121,18 @@ func (t *transfer[T]) run(ctx context.Context, from role, src []T, byLink bool) 
 		}
 	}
 	return err
+}
+
+// carry tells the job's profile what is offered.
+func (t *transfer[T]) carry() {
+	c, ends := t.forest.comm, t.forest.sides[t.from].ends
+	for i := range ends {
+		bytes := len(ends[i].payload.data)
+		if t.packed == nil {
+			bytes = ends[i].links * t.size
+		}
+		c.Carry(c.Rank(), ends[i].rank, bytes)
+	}
 }
 
 // offer makes the payloads. It copies plain values only if they are scattered and bound for another

@@ -50,7 +50,11 @@ func (w *Window[T]) update(ctx context.Context, kind requestKind, at span, op Op
 		return old, err
 	}
 	var result [1]T
+	began := w.c.Begin()
 	if seg := s.enter(at.rank); seg != nil {
+		if began != 0 {
+			defer w.c.TimeAccess(began, at.rank, nil)
+		}
 		defer seg.mu.Unlock()
 		own := seg.room(len(operands))
 		if err = s.values.copy(own, operands); err == nil {

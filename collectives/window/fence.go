@@ -35,6 +35,9 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 	if err := w.takeAnyFault(); err != nil {
 		objection = fault.Append(nil, err)
 	} else {
+		if w.c.Timed() {
+			w.carry()
+		}
 		w.divert()
 		w.pack()
 	}
@@ -46,6 +49,14 @@ func (w *Window[T]) fence(ctx context.Context, kind string) error {
 		return w.c.Fail(kind, err)
 	}
 	return nil
+}
+
+// carry tells the job's profile what is queued.
+func (w *Window[T]) carry() {
+	for v, offsets := range w.queue.getRuns {
+		w.c.Carry(v.rank, w.c.Rank(), v.count*len(offsets)*w.proc.values.size)
+	}
+	w.eachWrite(func(rank int, write []byte) { w.c.Carry(w.c.Rank(), rank, len(write)) })
 }
 
 // A fenceBatch is what one rank has for one process in a fence.

@@ -66,9 +66,13 @@ func (w *Window[T]) lock(ctx context.Context, rank int, mode Mode) error {
 	if err := w.c.Ready(ctx); err != nil {
 		return err
 	}
+	began := w.c.Begin()
 	if seg := w.proc.enter(rank); seg != nil {
 		taken := seg.locks.try(w.c.Rank(), mode)
 		if seg.mu.Unlock(); taken {
+			if began != 0 {
+				w.c.TimeAccess(began, rank, nil)
+			}
 			return nil
 		}
 	}
@@ -138,8 +142,12 @@ func (w *Window[T]) flush(ctx context.Context, rank int, kind requestKind) error
 	if err := w.c.Ready(ctx); err != nil || kind == askFlush && len(w.queue.gets)+len(w.queue.writes) == 0 {
 		return err
 	}
-	s := w.proc
+	s, began := w.proc, w.c.Begin()
 	if seg := s.enter(rank); seg != nil {
+		if began != 0 {
+			w.carry()
+			defer w.c.TimeAccess(began, rank, nil)
+		}
 		defer seg.mu.Unlock()
 		w.divert()
 		if err := w.fill(); err != nil {

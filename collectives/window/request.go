@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
@@ -62,6 +63,9 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 	s, k := w.proc, new(call)
 	q.call = s.expect(k)
 	defer s.takeCall(q.call)
+	if began := w.c.Begin(); began != 0 {
+		defer w.timeAccess(began, &q, k)
+	}
 	w.c.Follow(q.target)
 	if err := w.send(q); err != nil {
 		return nil, err
@@ -92,6 +96,24 @@ func (w *Window[T]) ask(ctx context.Context, q request) ([]byte, error) {
 	default:
 		return k.data, nil
 	}
+}
+
+// timeAccess tells the job's profile of a request that is over.
+func (w *Window[T]) timeAccess(began time.Duration, q *request, k *call) {
+	var holders []int
+	if known := k.holders.Load(); known != nil {
+		holders = *known
+	}
+	if len(q.writes) > 0 {
+		w.c.Carry(w.c.Rank(), q.target, len(q.writes))
+	}
+	w.proc.callsMu.Lock() // the answer to a call that was given up may be arriving
+	read := len(k.data)
+	w.proc.callsMu.Unlock()
+	if read > 0 {
+		w.c.Carry(q.target, w.c.Rank(), read)
+	}
+	w.c.TimeAccess(began, q.target, holders)
 }
 
 // why says who holds the lock, such as "ranks 1-2 hold it".

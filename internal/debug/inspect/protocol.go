@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/report/snapshot"
+	"github.com/troupe/troupe/internal/report/timing"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -26,6 +27,8 @@ const (
 	askReport questionKind = iota + 1 // answered with a snapshot.Report
 	askTrace                          // answered with a delivery now and then, for as long as it is repeated
 	stopTrace                         // answered with the last delivery
+	askRun                            // answered as askTrace is, but only by the nodes of that Run
+	gotRun                            // a node's last delivery has come
 )
 
 type question struct {
@@ -33,13 +36,15 @@ type question struct {
 	ID     uint64 // names the subject of the answers
 	Locate bool   // find the lines at which ranks are running
 	Sent   int64  // in Unix nanoseconds, by the asker's clock
+	Node   uint64 // whose delivery has come
 }
 
-// A delivery is a node's next part of a trace.
+// A delivery is a node's next part of a trace, or of a Run.
 type delivery struct {
 	Batch   timeline.Batch
-	Sent    int64 // in Unix nanoseconds, by the node's clock
-	Ahead   int64 // which is ahead of the asker's by no more than this
+	Parts   []timing.Part // of profiles
+	Sent    int64         // in Unix nanoseconds, by the node's clock
+	Ahead   int64         // which is ahead of the asker's by no more than this
 	Last    bool
 	Refused bool // the node is recording too many traces already
 }

@@ -29,6 +29,7 @@ type Responder struct {
 	unsubscribe func()
 	closing     chan struct{}
 	working     sync.WaitGroup
+	run         *runSession // nil unless a launcher records this node
 
 	mu        sync.Mutex
 	closed    bool
@@ -43,12 +44,18 @@ const mostQueued = 64
 // Respond starts to answer.
 func Respond(bus *natsbus.Bus, host *comm.Node, actors Actors) (r *Responder, err error) {
 	r = &Responder{bus: bus, host: host, actors: actors, started: time.Now(), closing: make(chan struct{}), traces: map[uint64]*session{}}
-	r.unsubscribe, err = bus.Subscribe(topic, r.hear)
+	r.run = newRunSession(r, os.Getenv(RunVariable))
+	if r.unsubscribe, err = bus.Subscribe(topic, r.hear); err == nil && r.run != nil {
+		r.run.start()
+	}
 	return r, err
 }
 
 // Close stops answering, and gives traces a moment to hand over the rest of their events.
 func (r *Responder) Close(ctx context.Context) {
+	if r.run != nil {
+		r.run.finish(ctx)
+	}
 	r.unsubscribe()
 	r.mu.Lock()
 	r.closed = true
@@ -76,6 +83,8 @@ func (r *Responder) hear(_ natsbus.Node, data []byte) {
 	defer r.mu.Unlock()
 	switch {
 	case r.closed:
+	case r.run != nil && q.ID == r.run.ID:
+		r.run.hear(q)
 	case q.Kind == askTrace || q.Kind == stopTrace:
 		r.steerTrace(q)
 	case q.Kind == askReport && len(r.queue) < mostQueued:

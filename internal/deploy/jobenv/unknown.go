@@ -12,12 +12,12 @@ import (
 var known = []string{
 	"TROUPE_JOB", "TROUPE_NODES", "TROUPE_NODE", "TROUPE_RANKS", "TROUPE_SLOTS", "TROUPE_PLACE", "TROUPE_LISTEN",
 	"TROUPE_CLUSTER_LISTEN", "TROUPE_ROUTES", "TROUPE_NAMESPACE", "TROUPE_VIA_NATS", "TROUPE_DEAD_AFTER",
-	"TROUPE_STORE", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES", "TROUPE_DIRECT", "TROUPE_DIRECT_LISTEN",
+	"TROUPE_STORE", "TROUPE_MAX_MESSAGE", "TROUPE_MAILBOX_BYTES", "TROUPE_DIRECT", "TROUPE_DIRECT_LISTEN", "TROUPE_PROFILE",
 }
 
 // forOthers matches a NAME=value that is for or from the troupe command, or for troupe's tests, or that
 // Kubernetes sets for a service whose name starts with troupe.
-var forOthers = regexp.MustCompile(`^TROUPE_((SSH|WARNED|ATTEMPT|LAUNCH|PLACE_\d+|CASES|GRAPHS|TEST_\w+)=|(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=\w+://))`)
+var forOthers = regexp.MustCompile(`^TROUPE_((SSH|WARNED|ATTEMPT|LAUNCH|RECORD|PLACE_\d+|CASES|GRAPHS|TEST_\w+)=|(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=\w+://))`)
 
 // WarnOfUnknown logs the names in environ that start with TROUPE_ and mean nothing. It does not refuse
 // them, since they may be those of a later release. It returns the NAME=value that keeps a child

@@ -20,6 +20,9 @@ import (
 // onlookers.
 const NodePrefix = "troupe node "
 
+// Launcher is the connection name of troupe run, which outlives the nodes and is none of them.
+const Launcher = "troupe run"
+
 const (
 	// connectTimeout lets an address that never answers be reported within two seconds.
 	connectTimeout = 1800 * time.Millisecond

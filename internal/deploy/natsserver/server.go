@@ -156,7 +156,7 @@ func (s *Server) nodes() ([]string, error) {
 	for _, c := range all.Conns {
 		if name, ok := strings.CutPrefix(c.Name, natsconn.NodePrefix); ok {
 			nodes = append(nodes, name)
-		} else if slices.ContainsFunc(c.Subs, isMailboxes) {
+		} else if c.Name != natsconn.Launcher && slices.ContainsFunc(c.Subs, isMailboxes) {
 			nodes = append(nodes, "a node at "+c.IP)
 		}
 	}

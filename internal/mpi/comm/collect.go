@@ -33,6 +33,7 @@ type localGroup struct {
 	round    Round
 	work     work
 	port     atomic.Pointer[Port]
+	arrivals arrivals // of the latest round, if the job has a profile; written as outcome is
 
 	mu      sync.Mutex
 	inboxes map[int]*inbox // by process
@@ -87,7 +88,7 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 	if c.heard(tap.Collective) {
 		defer c.recordCollective(call.Kind, tap.Now(), len(data))
 	}
-	s, lg := &c.coll, c.local
+	s, lg, began := &c.coll, c.local, c.Begin()
 	// Writing only what has changed leaves these cache lines with the leader.
 	if call.Problem != nil || s.call.Type != call.Type || s.call.Op != call.Op || !s.call.agrees(call) {
 		s.call = *call
@@ -107,10 +108,16 @@ func (c *Comm) Collect(ctx context.Context, call *Call, data []byte, value any, 
 			err = ErrRevoked
 		}
 	case int(state&arrivalsMask) == len(lg.comms):
+		if began != 0 {
+			lg.arrivals = arrivalOf(c.rank, began)
+		}
 		err = lg.lead(ctx, c, state, call.Planned, lead)
 		c.self.waiter.LetSend()
 	default:
 		err = c.awaitLeader(ctx, state>>generationShift, int(state&arrivalsMask)-1)
+	}
+	if began != 0 {
+		c.timeRound(began, call.Kind, len(data), err)
 	}
 	s.data, s.value = nil, nil
 	s.calls.Add(1)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/mpi/match"
+	"github.com/troupe/troupe/internal/report/timing"
 )
 
 // A Comm is one rank's handle on a communicator. Methods that describe it accept nil.
@@ -15,6 +16,7 @@ type Comm struct {
 	local   *localGroup
 	self    *rank
 	rank    int
+	timer   *timing.Rank // nil unless the job has a profile
 	freed   atomic.Bool
 	audited bool        // set before the handle is shared
 	dups    int         // guarded by group.mu
@@ -56,6 +58,16 @@ func (c *Comm) Size() int {
 
 // Name is how errors call the communicator.
 func (c *Comm) Name() string { return c.group.name() }
+
+// Ancestry is Name without what SetName has given, and so is the same in every process.
+func (c *Comm) Ancestry() string { return c.group.wordName(false) }
+
+// SetName names the communicator for all its ranks in this process.
+func (c *Comm) SetName(name string) {
+	if c != nil {
+		c.group.setName(name)
+	}
+}
 
 // Node names the process of a rank, or returns "" if there is no such rank.
 func (c *Comm) Node(rank int) string {

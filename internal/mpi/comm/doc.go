@@ -32,4 +32,5 @@
 //	Shrink and Agree            shrink, agreement, agreestate, arbiter
 //	Admit, Join and Link        admit, merge, mergedriver, failedmerge
 //	Saying what a job does      stall, explain, inspect, record
+//	A job's profile             profile, timed
 package comm

@@ -59,6 +59,9 @@ func newGroup(j *Job, l *lineage, members *roster) *group {
 		for i, rank := range s.ranks {
 			c := &lg.comms[i]
 			c.group, c.local, c.rank, c.self = g, lg, rank, j.local(int(members.members[rank].world))
+			if j.profile != nil {
+				c.timer = j.profile.Rank(int(j.roster.members[members.members[rank].world].slot))
+			}
 			c.box.Init(g.limits, &c.self.waiter, (*repayer)(c))
 		}
 	}

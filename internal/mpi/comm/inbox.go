@@ -2,23 +2,34 @@ package comm
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // An inbox holds the packets of rounds from one process. Both sides of each step know that it happens,
 // and a link keeps order, so packets need no numbers.
-type inbox struct{ packets []packet }
+type inbox struct{ packets []roundPacket }
+
+// A roundPacket has, for a profile, when it was sent and how long it took.
+type roundPacket struct {
+	packet
+	sent, took time.Duration
+}
 
 func (g *group) receiveRound(pkt *packet) {
-	c, from := g.readLocal(&pkt.body), pkt.body.Below(len(g.procs))
+	c, from, stamp := g.readLocal(&pkt.body), pkt.body.Below(len(g.procs)), pkt.body.Uint()
 	if pkt.body.Err() != nil {
 		return
+	}
+	var sent, now time.Duration
+	if c.timer != nil {
+		sent, now = g.procs[from].peer.sentAt(stamp, pkt.size)
 	}
 	lg := c.local
 	lg.mu.Lock()
 	in := lg.inbox(from)
-	in.packets = append(in.packets, *pkt)
+	in.packets = append(in.packets, roundPacket{*pkt, sent, now - sent})
 	lg.mu.Unlock()
 	lg.arrival.Fire()
 }
@@ -36,7 +47,7 @@ func (lg *localGroup) inbox(proc int) *inbox {
 	return in
 }
 
-func (lg *localGroup) next(proc int) (pkt packet, ok bool) {
+func (lg *localGroup) next(proc int) (pkt roundPacket, ok bool) {
 	lg.mu.Lock()
 	defer lg.mu.Unlock()
 	in := lg.inbox(proc)
@@ -63,6 +74,7 @@ func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted fu
 	)
 	head := g.header(headRoom[:0], packetRound, to.peer)
 	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Proc())
+	head = r.appendArrival(head, to.peer)
 	if v != nil {
 		head = v.append(head)
 	}
@@ -106,10 +118,11 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	if f.large != nil {
 		r.large = append(r.large, f.large)
 	}
+	r.readArrival(&f, proc)
 	if v != nil {
 		v.merge(readVerdict(&f.body, v))
 	}
-	items = readItems(&f, c.Size(), items)
+	items = readItems(&f.packet, c.Size(), items)
 	return items, f.body.Err()
 }
 

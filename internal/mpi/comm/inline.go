@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/bits"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
@@ -73,7 +74,7 @@ func (c *Comm) CollectInline(ctx context.Context, kind string, key uint64, data 
 	if d == nil {
 		d = lg.newInlineSlots()
 	}
-	t := inlineCall{c, d, kind, calls + 1}
+	t := inlineCall{c, d, kind, calls + 1, c.Begin()}
 	own := t.slot(c.rank)
 	own.key = key
 	copy(own.bytes(InlineBytes), data)
@@ -82,7 +83,7 @@ func (c *Comm) CollectInline(ctx context.Context, kind string, key uint64, data 
 		result *inlineSlot
 		err    error
 	)
-	if len(lg.comms) <= fewInline {
+	if len(lg.comms) <= fewInline && t.began == 0 { // a profile must know who comes last
 		own.stamp.Store(t.stamp)
 		result, err = t.amongFew(ctx, len(data), op)
 	} else {
@@ -91,6 +92,9 @@ func (c *Comm) CollectInline(ctx context.Context, kind string, key uint64, data 
 	if result == nil && err == nil {
 		c.coll.calls.Store(calls)
 		return false, nil
+	}
+	if t.began != 0 {
+		c.timeRound(t.began, kind, len(data), err)
 	}
 	if err != nil {
 		err = c.Fail(kind, c.giveUp(kind, err))
@@ -108,6 +112,7 @@ type inlineCall struct {
 	inline *inlineSlots
 	kind   string
 	stamp  uint64
+	began  time.Duration // as Comm.Begin says
 }
 
 func (t *inlineCall) slot(rank int) *inlineSlot { return &t.inline.slots[2*rank+int(t.stamp>>1&1)] }
@@ -150,6 +155,9 @@ func (t *inlineCall) amongMany(ctx context.Context, length int, op Folder) (*inl
 	sum, err := t.fold(t.inline.stacks, length, op)
 	if sum == nil {
 		return nil, err
+	}
+	if t.began != 0 {
+		lg.arrivals = arrivalOf(t.c.rank, t.began)
 	}
 	result.data = sum.data
 	lg.inlineWaiters.Store(0)

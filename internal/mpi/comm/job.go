@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/membership"
+	"github.com/troupe/troupe/internal/report/timing"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -21,6 +22,9 @@ type Spec struct {
 	NodeOf      []int // nil for blocks
 	Survive     bool
 	FailOnStall time.Duration
+
+	// Profile, if not nil, is given all nodes' parts at the end, on one node.
+	Profile func([]timing.Part)
 }
 
 // A Placement says where the ranks of a run are.
@@ -50,6 +54,7 @@ type Job struct {
 	surveyor   surveyor
 	news       news
 	refusal    refusal
+	profile    *profile // nil unless one is wanted
 	ending
 
 	mu           sync.Mutex
@@ -78,6 +83,9 @@ func newJob(n *Node, run runID, token string, spec Spec, p Placement) (*Job, err
 	})
 	root := &lineage{id: mix(run.id, run.turn), kind: kindWorld, token: token}
 	j.roster = members
+	if !j.isTurn() && (spec.Profile != nil || n.profiles.wanted.Load()) {
+		j.profile = newProfile(j, members)
+	}
 	j.world = newGroup(j, root, members)
 	for i := range j.ranks {
 		r := &j.ranks[i]

@@ -10,6 +10,7 @@ import (
 	"weak"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
+	"github.com/troupe/troupe/internal/report/printable"
 )
 
 // The ways in which a communicator comes to be.
@@ -36,6 +37,7 @@ type lineage struct {
 
 	soundAt   atomic.Uint64 // a count of the job's faults at which neither it nor an ancestor was revoked
 	path      atomic.Pointer[string]
+	given     atomic.Pointer[string] // by SetName
 	revoked   atomic.Pointer[revocation]
 	abandoned atomic.Pointer[revocation] // a rank has freed it, which ends only its collectives
 	group     weak.Pointer[group]        // set if other processes can send to it
@@ -63,11 +65,42 @@ func mix(a, b uint64) uint64 {
 	return x ^ x>>31
 }
 
-// name is how errors call the communicator, such as "world/split1/dup2".
-func (l *lineage) name() string {
-	const most = 8
+const (
+	mostNamed   = 8  // generations in a name
+	longestName = 64 // characters of one that is given
+)
+
+func (l *lineage) setName(name string) {
+	if name == "" {
+		l.given.Store(nil)
+		return
+	}
+	name = printable.Text(fmt.Sprintf("%.*s", longestName, name))
+	if old := l.given.Load(); old == nil || *old != name {
+		l.given.Store(&name)
+	}
+}
+
+// nearestName returns the name given to l or else to a near ancestor, or nil.
+func (l *lineage) nearestName() *string {
+	for n := 0; l != nil && n < mostNamed; l, n = l.parent, n+1 {
+		if given := l.given.Load(); given != nil {
+			return given
+		}
+	}
+	return nil
+}
+
+// name is how errors call the communicator, such as "world/split1/dup2" or "rows/dup2".
+func (l *lineage) name() string { return l.wordName(true) }
+
+func (l *lineage) wordName(useGiven bool) string {
 	var parts []string
-	for ; l != nil && len(parts) < most; l = l.parent {
+	for ; l != nil && len(parts) < mostNamed; l = l.parent {
+		if given := l.given.Load(); given != nil && useGiven {
+			parts, l = append(parts, *given), nil
+			break
+		}
 		if l.number == 0 {
 			parts = append(parts, l.kind)
 		} else {

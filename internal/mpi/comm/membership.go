@@ -85,6 +85,10 @@ func (j *Job) receive(pkt packet) error {
 		j.poll.asked(from, &pkt.body)
 	case pkt.kind == packetStuck:
 		j.poll.answered(from, &pkt.body)
+	case pkt.kind == packetProbe:
+		from.hearProbe(&pkt.body)
+	case pkt.kind == packetProfile:
+		j.hearPart(from, &pkt.body)
 	case pkt.kind == packetSenders:
 		if codec.Unmarshal(pkt.body.Rest(), &from.senders) != nil {
 			pkt.body.Reject()

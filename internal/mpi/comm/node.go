@@ -25,6 +25,7 @@ type Node struct {
 	arbiter  arbiterCheck
 	clock    waitClock
 	tap      tap.Tap
+	profiles keptProfiles
 
 	closing  context.Context
 	shutdown context.CancelCauseFunc

@@ -37,6 +37,8 @@ const (
 	packetStuck // to the coordinator: the answer
 
 	packetSenders // to a job: my ranks have returned, and these lines have sent their messages
+	packetProbe   // to a job with a profile: how far your clock seems behind mine
+	packetProfile // to the coordinator: my part of the profile
 
 	// To a group, whose address follows the header.
 	packetMessage    // a message from rank to rank

@@ -65,6 +65,7 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	if kind.Err != nil {
 		return fromNobody, kind.Err
 	}
+	began := c.Begin()
 	var room []byte
 	if kind.Form == codec.PlainSlice {
 		header := *(*[]byte)(unsafe.Pointer(dst))
@@ -73,13 +74,19 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	// Raw data is decoded under the lock, straight from the fast ring. Other forms may run users' code.
 	raw := kind.Form == codec.Plain || kind.Form == codec.PlainSlice
 	if raw && c.box.CanTakeFast(len(room)) && !c.heard(tap.Recv) {
-		var err error
-		if got, ok := c.box.TakeFast(from, tag, kind, c.isNear(from), func(data []byte) { err = codec.Decode(kind, data, dst) }); ok {
+		var (
+			length int
+			err    error
+		)
+		take := func(data []byte) { length, err = len(data), codec.Decode(kind, data, dst) }
+		if got, ok := c.box.TakeFast(from, tag, kind, c.isNear(from), take); ok {
+			c.received(began, got, length)
 			return c.show(got), err
 		}
 	}
 	r, err := c.match(ctx, from, tag, kind, room)
 	if err != nil {
+		c.receivedNothing(began, from)
 		return fromNobody, err
 	}
 	got := r.Envelope()
@@ -88,6 +95,7 @@ func recv[T any](ctx context.Context, c *Comm, from, tag int, dst *T) (Status, e
 	} else {
 		err = c.wrongType(got, kind)
 	}
+	c.received(began, got, r.Len())
 	c.box.Release(r)
 	return c.show(got), err
 }
@@ -97,10 +105,13 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	err := c.checkRecv(ctx, from, tag)
 	if err == nil && from != NoRank {
 		var r *match.Receive
+		began := c.Begin()
 		if r, err = c.match(ctx, c.member(from), tag, nil, nil); err == nil {
 			defer c.box.Release(r)
+			c.received(began, r.Envelope(), 0)
 			return c.show(r.Envelope()), nil
 		}
+		c.receivedNothing(began, c.member(from))
 	}
 	if err != nil {
 		err = c.Fail("probe", c.unmatched(err, from, tag))

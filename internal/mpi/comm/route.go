@@ -21,6 +21,11 @@ func (c *Comm) Route(ctx context.Context, call *Call, out []Item, take func(Item
 			call.Problem = c.CheckSize(len(out[i].Data))
 		}
 	}
+	if c.Timed() {
+		for _, item := range out {
+			c.Carry(item.From, item.To, len(item.Data))
+		}
+	}
 	return c.Collect(ctx, call, nil, &routeCall{out: out, take: take}, route)
 }
 

@@ -92,6 +92,9 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	}
 
 	j.node.cores.AddRanks(len(j.ranks))
+	if j.profile != nil {
+		j.profile.Start()
+	}
 	for i := range j.world.comms {
 		go j.runRank(ctx, &j.world.comms[i], body)
 	}
@@ -101,6 +104,9 @@ func (j *Job) execute(parent context.Context, body Body) error {
 	if err == nil {
 		j.warnOfRefusal()
 		j.warnOfUnreceived()
+	}
+	if j.profile != nil {
+		j.endProfile(err)
 	}
 	return err
 }
@@ -114,6 +120,9 @@ func (j *Job) runRank(ctx context.Context, world *Comm, body Body) {
 	defer func() {
 		if v := recover(); v != nil {
 			err = fault.Recovered(v)
+		}
+		if world.timer != nil {
+			world.timer.Finish()
 		}
 		j.Finish(world.rank, err)
 	}()
@@ -189,5 +198,6 @@ func (j *Job) patience(cause error) time.Duration {
 func (j *Job) progress(ctx context.Context) (idle, ended bool) {
 	j.mu.Lock()
 	defer j.unlock()
+	j.handInPart()
 	return j.view.Progress(context.Cause(ctx))
 }

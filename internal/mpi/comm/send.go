@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/match"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/report/timing"
 	"github.com/troupe/troupe/internal/rt/park"
 )
 
@@ -58,7 +60,7 @@ func (c *Comm) Ready(ctx context.Context) error {
 }
 
 func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool) error {
-	kind := codec.Of[T]()
+	began, kind := c.Begin(), codec.Of[T]()
 	data, err := codec.EncodeWithin(kind, v, c.MaxMessage())
 	if err != nil {
 		return err
@@ -76,21 +78,25 @@ func send[T any](ctx context.Context, c *Comm, to, tag int, v *T, overdraw bool)
 	if c.heard(tap.Send) {
 		defer c.recordSend(tap.Now(), to, tag, len(data))
 	}
-	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind}
+	e := match.Envelope{Source: c.rank, Tag: tag, Type: kind, Sent: began}
 	wait := func(room *park.Signal) error { return c.awaitRoom(ctx, room, to, tag) }
 	if g.procOf(to) == c.local.proc {
-		err := g.handle(to).box.Put(e, data, overdraw, wait)
+		err = g.handle(to).box.Put(e, data, overdraw, wait)
 		c.box.Sent()
-		return err
+	} else if err = c.box.Reserve(to, tag, len(data), overdraw, wait); err == nil {
+		err = c.sendRemote(to, e, data)
 	}
-	if err := c.box.Reserve(to, tag, len(data), overdraw, wait); err != nil {
-		return err
+	if began != 0 {
+		c.timeSend(began, to, len(data))
 	}
-	return c.sendRemote(to, e, data)
+	return err
 }
 
 // awaitRoom waits for room in a rank's mailbox.
 func (c *Comm) awaitRoom(ctx context.Context, room *park.Signal, to, tag int) error {
+	if began := c.Begin(); began != 0 {
+		defer c.timeWait(began, timing.Blocked, to)
+	}
 	c.Follow(to)
 	err := c.Await(ctx, room, Waiting{
 		From:   c.OriginOf(to),
@@ -120,6 +126,7 @@ func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
 	head = wire.AppendLength(head, data)
 	head = wire.AppendSigned(head, e.Tag)
 	head = wire.AppendUint(head, uint64(g.limits.Share))
+	head = wire.AppendUint(head, p.stamp(e.Sent))
 	head = wire.AppendString(wire.AppendID(head, e.Type.ID), e.Type.Name)
 	c.self.waiter.Queued()
 	return p.post(g.mailbox(to), "", append(head, padding(len(head))...), data)
@@ -129,7 +136,7 @@ func (c *Comm) sendRemote(to int, e match.Envelope, data []byte) error {
 func (g *group) readMessage(pkt *packet) (to *Comm, m match.Remote, length int) {
 	r := &pkt.body
 	to, source, length := g.readLocal(r), r.Below(len(g.members)), r.Int()-1
-	m = match.Remote{Source: source, Tag: r.Signed(), Share: int64(r.Uint()), TypeID: r.ID(), TypeName: r.Take(r.Int())}
+	m = match.Remote{Source: source, Tag: r.Signed(), Share: int64(r.Uint()), Sent: time.Duration(r.Uint()), TypeID: r.ID(), TypeName: r.Take(r.Int())}
 	if pkt.skipPadding(); r.Err() == nil && g.procOf(source) == to.local.proc {
 		r.Reject()
 	}
@@ -145,6 +152,9 @@ func (g *group) receiveMessage(pkt *packet) {
 	}
 	if r.Err() != nil {
 		return
+	}
+	if c.timer != nil {
+		m.Sent, _ = g.identity(m.Source).peer.sentAt(uint64(m.Sent), len(m.Data))
 	}
 	if pkt.large != nil {
 		m.Recycle = pkt.large.Recycle

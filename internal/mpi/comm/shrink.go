@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/mpi/agree"
 	"github.com/troupe/troupe/internal/report/tap"
+	"github.com/troupe/troupe/internal/report/timing"
 	"github.com/troupe/troupe/internal/rt/park"
 )
 
@@ -86,6 +87,9 @@ func (c *Comm) decide(ctx context.Context, kind string, ok bool) (*outcome, erro
 	}
 	if c.heard(tap.Collective) {
 		defer c.recordCollective(kind, tap.Now(), 0)
+	}
+	if began := c.Begin(); began != 0 {
+		defer c.timeWait(began, timing.Collective, timing.Nobody)
 	}
 	signal := new(park.Signal)
 	v, err := c.vote(kind, ok, signal)

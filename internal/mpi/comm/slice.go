@@ -78,7 +78,7 @@ func recvSlice[T any](ctx context.Context, c *Comm, from, tag int, buf []T) (Sta
 // recvExactly receives a slice of plain values into room. It calls offered, perhaps twice, as soon as
 // no sender need keep a copy for it. An error from that ends the wait.
 func (c *Comm) recvExactly(ctx context.Context, from, tag int, kind *codec.Type, room []byte, offered func() error) (Status, error) {
-	var length int
+	began, length := c.Begin(), 0
 	take := func(data []byte) {
 		if length = len(data); length == len(room) {
 			copy(room, data)
@@ -88,6 +88,7 @@ func (c *Comm) recvExactly(ctx context.Context, from, tag int, kind *codec.Type,
 		defer c.recordRecv(tap.Now(), from, tag, false)
 	} else if c.box.CanTakeFast(len(room)) {
 		if got, ok := c.box.TakeFast(from, tag, kind, c.isNear(from), take); ok {
+			c.received(began, got, length)
 			return c.show(got), checkBytes(c.show(got), kind, length, len(room))
 		}
 	}
@@ -98,6 +99,7 @@ func (c *Comm) recvExactly(ctx context.Context, from, tag int, kind *codec.Type,
 		return c.awaitMessage(ctx, s, from, tag, false)
 	})
 	if err != nil {
+		c.receivedNothing(began, from)
 		return fromNobody, err
 	}
 	defer c.box.Release(r)
@@ -107,6 +109,7 @@ func (c *Comm) recvExactly(ctx context.Context, from, tag int, kind *codec.Type,
 	}
 	_ = offered() // its owner has the error, and the message is taken by now
 	r.Read(take)
+	c.received(began, got, length)
 	return c.show(got), checkBytes(c.show(got), kind, length, len(room))
 }
 

@@ -26,7 +26,7 @@ func TestSendersWaitOnlyWithTheirShareInAFullMailbox(t *testing.T) {
 		}
 		send := func(from int, data []byte) bool {
 			if from%2 == 0 {
-				return b.Put(Envelope{from, 0, bytesType}, data, false, noWait) == nil
+				return b.Put(Envelope{Source: from, Tag: 0, Type: bytesType}, data, false, noWait) == nil
 			}
 			if others[from].Reserve(senders, 0, len(data), false, noWait) != nil {
 				return false
@@ -68,7 +68,7 @@ func TestSendersThatWaitAllGetThroughThoughSomeGiveUp(t *testing.T) {
 		wg.Go(func() {
 			brief, cancel := context.WithTimeout(ctx, time.Duration(i)*10*time.Microsecond)
 			defer cancel()
-			e := Envelope{i % senders, 0, bytesType}
+			e := Envelope{Source: i % senders, Tag: 0, Type: bytesType}
 			if b.Put(e, nil, false, b.until(brief)) != nil && b.Put(e, nil, false, b.until(ctx)) != nil {
 				t.Error("a sender was never woken")
 			}

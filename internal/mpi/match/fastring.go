@@ -2,6 +2,7 @@ package match
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
@@ -79,12 +80,13 @@ func (r *run) headStart() int {
 type ringSlot struct {
 	position            atomic.Uint64 // one more than its place in the ring, written last
 	typ                 *codec.Type
+	sent                time.Duration
 	source, tag, length int32 // length is -1 for nil
 	data                [smallBytes]byte
-	_                   [12]byte
+	_                   [4]byte
 }
 
-func (s *ringSlot) envelope() Envelope { return Envelope{int(s.source), int(s.tag), s.typ} }
+func (s *ringSlot) envelope() Envelope { return Envelope{int(s.source), int(s.tag), s.typ, s.sent} }
 
 // put reports whether there was a slot for the message.
 func (r *fastRing) put(e Envelope, data []byte) bool {
@@ -98,7 +100,7 @@ func (r *fastRing) put(e Envelope, data []byte) bool {
 		}
 		if r.tail.CompareAndSwap(at, at+1) {
 			s := &r.slots[at%ringSlots]
-			s.typ, s.source, s.tag, s.length = e.Type, int32(e.Source), int32(e.Tag), int32(len(data))
+			s.typ, s.sent, s.source, s.tag, s.length = e.Type, e.Sent, int32(e.Source), int32(e.Tag), int32(len(data))
 			if copy(r.room(at, len(data)), data); data == nil {
 				s.length = -1
 			}

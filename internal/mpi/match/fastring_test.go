@@ -57,7 +57,7 @@ func sendNumbered(ctx context.Context, t *testing.T, b *Mailbox, source int) {
 	random := rand.New(rand.NewPCG(3, uint64(source)))
 	for n := range perSender {
 		dawdle(random)
-		if err := b.Put(Envelope{source, n % 2, bytesType}, numbered(n), false, b.until(ctx)); err != nil {
+		if err := b.Put(Envelope{Source: source, Tag: n % 2, Type: bytesType}, numbered(n), false, b.until(ctx)); err != nil {
 			t.Error(err)
 			return
 		}
@@ -135,7 +135,7 @@ func TestARingGivesEachMessageToOneOfManyImpatientReceives(t *testing.T) {
 
 func TestARingKeepsASenderWithinItsShare(t *testing.T) {
 	withRing(t, func(_ context.Context, b *Mailbox) {
-		e, data := Envelope{1, 0, bytesType}, make([]byte, 8)
+		e, data := Envelope{Source: 1, Tag: 0, Type: bytesType}, make([]byte, 8)
 		var sent int64
 		for sent < 2*b.Share && b.Put(e, data, false, noWait) == nil {
 			sent += Cost(len(data))
@@ -156,7 +156,7 @@ func TestAReceiveWithMuchRoomWatchesTheRingWhileMessagesAreSmall(t *testing.T) {
 	withRing(t, func(_ context.Context, b *Mailbox) {
 		room := make([]byte, 4*ringBytes)
 		pass := func(length int) {
-			must(t, b.Put(Envelope{1, 0, bytesType}, make([]byte, length), false, noWait))
+			must(t, b.Put(Envelope{Source: 1, Tag: 0, Type: bytesType}, make([]byte, length), false, noWait))
 			_, err := b.recv(1, 0, &room, noWait)
 			must(t, err)
 		}

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/rt/park"
@@ -127,6 +128,7 @@ type Remote struct {
 	Source, Tag int
 	TypeID      uint64
 	TypeName    []byte
+	Sent        time.Duration
 	Share       int64  // by its sender's account
 	Data        []byte // the mailbox's to keep
 	Recycle     func() // if not nil, may be called once nothing refers to Data
@@ -146,7 +148,7 @@ func (b *Mailbox) Arrive(m *Remote) {
 	f.share = m.Share
 	f.count(len(m.Data))
 	b.hold(f, cost)
-	e := Envelope{m.Source, m.Tag, f.remoteType}
+	e := Envelope{m.Source, m.Tag, f.remoteType, m.Sent}
 	if r := b.receives.claim(e); r != nil {
 		if r.got.recycle = m.Recycle; m.inRoom {
 			r.got.data, r.got.owned = m.Data, false

@@ -63,7 +63,7 @@ func TestAReceiveThatGivesUpTakesAClaimedMessageAndNoOther(t *testing.T) {
 	room := make([]byte, 0, len(sent))
 	got := room
 	_, err := b.recv(1, 0, &got, func(*park.Signal) error {
-		must(t, b.Put(Envelope{1, 0, bytesType}, sent, false, noWait))
+		must(t, b.Put(Envelope{Source: 1, Tag: 0, Type: bytesType}, sent, false, noWait))
 		return errWaits
 	})
 	if err != nil || !slices.Equal(got, sent) || !slices.Equal(room[:len(sent)], sent) {
@@ -72,7 +72,7 @@ func TestAReceiveThatGivesUpTakesAClaimedMessageAndNoOther(t *testing.T) {
 	if _, err := b.recv(1, 0, &got, noWait); !errors.Is(err, errWaits) {
 		t.Fatalf("from an empty mailbox, got %v", err)
 	}
-	must(t, b.Put(Envelope{1, 0, bytesType}, sent, false, noWait))
+	must(t, b.Put(Envelope{Source: 1, Tag: 0, Type: bytesType}, sent, false, noWait))
 	if _, ok := b.Peek(1, 0); !ok {
 		t.Error("a receive that had given up took a later message")
 	}
@@ -80,7 +80,7 @@ func TestAReceiveThatGivesUpTakesAClaimedMessageAndNoOther(t *testing.T) {
 
 func TestProbesAndReceivesOfAnotherTypeSeeAMessageAndLeaveIt(t *testing.T) {
 	for _, want := range []*codec.Type{nil, stringType} {
-		b, e := newMailbox(1<<20, nil), Envelope{2, 5, bytesType}
+		b, e := newMailbox(1<<20, nil), Envelope{Source: 2, Tag: 5, Type: bytesType}
 		arrives := func(s *park.Signal) error {
 			if must(t, b.Put(e, nil, false, noWait)); !s.Take() {
 				t.Error("the message woke nobody")

@@ -1,6 +1,10 @@
 package match
 
-import "github.com/troupe/troupe/internal/encoding/codec"
+import (
+	"time"
+
+	"github.com/troupe/troupe/internal/encoding/codec"
+)
 
 // Wildcards for a receive. Tags below AnyTag are troupe's own: AnyTag does not match them, and they
 // never wait for credit.
@@ -13,6 +17,7 @@ const (
 type Envelope struct {
 	Source, Tag int
 	Type        *codec.Type
+	Sent        time.Duration // for a profile, by the receiver's clock
 }
 
 func (e Envelope) matches(from, tag int) bool {

@@ -23,7 +23,7 @@ func (b *Mailbox) Place(m *Remote, length int) []byte {
 	defer b.mu.Unlock()
 	r, w := &b.first, &b.receives
 	if w.older != nil || len(w.recent) == 0 || w.recent[0] != r || r.from != m.Source ||
-		r.want == nil || !r.takes(Envelope{m.Source, m.Tag, r.want}) || r.want.ID != m.TypeID || !r.fits(length) {
+		r.want == nil || !r.takes(Envelope{Source: m.Source, Tag: m.Tag, Type: r.want}) || r.want.ID != m.TypeID || !r.fits(length) {
 		return nil
 	}
 	b.placed = r.room[:length]

@@ -25,6 +25,9 @@ type Receive struct {
 // Envelope returns that of the message that has matched.
 func (r *Receive) Envelope() Envelope { return r.got.Envelope }
 
+// Len returns the length of the message that r has taken.
+func (r *Receive) Len() int { return len(r.got.data) }
+
 // Decode stores in *dst the message that r has taken. It may run users' code, and so holds no lock.
 func Decode[T any](r *Receive, dst *T) error {
 	got := &r.got

@@ -29,7 +29,7 @@ func TestAWaitListActsAsOneQueue(t *testing.T) {
 				}
 				queue = slices.Delete(queue, i, i+1)
 			default:
-				e := Envelope{random.IntN(3), []int{-2, 0, 1, 2, 3}[random.IntN(5)], types[random.IntN(2)]}
+				e := Envelope{Source: random.IntN(3), Tag: []int{-2, 0, 1, 2, 3}[random.IntN(5)], Type: types[random.IntN(2)]}
 				got, i := w.claim(e), slices.IndexFunc(queue, func(r *Receive) bool { return r.takes(e) })
 				if i < 0 && got != nil || i >= 0 && got != queue[i] {
 					t.Fatalf("seed %d, step %d: %v went to %+v, want the receive at %d", seed, step, e, got, i)

@@ -150,6 +150,12 @@ func (v *View[T]) Progress(cancelled error) (idle, ended bool) {
 // Coordinates reports whether this node is the coordinator: the first that is not lost.
 func (v *View[T]) Coordinates() bool { return v.coordinator() == v.self }
 
+// Coordinator returns that node.
+func (v *View[T]) Coordinator() T { return v.coordinator().owner }
+
+// Idle reports whether this process's ranks have all returned.
+func (v *View[T]) Idle() bool { return v.local.running == 0 }
+
 func (v *View[T]) coordinator() *Peer[T] {
 	for _, p := range v.config.Nodes {
 		if p.lost == nil {

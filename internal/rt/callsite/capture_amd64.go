@@ -10,3 +10,8 @@ package callsite
 //
 //go:noescape
 func Capture(s *Stack)
+
+// CapturePath is Capture for a Path.
+//
+//go:noescape
+func CapturePath(p *Path)

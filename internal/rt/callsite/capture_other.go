@@ -6,3 +6,6 @@ import "runtime"
 
 // Capture records its callers in s.
 func Capture(s *Stack) { clear(s[runtime.Callers(3, s[:]):]) }
+
+// CapturePath is Capture for a Path.
+func CapturePath(p *Path) { clear(p[runtime.Callers(3, p[:]):]) }
