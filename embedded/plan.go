@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/internal/rt/cpus"
 	"github.com/troupe/troupe/topology"
 )
@@ -81,7 +82,7 @@ func (p *plan) census(ctx context.Context, sys *actor.System) ([]jobenv.Hardware
 		backwards[rank] = p.job.Nodes - 1 - rank
 	}
 	done := make(chan result, 1)
-	err := topology.Run(ctx, sys, p.job.Nodes, func(ctx context.Context, world *topology.Comm) error {
+	err := topology.Run(comm.OwnJob(ctx), sys, p.job.Nodes, func(ctx context.Context, world *topology.Comm) error {
 		all, err := allGather(ctx, world, all[0])
 		slices.Reverse(all)
 		done <- result{backwards[world.Rank()], all}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v3"
 
 	"github.com/troupe/troupe/internal/debug/inspect"
@@ -28,12 +30,7 @@ type records struct {
 
 // readRecords takes the profile's variable from -env too.
 func readRecords(cmd *cli.Command, env []string) (records, error) {
-	r := records{profile: strings.TrimSpace(cmd.String("profile")), trace: cmd.String("trace")}
-	for _, variable := range env {
-		if file, ok := strings.CutPrefix(variable, profile.Variable+"="); ok && r.profile == "" {
-			r.profile = strings.TrimSpace(file)
-		}
-	}
+	r := records{profile: cmp.Or(strings.TrimSpace(cmd.String("profile")), lookUp(env, profile.Variable)), trace: cmd.String("trace")}
 	r.run = inspect.Run{ID: rand.Uint64(), Profile: r.profile != "", Trace: cmd.IsSet("trace")}
 	switch {
 	case r.trace == profile.Stderr:
@@ -62,37 +59,45 @@ func (r records) environ() []string {
 	return []string{profile.Variable + "=", r.run.Environ()}
 }
 
-// start gathers what the nodes record, until finish writes it.
-func (r records) start(vars natsconn.Variables) (finish func() error) {
+// start gathers what the nodes record, until finish writes it. It fails at once if the server cannot be
+// reached, unless that is node 0's, and so is still to start.
+func (r records) start(vars natsconn.Variables, embedded bool) (finish func() error, err error) {
+	var nc *nats.Conn
+	if !embedded {
+		if nc, err = dialQuietly(vars); err != nil {
+			return nil, fmt.Errorf("-profile and -trace need this host to reach the nodes' server: %w", err)
+		}
+	}
 	var (
 		ctx, cancel = context.WithCancel(context.Background())
 		done        = make(chan struct{})
 		recording   *inspect.Recording
-		err         error
+		failure     error
 	)
 	go func() {
 		defer close(done)
-		recording, err = r.gather(ctx, vars)
+		recording, failure = r.gather(ctx, nc, vars)
 	}()
 	return func() error {
 		cancel()
-		if <-done; err != nil {
-			return fmt.Errorf("nothing was recorded: %w", err)
+		if <-done; failure != nil {
+			return fmt.Errorf("nothing was recorded: %w", failure)
 		}
 		return r.save(recording)
-	}
+	}, nil
 }
 
-// gather keeps dialling, since under -embed there is no server until node 0 has started.
-func (r records) gather(ctx context.Context, vars natsconn.Variables) (*inspect.Recording, error) {
-	nc, err := dialQuietly(vars)
-	for pause := 10 * time.Millisecond; err != nil; pause = min(2*pause, time.Second) {
+// gather dials until it has a connection, if nc is nil.
+func (r records) gather(ctx context.Context, nc *nats.Conn, vars natsconn.Variables) (_ *inspect.Recording, err error) {
+	for nc == nil {
+		if nc, err = dialQuietly(vars); err == nil {
+			break
+		}
 		select {
 		case <-ctx.Done():
 			return nil, err
-		case <-time.After(pause):
+		case <-time.After(50 * time.Millisecond):
 		}
-		nc, err = dialQuietly(vars)
 	}
 	bus, err := natsbus.Open(context.WithoutCancel(ctx), nc, natsbus.Config{Namespace: vars.Get("TROUPE_NAMESPACE"), Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {

@@ -25,11 +25,13 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/debug/profile"
+	"github.com/troupe/troupe/internal/deploy/natsserver"
 	"github.com/troupe/troupe/topology"
 )
 
 // The profile's own tests plant causes on the fake clock, and want exact results. Here real processes
-// do nothing but what is planted, so that a busy machine can only add to its share.
+// do nothing but what is planted, so that a busy machine can only add to its share, and the balanced
+// ones sleep for far longer than it delays them.
 func init() {
 	programs["planted"] = func(args []string) error {
 		if args[0] == "link" && (os.Getenv("TROUPE_NODES") == "1" || os.Getenv("TROUPE_NODE") == "2") {
@@ -47,6 +49,8 @@ func init() {
 			switch args[0] {
 			case "rank":
 				return reduceAfter(ctx, world, []int{0, 0, 0, 0, 10, 0}[rank])
+			case "balanced":
+				return reduceAfter(ctx, world, 30)
 			case "uneven":
 				return reduceAfter(ctx, world, []int{0, 10, 0, 10, 15, 10}[rank])
 			case "tiny":
@@ -159,6 +163,7 @@ func TestProfileFindsCausesInRealProcesses(t *testing.T) {
 	t.Parallel()
 	for planted, cause := range map[string]profile.Cause{
 		"rank": profile.SlowRank, "uneven": profile.UnevenWork, "tiny": profile.TinyMessages, "huge": profile.LargeMessages, "link": profile.SlowLink,
+		"balanced": "",
 	} {
 		for _, nodes := range []string{"1", "3"} {
 			t.Run(planted+" on "+nodes, func(t *testing.T) {
@@ -167,7 +172,11 @@ func TestProfileFindsCausesInRealProcesses(t *testing.T) {
 				line := sortedLines(troupe(t, "run", "-nodes", nodes, "-profile", file, self, "planted", planted).expect(0))[0]
 				r := readJSON[profile.Report](t, file)
 				t.Logf("\n%s", r.Text())
-				if len(r.Ranks) != 6 || !slices.ContainsFunc(r.Findings, func(f profile.Finding) bool {
+				if cause == "" {
+					if len(r.Findings) > 0 {
+						t.Error("want no cause")
+					}
+				} else if len(r.Ranks) != 6 || !slices.ContainsFunc(r.Findings, func(f profile.Finding) bool {
 					return f.Cause == cause && f.Line == line && slices.Contains(f.Ranks, 4)
 				}) {
 					t.Errorf("want %s of rank 4 at %s", cause, line)
@@ -185,17 +194,18 @@ func TestProfileForms(t *testing.T) {
 		args []string
 		want string
 	}{
-		"stderr": {nil, []string{"troupe", "run", "-n", "2", "-nodes", "2", "-profile", "-", self, "sum"}, "2 ranks on 2 nodes"},
-		"a.HTML": {nil, []string{"troupe", "run", "-n", "2", "-nodes", "2", "-embed", "-profile", filepath.Join(dir, "a.HTML"), self, "sum"}, "<!doctype html>"},
-		"b.txt":  {[]string{"TROUPE_PROFILE=" + filepath.Join(dir, "b.txt")}, []string{"troupe", "run", "-n", "2", "-nodes", "2", self, "sum"}, "2 ranks on 2 nodes"},
-		"alone":  {[]string{"TROUPE_PROFILE=" + filepath.Join(dir, "alone")}, []string{"alone"}, "1 rank on 1 node"},
+		"stderr":    {nil, []string{"troupe", "run", "-n", "2", "-nodes", "2", "-profile", "-", self, "sum"}, "2 ranks on 2 nodes"},
+		"open size": {nil, []string{"troupe", "run", "-nodes", "2", "-profile", "-", self, "sum"}, " on 2 nodes, ran "},
+		"a.HTML":    {nil, []string{"troupe", "run", "-n", "2", "-nodes", "2", "-embed", "-profile", filepath.Join(dir, "a.HTML"), self, "sum"}, "<!doctype html>"},
+		"b.txt":     {[]string{"TROUPE_PROFILE=" + filepath.Join(dir, "b.txt")}, []string{"troupe", "run", "-n", "2", "-nodes", "2", self, "sum"}, "2 ranks on 2 nodes"},
+		"alone":     {[]string{"TROUPE_PROFILE=" + filepath.Join(dir, "alone")}, []string{"alone"}, "1 rank on 1 node"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := command(t, c.env, c.args...)
 			p.expect(0)
 			got := p.stderr.String()
-			if name != "stderr" {
+			if !slices.Contains(c.args, "-") {
 				if got != "" {
 					t.Errorf("standard error has %q", got)
 				}
@@ -245,7 +255,7 @@ func TestRecordingsThatCannotBeMade(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	for want, flags := range map[string][]string{
-		"-profile: stat":   {"-profile", filepath.Join(dir, "missing", "p.txt")},
+		"-profile: open":   {"-profile", filepath.Join(dir, "missing", "p.txt")},
 		"not a directory":  {"-trace", filepath.Join(self, "t.json")},
 		"name a file":      {"-profile", dir},
 		`-trace is "-"`:    {"-trace", "-"},
@@ -253,5 +263,11 @@ func TestRecordingsThatCannotBeMade(t *testing.T) {
 	} {
 		troupe(t, slices.Concat([]string{"run"}, flags, []string{"true"})...).expect(2, want)
 	}
+	locked, err := natsserver.Start(natsserver.Config{Listen: freeLoopbackPort, Token: "not the command's"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer locked.Close()
+	command(t, []string{"NATS_URL=" + locked.URL()}, "troupe", "run", "-profile", "-", "true").expect(1, "need this host to reach")
 	troupe(t, "run", "-profile", "-", "true").expect(0, "nothing was recorded")
 }

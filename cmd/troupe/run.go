@@ -177,7 +177,10 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 
 	env = append(env, records.environ()...)
 	if records.wanted() {
-		finish := records.start(access(env))
+		finish, startErr := records.start(access(env), job.Hosted != "")
+		if startErr != nil {
+			return startErr
+		}
 		defer func() { err = errors.Join(err, finish()) }()
 	}
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -58,14 +57,27 @@ func trace(ctx context.Context, cmd *cli.Command) error {
 	return saveTrace(t, nodes, name)
 }
 
-// checkOutput sees to it that a mistyped folder does not cost a recording. It leaves an earlier file alone,
-// in case the recording fails.
+// checkOutput sees to it that a file which cannot be written does not cost a recording. It leaves an
+// earlier file alone, in case the recording fails.
 func checkOutput(cmd *cli.Command, flag, name string) error {
-	if _, err := os.Stat(filepath.Dir(name) + string(filepath.Separator)); err != nil {
-		return usageError(cmd, "-%s: %v", flag, err)
-	}
-	if info, err := os.Stat(name); name == "" || err == nil && info.IsDir() {
+	info, err := os.Stat(name)
+	isNew, mode := err != nil, os.O_WRONLY
+	switch {
+	case name == "" || !isNew && info.IsDir():
 		return usageError(cmd, "-%s is %q: name a file", flag, name)
+	case isNew:
+		mode |= os.O_CREATE | os.O_EXCL
+	case !info.Mode().IsRegular(): // a pipe's reader would take the trial for the real thing
+		return nil
+	}
+	file, err := os.OpenFile(name, mode, 0o666)
+	if err == nil {
+		if err = file.Close(); isNew {
+			err = errors.Join(err, os.Remove(name))
+		}
+	}
+	if err != nil {
+		return usageError(cmd, "-%s: %v", flag, err)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/report/snapshot"
 	"github.com/troupe/troupe/internal/report/timing"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // RunVariable passes a Run from a launcher to its nodes.
@@ -33,11 +34,16 @@ func (r Run) Environ() string {
 	return RunVariable + "=" + fmt.Sprintf(runFormat, r.ID, r.Profile, r.Trace)
 }
 
+// topic is where a node says that it waits to be asked.
+func (r Run) topic() string { return fmt.Sprintf("%s.%x", topic, r.ID) }
+
 const (
 	// mostRunEvents is how many events a node records for a Run.
 	mostRunEvents = 1_000_000
 	// mostRunJobs is how many of the latest jobs' profiles a Recording has.
 	mostRunJobs = 16
+	// firstLook is when a node first delivers the profiles of jobs that are running.
+	firstLook = 250 * time.Millisecond
 	// launcherPatience is how long a node that is closing waits for the launcher to take the rest.
 	launcherPatience = 5 * time.Second
 )
@@ -77,7 +83,7 @@ func (c *Client) Record(ctx context.Context, run Run) (*Recording, error) {
 		return nil, err
 	}
 	origin := time.Now().UnixNano()
-	if err = c.keepAsking(ctx, askRun, run.ID); err == nil {
+	if err = c.askNewcomers(ctx, run); err == nil {
 		err = all.awaitLast(ctx, in, 0, 2*traceBeat)
 	}
 	if in.close(); err != nil && len(in.streams) == 0 {
@@ -88,6 +94,33 @@ func (c *Client) Record(ctx context.Context, run Run) (*Recording, error) {
 		r.Profiles = append(r.Profiles, slices.Collect(maps.Values(parts[job])))
 	}
 	return r, nil
+}
+
+// askNewcomers asks whenever a node says that it has not been asked. Asking at a steady pace would keep
+// taking the cores from the ranks.
+func (c *Client) askNewcomers(ctx context.Context, run Run) error {
+	waiting := make(chan struct{}, 1)
+	stop, err := c.bus.Subscribe(run.topic(), func(natsbus.Node, []byte) {
+		select {
+		case waiting <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
+	for {
+		if err := announce(c.bus, question{Kind: askRun, ID: run.ID, Sent: time.Now().UnixNano()}); err != nil {
+			return err
+		}
+		time.Sleep(traceBeat / 10) // so that one question serves many nodes
+		select {
+		case <-waiting:
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 // A runSession is a node's part in a Run. It delivers nothing until it has heard the launcher, who may
@@ -131,10 +164,16 @@ func (s *runSession) start() {
 		s.responder.host.ProfileJobs()
 	}
 	s.responder.working.Go(func() {
-		select {
-		case <-s.asked.happened:
-			s.deliver(recorder)
-		case <-s.abandoned.happened:
+		for pause := traceBeat; ; pause = min(2*pause, time.Second) {
+			_ = s.responder.bus.Announce(s.topic(), nil) // it is repeated
+			select {
+			case <-s.asked.happened:
+				s.deliver(recorder)
+				return
+			case <-s.abandoned.happened:
+				return
+			case <-time.After(pause):
+			}
 		}
 	})
 }
@@ -151,21 +190,24 @@ func (s *runSession) hear(q question) {
 }
 
 func (s *runSession) deliver(recorder *timeline.Recorder) {
-	host, out, beats := s.responder.host, s.responder.outlet(question{ID: s.ID}), time.NewTicker(traceBeat)
-	defer beats.Stop()
+	host, out := s.responder.host, s.responder.outlet(question{ID: s.ID})
 	out.acknowledge()
 	began := time.Now()
-	for last, nextLook := false, began; !last; {
+	for last, nextLook := false, began.Add(firstLook); !last; {
+		pause := time.Until(nextLook)
+		if recorder != nil {
+			pause = traceBeat
+		}
 		select {
-		case <-beats.C:
+		case <-time.After(pause):
 		case <-s.closing.happened:
 			last = true
 		}
 		d := delivery{Parts: host.EndedProfiles(), Ahead: s.ahead.Load(), Last: last}
-		if now := time.Now(); last || now.After(nextLook) {
+		if now := time.Now(); last || !now.Before(nextLook) {
 			d.Parts = append(d.Parts, host.RunningProfiles()...)
-			// About once a second, and for well under 1% of the time.
-			nextLook = now.Add(max(min(now.Sub(began)/4, time.Second), 200*time.Since(now)))
+			// Soon only once a second, and never for over 0.5% of the time.
+			nextLook = now.Add(max(min(now.Sub(began), time.Second), 200*time.Since(now)))
 		}
 		if recorder != nil {
 			if last {

@@ -78,7 +78,7 @@ func (c *Client) Trace(ctx context.Context) (t *timeline.Trace, nodes int, err e
 		return nil, 0, fmt.Errorf("trace: %w", err)
 	}
 	origin := time.Now().UnixNano()
-	if err = c.keepAsking(ctx, askTrace, id); err == nil {
+	if err = c.keepTracing(ctx, id); err == nil {
 		err = announce(c.bus, question{Kind: stopTrace, ID: id})
 	}
 	if err == nil {
@@ -90,12 +90,12 @@ func (c *Client) Trace(ctx context.Context) (t *timeline.Trace, nodes int, err e
 	return all.trace(in, origin, timeline.MostEvents), len(in.streams), nil
 }
 
-// keepAsking repeats a question until ctx ends.
-func (c *Client) keepAsking(ctx context.Context, kind questionKind, id uint64) error {
+// keepTracing repeats the question until ctx ends.
+func (c *Client) keepTracing(ctx context.Context, id uint64) error {
 	beats := time.NewTicker(traceBeat)
 	defer beats.Stop()
 	for {
-		if err := announce(c.bus, question{Kind: kind, ID: id, Sent: time.Now().UnixNano()}); err != nil {
+		if err := announce(c.bus, question{Kind: askTrace, ID: id, Sent: time.Now().UnixNano()}); err != nil {
 			return err
 		}
 		select {

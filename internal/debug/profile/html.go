@@ -7,6 +7,8 @@ import (
 	"html"
 	"math"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/report/printable"
@@ -24,10 +26,28 @@ type page struct{ bytes.Buffer }
 func (p *page) add(markup string, args ...any) {
 	for i, arg := range args {
 		if text, ok := arg.(string); ok {
-			args[i] = html.EscapeString(text)
+			args[i] = html.EscapeString(keepOrder(text))
 		}
 	}
 	fmt.Fprintf(p, markup+"\n", args...)
+}
+
+// keepOrder ends each stretch of right-to-left letters with a left-to-right mark, so that a name in such
+// a script does not take in the numbers and brackets that follow it.
+func keepOrder(text string) string {
+	var b strings.Builder
+	open := false
+	for _, r := range text + "\n" {
+		switch {
+		case unicode.In(r, unicode.Hebrew, unicode.Arabic, unicode.Syriac, unicode.Thaana, unicode.Nko, unicode.Adlam):
+			open = true
+		case open && r != ' ' && !unicode.IsMark(r):
+			b.WriteRune('\u200e')
+			open = false
+		}
+		b.WriteRune(r)
+	}
+	return strings.TrimSuffix(b.String(), "\n")
 }
 
 // HTML returns the report as one page, which has no script and loads nothing.

@@ -82,7 +82,7 @@ func (r *Report) findMoving(host crowd) {
 		l := r.linkOf(b.worst.Route)
 		r.addMoving(SlowLink, b, "over a slow link", fmt.Sprintf("%s, %s%s", r.ends(l), slow[l].words(l), r.slowNode(slow)))
 	}
-	unexplained := func(row row) bool { return row.Calls > 0 && !(linkMatters && onSlowLink(row)) }
+	unexplained := func(row row) bool { return row.Calls > 0 && (!linkMatters || !onSlowLink(row)) }
 
 	b, matters := r.heaviest(func(row row) bool {
 		return unexplained(row) && row.Calls >= tinyCalls && row.Bytes/row.Calls <= tinyBytes
@@ -102,7 +102,7 @@ func (r *Report) findMoving(host crowd) {
 
 func (r *Report) addMoving(cause Cause, b burden, how, details string) {
 	f := Finding{Cause: cause, Site: b.worst.line.Site, Ranks: []int{b.rank.Rank}, Share: b.share}
-	where, route := f.Site.String(), b.worst.Route
+	where, route := b.worst.line.String(), b.worst.Route
 	if route.From != timing.Nobody && (!b.worst.Collective || cause == SlowLink) {
 		f.Ranks = []int{route.From, route.To}
 		if other := r.otherEnd(b.worst); other != nil {

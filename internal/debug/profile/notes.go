@@ -33,6 +33,9 @@ func (r *Report) noteGaps(parts []timing.Part) {
 	if cut != nil {
 		r.note("the profile of %s stops early: the process ended before its ranks did", r.someNodes(cut))
 	}
+	if slices.ContainsFunc(r.Lines, func(l *Line) bool { return l.Site == unfinished && l.Most > r.Seconds/2 }) {
+		r.note(`ranks seem to have been stuck: while the job runs, "troupe why" says where, and for whom they wait`)
+	}
 }
 
 func (r *Report) someNodes(nodes []int) string {

@@ -65,6 +65,11 @@ func TestEveryFormHoldsForAnyJob(t *testing.T) {
 		if strings.Count(text, "\n") > 24 || !strings.HasPrefix(text, r.Verdict+"\n") {
 			t.Errorf("seed %d: the text does not fit a screen, or open with its verdict:\n%s", seed, text)
 		}
+		for line := range strings.Lines(text[strings.Index(text, "moving data\n\n"):]) {
+			if len([]rune(line)) > 121 {
+				t.Errorf("seed %d: a row is too wide: %s", seed, line)
+			}
+		}
 		if len(page) > 1<<20 || strings.Contains(page, "<b ") {
 			t.Errorf("seed %d: the page has %d bytes, or a name as markup", seed, len(page))
 		}
@@ -76,6 +81,13 @@ func TestEveryFormHoldsForAnyJob(t *testing.T) {
 				t.Errorf("seed %d: a form has %q:\n%s", seed, bad, text)
 			}
 		}
+	}
+}
+
+func TestARightToLeftNameLeavesTheTextAfterItInOrder(t *testing.T) {
+	r := profile.New([]timing.Part{{Job: "שלום עולם", Size: 4, Nodes: []string{"a"}}})
+	if !strings.Contains(string(r.HTML()), "job שלום עולם\u200e, 4 ranks") {
+		t.Errorf("got %s", r.HTML())
 	}
 }
 

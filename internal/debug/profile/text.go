@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
 )
@@ -14,10 +15,9 @@ import (
 // The text leaves out the cheapest lines to fit a screen.
 const (
 	screenLines   = 24
-	screenColumns = 100
+	screenColumns = 120
 	fewestLines   = 5
 	shownRanks    = 3
-	widestCell    = 24
 )
 
 // Text returns the report for a terminal.
@@ -66,13 +66,29 @@ func (r *Report) rankTable() [][]string {
 	return table
 }
 
+// writeTable shortens the cells of the widest column, and so on, until the rows fit the screen.
 func writeTable(b *bytes.Buffer, table [][]string) {
-	w := tabwriter.NewWriter(b, 0, 0, 2, ' ', 0)
+	const gap = 2
+	widths := make([]int, len(table[0]))
+	for _, cells := range table {
+		for i, cell := range cells {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	excess := gap*(len(widths)-1) - screenColumns
+	for _, width := range widths {
+		excess += width
+	}
+	for range max(excess, 0) {
+		widths[slices.Index(widths, slices.Max(widths))]--
+	}
+
+	w := tabwriter.NewWriter(b, 0, 0, gap, ' ', 0)
 	fmt.Fprintln(w, strings.ToUpper(strings.Join(table[0], "\t")))
 	for _, cells := range table[1:] {
 		for i, cell := range cells {
-			if text := []rune(cell); len(text) > widestCell { // a line's number is at its end
-				cells[i] = string(text[:widestCell/2]) + "…" + string(text[len(text)-widestCell/2+1:])
+			if text, head := []rune(cell), widths[i]/2; len(text) > widths[i] { // a line's number is at its end
+				cells[i] = string(text[:head]) + "…" + string(text[len(text)-(widths[i]-head-1):])
 			}
 		}
 		fmt.Fprintln(w, strings.Join(cells, "\t"))

@@ -25,6 +25,8 @@ type Spec struct {
 
 	// Profile, if not nil, is given all nodes' parts at the end, on one node.
 	Profile func([]timing.Part)
+
+	own bool // see OwnJob
 }
 
 // A Placement says where the ranks of a run are.
@@ -83,7 +85,7 @@ func newJob(n *Node, run runID, token string, spec Spec, p Placement) (*Job, err
 	})
 	root := &lineage{id: mix(run.id, run.turn), kind: kindWorld, token: token}
 	j.roster = members
-	if !j.isTurn() && (spec.Profile != nil || n.profiles.wanted.Load()) {
+	if !j.isTurn() && !spec.own && (spec.Profile != nil || n.profiles.wanted.Load()) {
 		j.profile = newProfile(j, members)
 	}
 	j.world = newGroup(j, root, members)

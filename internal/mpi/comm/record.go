@@ -19,16 +19,22 @@ func (c *Comm) event(kind tap.Kind, name string, began tap.Time) tap.Event {
 	}
 }
 
+func (c *Comm) emit(e tap.Event) {
+	if j := c.group.job; !j.spec.own {
+		j.node.tap.Emit(e)
+	}
+}
+
 func (c *Comm) recordCollective(kind string, began tap.Time, bytes int) {
 	e := c.event(tap.Collective, kind, began)
 	e.Bytes = bytes
-	c.group.job.node.tap.Emit(e)
+	c.emit(e)
 }
 
 func (c *Comm) recordSend(began tap.Time, to, tag, bytes int) {
 	e := c.event(tap.Send, "send", began)
 	e.Peer, e.Tag, e.Bytes = c.group.shown(to), tag, bytes
-	c.group.job.node.tap.Emit(e)
+	c.emit(e)
 }
 
 func (c *Comm) recordRecv(began tap.Time, from, tag int, probing bool) {
@@ -36,7 +42,7 @@ func (c *Comm) recordRecv(began tap.Time, from, tag int, probing bool) {
 	if e.Peer, e.Tag = c.group.shown(from), tag; probing {
 		e.Name = "probe"
 	}
-	c.group.job.node.tap.Emit(e)
+	c.emit(e)
 }
 
 // waitBegins returns the time if anybody listens for waits, and otherwise zero.
@@ -50,7 +56,7 @@ func (c *Comm) waitBegins() tap.Time {
 // waitEnds looks again for listeners, since a long wait is what most of them have come for.
 func (c *Comm) waitEnds(began tap.Time, describe func() Wait) {
 	if c.heard(tap.Wait) {
-		c.group.job.node.tap.Emit(c.waitEvent(began, describe()))
+		c.emit(c.waitEvent(began, describe()))
 	}
 }
 

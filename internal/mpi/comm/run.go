@@ -22,12 +22,18 @@ type Body func(ctx context.Context, world *Comm) error
 // were waiting for when their context ended, or for the survivors of a loss to wind up.
 const grace = time.Second
 
+type ownKey struct{}
+
+// OwnJob returns a context for a job that troupe runs for itself, which profiles and traces leave out.
+func OwnJob(ctx context.Context) context.Context { return context.WithValue(ctx, ownKey{}, true) }
+
 // Run runs this process's share of a job, and returns when all its ranks, everywhere, have.
 func (n *Node) Run(ctx context.Context, spec Spec, body Body) error {
 	token, err := natsbus.Token(spec.Name)
 	if err != nil {
 		return fmt.Errorf("job name: %w", err)
 	}
+	spec.own = ctx.Value(ownKey{}) != nil
 	unique := ""
 	if spec.Nodes > 0 {
 		unique = spec.Name

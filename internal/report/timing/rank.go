@@ -65,7 +65,9 @@ type entry struct {
 	waiting, moving time.Duration
 }
 
-// Begin returns the time at which a call begins.
+// Begin returns the time at which a call begins. Out of line, it lets the callers' test for a profile be inlined.
+//
+//go:noinline
 func (r *Rank) Begin() time.Duration {
 	now := r.recorder.Now()
 	r.began.Store(int64(now))
