@@ -45,14 +45,25 @@ type heatRun struct {
 	want         []byte
 }
 
-func newHeatRun(r *round) *heatRun {
+// withLoss makes a scenario of a function that reports whether its run has lasted until the loss. If not, it
+// tries a longer one.
+func withLoss(try func(*heatRun) bool) func(*round) {
+	return func(r *round) {
+		for scale := 1; !try(newHeatRun(r, scale)); scale *= 4 {
+			r.Log("the run was over before the loss")
+			r = newRound(r.T, r.Uint64())
+		}
+	}
+}
+
+func newHeatRun(r *round, scale int) *heatRun {
 	if err := buildHeat(); err != nil {
 		r.Fatal(err)
 	}
-	h := &heatRun{round: r, hosts: []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}, ranks: 3 + r.IntN(6), steps: 200, out: filepath.Join(r.dir, "heat.npy")}
+	h := &heatRun{round: r, hosts: []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}, ranks: 3 + r.IntN(6), steps: 200 * scale, out: filepath.Join(r.dir, "heat.npy")}
 	every := "20ms"
 	if h.inSave = r.IntN(2) == 0; h.inSave {
-		h.steps, every = 24, "0s"
+		h.steps, every = 24*scale, "0s"
 	}
 	h.command = []string{filepath.Join(heatFolder, "heat"), "-size", fmt.Sprint(50 + r.IntN(300)), "-steps", fmt.Sprint(h.steps), "-out", h.out}
 	succeed(h.hosts[0].start("undisturbed", nil, append(h.command, "-ranks", "1")...))
@@ -101,7 +112,8 @@ func follow(p *process, what string, ok func() bool) {
 }
 
 // loseHost waits for a random moment in the first half of the run, as the reporter shows it. Then the host
-// falls silent, its process ends and its disk is gone. It returns the last step that was surely saved.
+// falls silent, its process ends and its disk is gone. It returns the last step that was surely saved,
+// which is the very last if the run was over too soon.
 func (h *heatRun) loseHost(reporter *process, victim *host, signal func(syscall.Signal)) (saved int) {
 	step := h.IntN(h.steps/2) - h.steps/20
 	follow(reporter, "the moment", func() bool {
@@ -111,15 +123,16 @@ func (h *heatRun) loseHost(reporter *process, victim *host, signal func(syscall.
 	time.Sleep(h.between(0, 5*time.Millisecond))
 	follow(reporter, "a save", func() bool {
 		signal(syscall.SIGSTOP)
-		if lastNumber(reporter.output(), "saved step ") == h.steps {
-			h.Skip("the run was over before the fault")
-		}
-		if h.inSave && !h.isSaving(victim) {
+		if saved = lastNumber(reporter.output(), "saved step "); saved < h.steps && h.inSave && !h.isSaving(victim) {
 			signal(syscall.SIGCONT)
 			return false
 		}
 		return true
 	})
+	if saved == h.steps {
+		signal(syscall.SIGCONT)
+		return saved
+	}
 	h.partition(victim)
 	signal(syscall.SIGKILL)
 	h.Logf("%s is lost after step %d; in a save: %t", victim.name, saved, h.isSaving(victim))
@@ -138,8 +151,8 @@ func (h *heatRun) expectResult(output string, saved int) {
 	}
 }
 
-func recoverHeat(r *round) {
-	h := newHeatRun(r)
+func recoverHeat(h *heatRun) bool {
+	r := h.round
 	r.startCluster(0)
 	var nodes []*process
 	for i, host := range h.hosts {
@@ -148,6 +161,9 @@ func recoverHeat(r *round) {
 	}
 	lost := r.IntN(len(nodes))
 	saved := h.loseHost(nodes[0], nodes[lost].host, nodes[lost].signal)
+	if saved == h.steps {
+		return false
+	}
 	nodes = slices.Delete(nodes, lost, lost+1)
 	follow(nodes[0], "the exit", nodes[0].over)
 	succeed(nodes...)
@@ -155,6 +171,7 @@ func recoverHeat(r *round) {
 		r.Errorf("%d of %d ranks have finished", ranks, h.ranks)
 	}
 	h.expectResult(nodes[0].output(), saved)
+	return true
 }
 
 // launch starts the run through ssh. Each node says which process it is, and uses the disk of its host.
@@ -165,23 +182,27 @@ func (h *heatRun) launch(ssh string, flags ...string) *process {
 		[]string{"-ranks", fmt.Sprint(h.ranks), fmt.Sprint("-direct=", h.direct)}, flags, []string{"sh", "-c", script, "sh"}, h.command)...)
 }
 
-func restartHeat(r *round) {
-	h := newHeatRun(r)
+func restartHeat(h *heatRun) bool {
+	r := h.round
 	launcher, victim := h.launch(r.startSSH(h.hosts), "-restarts", "1"), h.hosts[r.IntN(len(h.hosts))]
 	pid := func() int { return lastNumber(launcher.output(), regexp.QuoteMeta(victim.address+" runs ")) }
 	launcher.until("the victim's start", func() bool { return pid() > 0 })
 	node, _ := os.FindProcess(pid()) // it fails only on Windows
 	saved := h.loseHost(launcher, victim, func(s syscall.Signal) { _ = node.Signal(s) })
+	if saved == h.steps {
+		return false
+	}
 	follow(launcher, "the exit", launcher.over)
 	succeed(launcher)
 	if out := launcher.output(); strings.Count(out, " runs ") != 5 || !strings.Contains(out, fmt.Sprintf(" ranks %d hottest", h.ranks)) {
 		r.Errorf("want a second attempt on two hosts, with %d ranks", h.ranks)
 	}
 	h.expectResult(launcher.output(), saved)
+	return true
 }
 
 func TestHeatSavesOnTheLaunchersSignals(t *testing.T) {
-	h := newHeatRun(newRound(t, *seed))
+	h := newHeatRun(newRound(t, *seed), 1)
 	command, ssh := h.command, h.startSSH(h.hosts)
 	h.command = append(command, "-steps", "1000000000", "-every", "1h")
 	launcher := h.launch(ssh, "-grace", "1m")

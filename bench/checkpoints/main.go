@@ -1,7 +1,7 @@
 // Checkpoints times Save, Load and Start beside one goroutine that writes, reads or copies the same bytes,
 // and measures the memory that they take. Under "troupe run" the nodes share the folder, unless -own is given.
 //
-//	checkpoints [-mib N] [-ranks N] [-halo N] [-turns N] [-dir FOLDER] [-own] [-memory]
+//	checkpoints [-mib N] [-ranks N] [-halo N] [-turns N] [-dir FOLDER] [-own] [-memory] [-cpuprofile FILE]
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"time"
 
@@ -27,13 +28,14 @@ import (
 )
 
 var (
-	mib    = flag.Int("mib", 1024, "the array has `N` MiB")
-	ranks  = flag.Int("ranks", 2, "run `N` ranks")
-	halo   = flag.Int("halo", 1, "the array has a halo of `N` cells")
-	turns  = flag.Int("turns", 5, "time each call `N` times")
-	parent = flag.String("dir", os.TempDir(), "work in a new folder in `FOLDER`")
-	own    = flag.Bool("own", false, "give each node a folder of its own, and so write two copies")
-	memory = flag.Bool("memory", false, "measure memory, and not time")
+	mib     = flag.Int("mib", 1024, "the array has `N` MiB")
+	ranks   = flag.Int("ranks", 2, "run `N` ranks")
+	halo    = flag.Int("halo", 1, "the array has a halo of `N` cells")
+	turns   = flag.Int("turns", 5, "time each call `N` times")
+	parent  = flag.String("dir", os.TempDir(), "work in a new folder in `FOLDER`")
+	own     = flag.Bool("own", false, "give each node a folder of its own, and so write two copies")
+	memory  = flag.Bool("memory", false, "measure memory, and not time")
+	profile = flag.String("cpuprofile", "", "write a CPU profile to `FILE`")
 )
 
 const rowCells = 8192
@@ -44,6 +46,16 @@ func main() {
 		log.Fatal("-mib and -turns must be at least 1")
 	}
 	slog.SetLogLoggerLevel(slog.LevelWarn)
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err == nil {
+			err = pprof.StartCPUProfile(file)
+		}
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer pprof.StopCPUProfile()
+	}
 	if err := embedded.Run(context.Background(), *ranks, run); err != nil {
 		log.Fatal(err)
 	}
@@ -103,9 +115,9 @@ func (b *bench) measureTime(ctx context.Context) error {
 	if err := b.open(ctx, 0, checkpoint.Keep(1)); err != nil {
 		return err
 	}
-	var plain, spare []byte
+	var plain []byte
 	if b.comm.Rank() == 0 {
-		plain, spare = timing.Touched[byte](*mib*timing.MiB), timing.Touched[byte](*mib*timing.MiB)
+		plain = timing.Touched[byte](*mib * timing.MiB)
 		fmt.Printf("| %d MiB, %d ranks | ms | most | one goroutine, ms | most | ratio | least |\n|---|--:|--:|--:|--:|--:|--:|\n", *mib, b.comm.Size())
 	}
 	path := filepath.Join(b.dir, "plain")
@@ -114,8 +126,9 @@ func (b *bench) measureTime(ctx context.Context) error {
 		wait, err = b.store.Start(ctx, b.part)
 		return err
 	}
-	duplicate := func() error {
-		copy(spare, plain)
+	duplicate := func() error { // each half onto the other, which needs no more memory
+		copy(plain, plain[len(plain)/2:])
+		copy(plain[len(plain)/2:], plain[:len(plain)/2])
 		return nil
 	}
 	for _, row := range []struct {

@@ -51,6 +51,19 @@ func TestAFullDiskLeavesTheCheckpointBefore(t *testing.T) {
 	b.wantStep(dirs, 3, "after a large part")
 }
 
+func TestWhatAKilledSaveHasLeftMakesRoom(t *testing.T) {
+	t.Parallel()
+	b, dirs := newBench(t, 2), []string{t.TempDir(), smallDisk(t)}
+	check(b.save(dirs, []int{1}))
+	killed := filepath.Join(dirs[1], "checkpoint-00000002-0123456789abcdef")
+	check(os.Mkdir(killed, 0o777))
+	b.wantError(os.WriteFile(filepath.Join(killed, "data-1-0"), make([]byte, 1<<20), 0o666), "no space")
+	check(b.save(dirs, []int{2}))
+	if b.wantStep(dirs, 2, "after a kill"); numbers(dirs[1]) != "1 4" {
+		t.Errorf("the folder has %q", numbers(dirs[1]))
+	}
+}
+
 func TestAReadOnlyFolderLoads(t *testing.T) {
 	t.Parallel()
 	b, dirs := newBench(t, 2), []string{smallDisk(t)}

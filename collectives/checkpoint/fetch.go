@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"runtime"
@@ -27,24 +28,32 @@ type extent struct {
 // A read is one try to get a block.
 type read struct {
 	*need
-	extent  extent
+	replica replica
 	flaw    error // why another copy must be tried
 	refusal error // why no other copy would do better
 }
 
-// fetch fills the needs. In the first round it reads each from the best origin of its file, and in each
-// further one those that were damaged from the next.
+// extentBytes is more than an extent takes in a message.
+const extentBytes = 128
+
+// fetch fills the needs, in rounds. It reads each from the best origin of its file, and if it is damaged
+// there from the next. A round asks another node for no more than one message can name.
 func (n *node) fetch(ctx context.Context, from name, needs []need, origins [][]origin) error {
 	left := make([]*need, len(needs))
 	for i := range needs {
 		left[i] = &needs[i]
 	}
-	for round := 0; ; round++ {
+	for {
 		reads := make([][]read, n.comm.Size())
-		for _, nd := range left {
-			o := origins[nd.piece.File][round]
-			reads[o.node] = append(reads[o.node], read{need: nd, extent: extent{o.replica, nd.offset, nd.Bytes}})
-		}
+		left = slices.DeleteFunc(left, func(nd *need) bool {
+			o := origins[nd.piece.File][nd.tries]
+			if o.node != n.self() && len(reads[o.node]) >= max(n.chunk/extentBytes, 1) {
+				return false
+			}
+			nd.tries++
+			reads[o.node] = append(reads[o.node], read{need: nd, replica: o.replica})
+			return true
+		})
 		if err := n.readAll(ctx, from, reads); err != nil {
 			return err
 		}
@@ -57,19 +66,18 @@ func (n *node) fetch(ctx context.Context, from name, needs []need, origins [][]o
 			own              progress
 			refusal, mending error
 		)
-		left = nil
 		for node := range reads {
 			for _, r := range reads[node] {
 				switch refusal = cmp.Or(refusal, r.refusal); {
 				case r.flaw == nil:
-				case round+1 < len(origins[r.piece.File]):
-					left, own.More, mending = append(left, r.need), true, cmp.Or(mending, n.onNode(node, r.flaw))
+				case r.tries < len(origins[r.piece.File]):
+					left, mending = append(left, r.need), cmp.Or(mending, n.onNode(node, r.flaw))
 				default:
 					own.Lost = cmp.Or(own.Lost, n.onNode(node, r.flaw))
 				}
 			}
 		}
-		if mending != nil {
+		if own.More = len(left) > 0; mending != nil {
 			n.logHere(warn, "a checkpoint's file is damaged, and another copy is tried", "checkpoint", from.String(), "error", mending)
 		}
 		all, err := share(ctx, n, own, refusal)
@@ -93,7 +101,7 @@ func (n *node) readAll(ctx context.Context, from name, reads [][]read) error {
 	for node := range reads {
 		for _, r := range reads[node] {
 			if node != self {
-				requests[node] = append(requests[node], r.extent)
+				requests[node] = append(requests[node], extent{r.replica, r.offset, r.Bytes})
 			}
 		}
 	}
@@ -132,9 +140,8 @@ func (n *node) readHere(ctx context.Context, from name, reads []read) error {
 			return err
 		}
 		r := &reads[i]
-		data, placed := r.room(&buf)
-		if r.flaw = files.read(r.extent, data); r.flaw == nil {
-			r.accept(data, placed)
+		if err := r.take(&buf, func(data []byte, offset int64) error { return files.read(r.replica, offset, data) }); err != nil {
+			r.flaw = err
 		}
 	}
 	return nil
@@ -147,11 +154,13 @@ func (n *node) readFrom(ctx context.Context, peer int, reads []read) error {
 	in := n.receiveFrom(ctx, peer)
 	var buf []byte
 	for i := range reads {
-		data, placed := reads[i].room(&buf)
-		if _, err := io.ReadFull(in, data); err != nil {
+		err := reads[i].take(&buf, func(data []byte, _ int64) error {
+			_, err := io.ReadFull(in, data)
+			return err
+		})
+		if err != nil {
 			return n.fail(err)
 		}
-		reads[i].accept(data, placed)
 	}
 	return in.Close()
 }
@@ -170,7 +179,7 @@ func (n *node) serve(ctx context.Context, from name, peer int, extents []extent)
 	)
 	for _, e := range extents {
 		buf = slices.Grow(buf[:0], e.Bytes)[:e.Bytes]
-		if err := files.read(e, buf); err != nil {
+		if err := files.read(e.Replica, e.Offset, buf); err != nil {
 			clear(buf)
 			flaw = cmp.Or(flaw, err)
 		}
@@ -184,16 +193,29 @@ func (n *node) serve(ctx context.Context, from name, peer int, extents []extent)
 	return out.Close()
 }
 
-// accept checks a block, and puts it in the tiles unless it was read into one.
-func (r *read) accept(data []byte, placed bool) {
-	part := r.target.stored.Name
-	if checksum(data) != r.CRC {
-		r.flaw = fmt.Errorf("%s has a wrong checksum in the block at byte %d, of the part %q", r.extent.Replica, r.offset, part)
+// hotBytes is how much is read before its checksum is taken, while it is still in the core's own cache.
+const hotBytes = 128 << 10
+
+// take gets the block from fill, checks it, and puts it in the tiles. It returns only fill's error.
+func (r *read) take(buf *[]byte, fill func(data []byte, offset int64) error) error {
+	stretches, placed := r.room(buf)
+	sum, offset := uint32(0), r.offset
+	for _, stretch := range stretches {
+		for data := range slices.Chunk(stretch, hotBytes) {
+			if err := fill(data, offset); err != nil {
+				return err
+			}
+			sum, offset = crc32.Update(sum, castagnoli, data), offset+int64(len(data))
+		}
+	}
+	if part := r.target.stored.Name; sum != r.CRC {
+		r.flaw = fmt.Errorf("%s has a wrong checksum in the block at byte %d, of the part %q", r.replica, r.offset, part)
 	} else if !placed {
-		if err := r.place(data); err != nil {
+		if err := r.place(stretches[0]); err != nil {
 			r.refusal = fmt.Errorf("the part %q: %w", part, err)
 		}
 	}
+	return nil
 }
 
 // A fileReader reads a checkpoint's data files, and keeps the last one open.
@@ -204,16 +226,16 @@ type fileReader struct {
 	file   *os.File
 }
 
-func (f *fileReader) read(e extent, data []byte) (err error) {
-	if f.file == nil || f.last != e.Replica {
+func (f *fileReader) read(r replica, offset int64, data []byte) (err error) {
+	if f.file == nil || f.last != r {
 		f.close()
-		if f.file, err = os.Open(f.folder.path(f.from, e.Replica.String())); err != nil {
+		if f.file, err = os.Open(f.folder.path(f.from, r.String())); err != nil {
 			return err
 		}
-		f.last = e.Replica
+		f.last = r
 	}
-	if _, err = f.file.ReadAt(data, e.Offset); err != nil {
-		return fmt.Errorf("%s at byte %d: %w", e.Replica, e.Offset, err)
+	if _, err = f.file.ReadAt(data, offset); err != nil {
+		return fmt.Errorf("%s at byte %d: %w", r, offset, err)
 	}
 	return nil
 }

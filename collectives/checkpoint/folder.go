@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -23,6 +24,8 @@ type name struct {
 	Number int64
 	ID     string
 }
+
+func newID() string { return fmt.Sprintf("%016x", rand.Uint64()) }
 
 func (n name) String() string { return fmt.Sprintf("checkpoint-%08d-%s", n.Number, n.ID) }
 
@@ -191,6 +194,22 @@ func (f folder) remove(n name) error {
 	}
 	_ = os.Remove(dir) // it stays if the user has a file there
 	return unlessMissing(err)
+}
+
+// removeUnfinished removes a checkpoint that has no manifest. Its job may still run, so it first renames the
+// subfolder, after which no commit succeeds.
+func (f folder) removeUnfinished(n name) error {
+	if info, err := os.Lstat(f.path(n, "")); err != nil || !info.IsDir() {
+		return unlessMissing(err)
+	}
+	moved := name{n.Number, newID()}
+	if err := os.Rename(f.path(n, ""), f.path(moved, "")); err != nil {
+		return err
+	}
+	if f.mayHave(moved, manifestFile) {
+		return os.Rename(f.path(moved, ""), f.path(n, ""))
+	}
+	return f.remove(moved)
 }
 
 // makeFolder is MkdirAll for a folder that must outlast a power cut.

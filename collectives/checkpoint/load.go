@@ -52,7 +52,7 @@ func (d damage) Unwrap() error { return d.error }
 
 // A holding is what a folder has of a checkpoint.
 type holding struct {
-	Manifest bool  // it has a sound one
+	Manifest int   // the length of its JSON, if it has a sound one
 	Flaw     error // or else why not
 	Replicas []sizedReplica
 }
@@ -65,7 +65,7 @@ func (n *node) loadFrom(ctx context.Context, from name, calls []*call) error {
 	)
 	if n.tendsFolder() {
 		body, own.Flaw = n.folder.readManifest(from)
-		if own.Manifest, own.Replicas = own.Flaw == nil, n.folder.replicas(from); errors.Is(own.Flaw, errLaterFormat) {
+		if own.Manifest, own.Replicas = len(body), n.folder.replicas(from); errors.Is(own.Flaw, errLaterFormat) {
 			refusal = own.Flaw
 		}
 	}
@@ -73,7 +73,7 @@ func (n *node) loadFrom(ctx context.Context, from name, calls []*call) error {
 	if err != nil {
 		return err
 	}
-	root := slices.IndexFunc(holdings, func(h holding) bool { return h.Manifest })
+	root := slices.IndexFunc(holdings, func(h holding) bool { return h.Manifest > 0 })
 	if root < 0 {
 		for node, h := range holdings {
 			if err = cmp.Or(err, n.onNode(node, h.Flaw)); unlessMissing(h.Flaw) != nil {
@@ -85,8 +85,13 @@ func (n *node) loadFrom(ctx context.Context, from name, calls []*call) error {
 	if unlessMissing(own.Flaw) != nil {
 		n.logHere(warn, "a manifest is damaged, and another folder's takes its place", "error", own.Flaw)
 	}
-	if body, err = collectives.Broadcast(ctx, n.comm, root, body); err != nil {
-		return n.fail(err)
+	if n.self() != root {
+		body = make([]byte, holdings[root].Manifest)
+	}
+	for chunk := range slices.Chunk(body, n.chunk) {
+		if err := collectives.BroadcastSlice(ctx, n.comm, root, chunk); err != nil {
+			return n.fail(err)
+		}
 	}
 	m, err := parseManifest(body)
 	if err = n.shareError(ctx, err); err != nil {

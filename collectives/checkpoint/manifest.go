@@ -158,13 +158,29 @@ func (m *manifest) checkPart(p *storedPart, room []int64) error {
 		}
 		filled, lastRank = filled+pc.cells(), pc.Rank
 	}
-	if filled != cells {
+	if filled != cells || p.Kind == arrayPart && !areDisjoint(p.Pieces, len(p.Shape)) {
 		return errNotFilled
 	}
 	return nil
 }
 
-var errNotFilled = errors.New("the ranks' tiles do not add up to its shape: an Array must lie on the ranks that opened the Store")
+var errNotFilled = errors.New("the ranks' tiles do not fill its shape: all ranks must give the same Array, which must lie on the ranks that opened the Store")
+
+// areDisjoint reports whether the pieces are different tiles of one layout. Along each dimension, any two of
+// those have either the same indices or none in common.
+func areDisjoint(pieces []piece, dims int) bool {
+	sorted := slices.Clone(pieces)
+	for dim := range dims {
+		slices.SortFunc(sorted, func(a, b piece) int { return a.First[dim] - b.First[dim] })
+		for i := 1; i < len(sorted); i++ {
+			if a, b := sorted[i-1], sorted[i]; b.First[dim] < a.end(dim) && (a.First[dim] != b.First[dim] || a.Sides[dim] != b.Sides[dim]) {
+				return false
+			}
+		}
+	}
+	slices.SortFunc(sorted, func(a, b piece) int { return slices.Compare(a.First, b.First) })
+	return len(slices.CompactFunc(sorted, func(a, b piece) bool { return slices.Equal(a.First, b.First) })) == len(pieces)
+}
 
 func (p *storedPart) checkBlocks(pc piece, fileSize int64, room *int64) error {
 	at, left := pc.Offset, pc.cells()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"slices"
 
@@ -125,16 +124,16 @@ func (n *node) open(ctx context.Context, calls []*call) error {
 		err = makeFolder(string(n.folder))
 	}
 	type greeting struct {
-		ID         uint64
+		ID         string
 		MaxMessage int64
 		Folder     folder
 	}
-	all, err := share(ctx, n, greeting{rand.Uint64(), (*comm.Comm)(n.comm).MaxMessage(), n.folder}, err)
+	all, err := share(ctx, n, greeting{newID(), (*comm.Comm)(n.comm).MaxMessage(), n.folder}, err)
 	n.samePath = !slices.ContainsFunc(all, func(g greeting) bool { return g.Folder != n.folder })
 	if err != nil {
 		return err
 	}
-	n.id, n.chunk = fmt.Sprintf("%016x", all[0].ID), chunkBytes
+	n.id, n.chunk = all[0].ID, chunkBytes
 	for _, g := range all {
 		n.chunk = int(min(int64(n.chunk), g.MaxMessage))
 	}

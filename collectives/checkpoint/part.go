@@ -37,7 +37,8 @@ func newPart[T any](name string, kind partKind) Part {
 	return Part{name: name, kind: kind, elem: reflect.TypeFor[T](), typ: codec.Of[T]()}
 }
 
-// Value is a value that is the same on all ranks, such as the step. A save fails if it is not.
+// Value is a value that is the same on all ranks, such as the step. A save fails if it is not. Load
+// leaves alone the fields of a struct that have the tag `msgpack:"-"`.
 func Value[T any](name string, v *T) Part {
 	p := newPart[T](name, valuePart)
 	if v != nil {

@@ -14,10 +14,6 @@ import (
 )
 
 // save stores a checkpoint, and then removes those that it outdates.
-//
-// It takes no lock, which a paused node could hold for ever. Instead it looks for other jobs' checkpoints
-// after it has committed its own. Of two jobs that save at once, at least one then sees the other, and
-// takes its checkpoint back.
 func (n *node) save(ctx context.Context, calls []*call) error {
 	if n.writers == nil {
 		if err := n.findSites(ctx); err != nil {
@@ -31,24 +27,47 @@ func (n *node) save(ctx context.Context, calls []*call) error {
 	if len(entries) > 0 {
 		n.numbered = max(n.numbered, entries[0].Name.Number)
 	}
+	again, err := n.attempt(ctx, calls)
+	if again {
+		_, err = n.attempt(ctx, calls)
+	}
+	return err
+}
+
+// attempt makes one try to save. If that fails, the disk may be full of what killed jobs have left. It then
+// removes that too, and reports that another try is worth while.
+//
+// It takes no lock, which a paused node could hold for ever. Instead it looks for other jobs' checkpoints
+// after it has committed its own. Of two jobs that save at once, at least one then sees the other, and
+// takes its checkpoint back.
+func (n *node) attempt(ctx context.Context, calls []*call) (again bool, err error) {
 	n.numbered++
 	next := name{n.numbered, n.id}
-
 	failure := n.store(ctx, next, calls)
 	if failure != nil && n.broken() != nil {
-		return failure // other nodes may have committed, so the files stay
+		return false, failure // other nodes may have committed, so the files stay
 	}
-	if entries, err = n.survey(ctx); err != nil && n.broken() != nil {
-		return cmp.Or(failure, err)
+	entries, err := n.survey(ctx)
+	if err != nil && n.broken() != nil {
+		return false, cmp.Or(failure, err)
 	}
-	if failure = cmp.Or(n.checkAlone(entries), failure, err); n.tendsFolder() {
+	conflict := n.checkAlone(entries)
+	for _, e := range entries {
+		if failure != nil && conflict == nil && n.known[e.Name] && !e.Committed {
+			if again = true; n.tendsFolder() {
+				n.noteRemoval(e.Name, n.folder.removeUnfinished(e.Name))
+			}
+		}
+	}
+	if failure = cmp.Or(conflict, failure, err); n.tendsFolder() {
 		if failure != nil {
-			n.remove(next)
+			n.noteRemoval(next, n.folder.remove(next))
 		} else {
 			n.prune(next, entries)
 		}
 	}
-	return cmp.Or(failure, n.shareError(ctx, nil))
+	err = n.shareError(ctx, nil)
+	return again && err == nil, cmp.Or(failure, err)
 }
 
 // A contribution is what a node has in its data file.
@@ -183,14 +202,14 @@ func (n *node) prune(newest name, entries []entry) {
 		case e.Committed && !n.damaged[e.Name] && kept < n.keep:
 			kept++
 		default:
-			n.remove(e.Name)
+			n.noteRemoval(e.Name, n.folder.remove(e.Name))
 		}
 	}
 	n.folder.removeOldProbes()
 }
 
-func (n *node) remove(old name) {
-	if err := n.folder.remove(old); err != nil {
+func (n *node) noteRemoval(old name, err error) {
+	if err != nil {
 		n.logHere(warn, "cannot remove a checkpoint", "checkpoint", old.String(), "error", err)
 	}
 }

@@ -60,6 +60,9 @@ func (s *source) detach(spare []byte) ([]byte, error) {
 	case s.encoded != nil:
 		return nil, nil
 	case s.size > 0:
+		if cap(spare) < len(s.memory) {
+			spare = allocate(len(s.memory))
+		}
 		s.memory = append(spare[:0], s.memory...)
 		return s.memory, nil
 	}

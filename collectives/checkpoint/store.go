@@ -208,7 +208,8 @@ func (s *Store) together(ctx context.Context, c *call, work func([]*call) error)
 			err = work(calls)
 		}
 		if err != nil && s.node.broken() != nil {
-			return err // the nodes may not all know of it, so it must revoke
+			s.comm.Break(err) // other nodes may have finished this call, and wait in the next
+			return err
 		}
 		for _, c := range calls {
 			c.err = err

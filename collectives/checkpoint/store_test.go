@@ -105,6 +105,7 @@ func TestBadArgumentsFailOnAllRanksAndLeaveTheStoreUsable(t *testing.T) {
 		store := must(checkpoint.Open(ctx, c, dir))
 		step, rank, number, pipe, anything := 1, c.Rank(), 1.0, make(chan int), []any{1, make(chan int)}
 		good := checkpoint.Value("step", &step)
+		rows, columns := must(grid.New[int](ctx, c, []int{4, 4}, grid.Ranks(4, 1))), must(grid.New[int](ctx, c, []int{4, 4}, grid.Ranks(1, 4)))
 		alone := must(grid.New[int](ctx, must(c.Split(ctx, c.Rank(), 0)), []int{3}))
 		for _, test := range []struct {
 			all, last []checkpoint.Part
@@ -124,6 +125,7 @@ func TestBadArgumentsFailOnAllRanksAndLeaveTheStoreUsable(t *testing.T) {
 			{[]checkpoint.Part{checkpoint.Value("rank", &rank)}, nil, `the Value "rank" differs`},
 			{[]checkpoint.Part{checkpoint.Slice("any", &anything)}, nil, "chan int"},
 			{[]checkpoint.Part{checkpoint.Array("a", alone)}, nil, "must lie on the ranks that opened"},
+			{[]checkpoint.Part{checkpoint.Array("a", rows)}, []checkpoint.Part{checkpoint.Array("a", columns)}, "must give the same Array"},
 		} {
 			parts := test.all
 			if c.Rank() == 3 && test.last != nil {
@@ -215,6 +217,9 @@ func TestAStructMayGainAndLoseFields(t *testing.T) {
 			Y    float64
 			Left float64 `msgpack:"X"`
 		}
+		aliased struct {
+			A float64 `msgpack:",alias:X"`
+		}
 		inside struct {
 			ID int8
 			first
@@ -234,12 +239,51 @@ func TestAStructMayGainAndLoseFields(t *testing.T) {
 	check(reload(b, named{"gone", 2, 1}, plain{9, 9, 9}, plain{0, 1, 2}))
 	check(reload(b, plain{3, 1, 2}, inside{ID: 9}, inside{0, first{1, 2}}))
 	check(reload(b, [2]first{{1, 2}, {3, 4}}, [2]plain{}, [2]plain{{0, 1, 2}, {0, 3, 4}}))
+	check(reload(b, first{1, 2}, aliased{}, aliased{1}))
 	check(reload(b, []first{{1, 2}}, nil, []plain{{0, 1, 2}}))
 	check(reload(b, struct{}{}, struct{}{}, struct{}{}))
 	deep := tree{[]tree{{}, {Kids: []tree{{}}}}, time.Unix(7, 8).UTC(), rand.NewPCG(1, 2)}
 	check(reload(b, deep, tree{}, deep))
 	b.wantError(reload(b, first{}, struct{ X, Y float32 }{}, struct{ X, Y float32 }{}), "its field X was saved as float64")
 	b.wantError(reload(b, first{}, struct{ A float64 }{}, struct{ A float64 }{}), "saved as struct{X, Y}, and this program has struct{A}")
+}
+
+func TestAValueKeepsTheFieldsThatAreNotStored(t *testing.T) {
+	t.Parallel()
+	type inner struct {
+		Step int
+		Comm *topology.Comm `msgpack:"-"`
+	}
+	type outer struct {
+		inner
+		Added string
+	}
+	check(newBench(t, 2).job(tempDirs(t, 1), func(ctx context.Context, c *topology.Comm, store *checkpoint.Store) error {
+		check(store.Save(ctx, checkpoint.Value("plain", &struct{ Step int }{7}), checkpoint.Value("packed", &inner{7, c})))
+		got := [2]outer{{inner{1, c}, "stale"}, {inner{1, c}, "stale"}}
+		must(store.Load(ctx, checkpoint.Value("plain", &got[0]), checkpoint.Value("packed", &got[1])))
+		if want := (outer{inner: inner{7, c}}); got != [2]outer{want, want} {
+			t.Errorf("got %v", got)
+		}
+		return nil
+	}))
+}
+
+func TestAManifestMayBeLargerThanAMessage(t *testing.T) {
+	t.Parallel()
+	b, dirs := newBench(t, 3, func(cfg *natsbus.Config) { cfg.MaxMessage = 8 << 10 }), tempDirs(t, 3)
+	for i, folders := range [][]string{dirs, {dirs[1], dirs[2], dirs[0]}} {
+		check(b.job(folders, func(ctx context.Context, c *topology.Comm, store *checkpoint.Store) error {
+			want, got := stretchOf(func(i int) int64 { return int64(i) }, 3000*c.Rank(), 3000*(c.Rank()+1)), []int64{}
+			if i == 0 {
+				return store.Save(ctx, checkpoint.Slice("list", &want))
+			}
+			if !must(store.Load(ctx, checkpoint.Slice("list", &got))) || !slices.Equal(got, want) {
+				return errors.New("the lists differ")
+			}
+			return nil
+		}, checkpoint.Copies(1)))
+	}
 }
 
 // Blocks and messages then have their real sizes, and streams more batches than a mailbox holds.

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/internal/encoding/codec"
@@ -17,6 +18,7 @@ type target struct {
 	stored    *storedPart
 	tiles     []*tile // none is empty
 	changes   schema.Changes
+	plain     bool              // the wanted type is
 	verbatim  bool              // the stored bytes are this program's memory
 	converter *schema.Converter // for other plain data
 }
@@ -32,7 +34,7 @@ func newTarget(m *manifest, calls []*call, i, ranks int) (*target, error) {
 		}
 		return nil, fmt.Errorf("it has no part %q, only %q", p.name, names)
 	}
-	t := &target{stored: &m.Parts[at]}
+	t := &target{stored: &m.Parts[at], plain: p.isPlain()}
 	if err := t.match(p, m.BigEndian); err != nil {
 		return nil, fmt.Errorf("the part %q does not match: %w", p.name, err)
 	}
@@ -62,7 +64,7 @@ func (t *target) match(p Part, bigEndian bool) (err error) {
 	if t.changes, err = schema.Compare(stored.Type, wanted); err != nil || !stored.Plain {
 		return err
 	}
-	t.verbatim = p.isPlain() && bigEndian == schema.BigEndian && reflect.DeepEqual(stored.Type, wanted)
+	t.verbatim = p.isPlain() && bigEndian == schema.BigEndian && stored.Type.Equal(wanted)
 	t.converter, err = schema.NewConverter(stored.Type, bigEndian, wanted)
 	return err
 }
@@ -86,6 +88,7 @@ type need struct {
 	first  int   // of the piece's cells
 	offset int64 // in its file
 	tiles  []*tile
+	tries  int
 }
 
 func (t *target) appendNeeds(needs []need) []need {
@@ -120,15 +123,24 @@ func (t *target) appendNeeds(needs []need) []need {
 	return needs
 }
 
-// room returns where to read the block: into a tile if that has it just so, and else into *buf.
-func (nd *need) room(buf *[]byte) (data []byte, placed bool) {
-	if own := nd.tiles[0]; nd.target.verbatim && len(nd.tiles) == 1 {
-		if r := own.firstRun(nd.piece.box, nd.first, nd.Cells); r.cells == nd.Cells {
-			return own.bytes(r), true
+// shortestRun is the fewest bytes for which a read of their own is faster than a copy.
+const shortestRun = 8 << 10
+
+// room returns where to read the block, in stretches that follow each other in it. They lie in a tile if that
+// has all of it in long runs, and else in *buf.
+func (nd *need) room(buf *[]byte) (stretches [][]byte, placed bool) {
+	if own, cells := nd.tiles[0], 0; nd.target.verbatim && len(nd.tiles) == 1 {
+		for r := range own.runs(nd.piece.box, nd.first, nd.Cells) {
+			if stretches, cells = append(stretches, own.bytes(r)), cells+r.cells; len(stretches) > 2+nd.Bytes/shortestRun {
+				break
+			}
+		}
+		if cells == nd.Cells {
+			return stretches, true
 		}
 	}
 	*buf = slices.Grow((*buf)[:0], nd.Bytes)
-	return (*buf)[:nd.Bytes], false
+	return [][]byte{(*buf)[:nd.Bytes]}, false
 }
 
 // place copies the block's cells to the tiles.
@@ -145,7 +157,11 @@ func (nd *need) place(data []byte) error {
 				copy(own.bytes(r), cells)
 				continue
 			}
-			own.items.Slice(r.inTile, r.inTile+r.cells).Clear()
+			if t.stored.Kind == valuePart && !t.plain {
+				assign(own.items.Index(0), reflect.Zero(own.items.Type().Elem()))
+			} else {
+				own.items.Slice(r.inTile, r.inTile+r.cells).Clear()
+			}
 			if err := t.converter.Convert(own.bytes(r), cells, r.cells); err != nil {
 				return err
 			}
@@ -167,8 +183,27 @@ func (nd *need) placeMsgpack(data []byte) error {
 				return fmt.Errorf("a block has %s, and should have %d", fault.Count(items.Len(), "item"), nd.Cells)
 			}
 		}
+		if nd.target.stored.Kind == valuePart {
+			assign(own.items.Index(0), items.Index(0))
+			continue
+		}
 		r := own.firstRun(nd.piece.box, nd.first, nd.Cells)
 		reflect.Copy(own.items.Slice(r.inTile, r.inTile+r.cells), items.Slice(r.inBlock, r.inBlock+r.cells))
 	}
 	return nil
+}
+
+// assign sets dst to src, but for the fields that are never stored.
+func assign(dst, src reflect.Value) {
+	if dst.Kind() != reflect.Struct || codec.HasEncoding(dst.Type()) {
+		if dst.CanSet() { // or else it is blank, or has no size
+			dst.Set(src)
+		}
+		return
+	}
+	for f := range dst.Type().Fields() {
+		if name, _, _ := strings.Cut(f.Tag.Get("msgpack"), ","); name != "-" {
+			assign(dst.FieldByIndex(f.Index), src.FieldByIndex(f.Index))
+		}
+	}
 }

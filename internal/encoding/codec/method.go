@@ -45,6 +45,9 @@ var pairs = []struct {
 	{byText, reflect.TypeFor[encoding.TextMarshaler](), reflect.TypeFor[encoding.TextUnmarshaler]()},
 }
 
+// HasEncoding reports whether typ travels other than by its structure, as a time does.
+func HasEncoding(typ reflect.Type) bool { return methodOf(typ) != byKind }
+
 func methodOf(typ reflect.Type) method {
 	switch inner := unwrap(typ); {
 	case typ == errorType:

@@ -44,7 +44,7 @@ func plan(stored, wanted *Type, from, to int) (steps []step, ok bool) {
 		return nil, false
 	case kind == "struct":
 		for _, f := range wanted.Fields {
-			old := stored.field(f.Name)
+			old := stored.field(f)
 			if old == nil {
 				continue
 			}

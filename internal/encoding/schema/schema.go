@@ -2,7 +2,7 @@
 // program checks that its own type is a version of the stored one, and reads plain data that another
 // version or architecture has laid out.
 //
-// The package does no I/O, and imports only the standard library.
+// The package does no I/O, and imports only codec.
 package schema
 
 import (
@@ -12,12 +12,14 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/encoding/codec"
 )
 
 // A Type is the structure of a Go type, without its name. Its JSON is part of the format of
 // checkpoints, which docs/checkpoints.md describes.
 type Type struct {
-	Kind   string  `json:"kind"` // as package reflect words it, or repeated
+	Kind   string  `json:"kind"` // as package reflect words it, or encoded, or repeated
 	Size   int     `json:"size"`
 	Len    int     `json:"len,omitempty"`
 	Key    *Type   `json:"key,omitempty"`
@@ -30,7 +32,13 @@ type Field struct {
 	Name   string `json:"name"` // as in msgpack
 	Offset int    `json:"offset"`
 	Type   Type   `json:"type"`
+
+	alias string // an earlier name
 }
+
+// encoded is the kind of a type that has marshalling methods or a registered encoding. What it stores is its
+// own affair.
+const encoded = "encoded"
 
 // repeated is the kind of a named type that is reached through a pointer, slice or map for the second
 // time. It ends recursive types, and matches any other.
@@ -48,6 +56,9 @@ type describer struct {
 
 func (d describer) describe(t reflect.Type, indirect bool) *Type {
 	s := &Type{Kind: t.Kind().String(), Size: int(t.Size())}
+	if codec.HasEncoding(t) {
+		return &Type{Kind: encoded, Size: s.Size}
+	}
 	if indirect && t.Name() != "" && t.Kind() >= reflect.Array && t.Kind() != reflect.String {
 		if d.seen[t] {
 			return &Type{Kind: repeated}
@@ -71,17 +82,19 @@ func (d describer) describe(t reflect.Type, indirect bool) *Type {
 // fields lists those of an embedded struct as t's own, unless Go would not promote them all.
 func (d describer) fields(t reflect.Type, indirect bool) (fields []Field) {
 	for f := range t.Fields() {
-		tag, _, _ := strings.Cut(f.Tag.Get("msgpack"), ",")
-		embedded := f.Anonymous && f.Type.Kind() == reflect.Struct
+		tag, options, _ := strings.Cut(f.Tag.Get("msgpack"), ",")
+		_, alias, _ := strings.Cut(options, "alias:")
+		alias, _, _ = strings.Cut(alias, ",")
+		embedded := f.Anonymous && f.Type.Kind() == reflect.Struct && !codec.HasEncoding(f.Type)
 		switch {
 		case tag == "-" || f.Name == "_" || !f.IsExported() && !embedded && !d.plain:
-		case embedded && tag == "" && promotes(t, f):
+		case embedded && tag == "" && !strings.Contains(options, "noinline") && promotes(t, f):
 			for _, inner := range d.fields(f.Type, indirect) {
 				inner.Offset += int(f.Offset)
 				fields = append(fields, inner)
 			}
 		default:
-			fields = append(fields, Field{cmp.Or(tag, f.Name), int(f.Offset), *d.describe(f.Type, indirect)})
+			fields = append(fields, Field{cmp.Or(tag, f.Name), int(f.Offset), *d.describe(f.Type, indirect), alias})
 		}
 	}
 	return fields
@@ -99,6 +112,8 @@ func (t *Type) String() string {
 	switch {
 	case t == nil:
 		return "nothing"
+	case t.Kind == encoded:
+		return "a type with an encoding of its own"
 	case t.Kind == "array":
 		return fmt.Sprintf("[%d]%v", t.Len, t.Elem)
 	case t.Kind == "slice":
@@ -118,13 +133,23 @@ func (t *Type) String() string {
 	}
 }
 
-func (t *Type) field(name string) *Field {
-	for i := range t.Fields {
-		if t.Fields[i].Name == name {
+// field returns the stored field that a wanted one is read from, or nil.
+func (t *Type) field(wanted Field) *Field {
+	for _, name := range []string{wanted.Name, cmp.Or(wanted.alias, wanted.Name)} {
+		if i := slices.IndexFunc(t.Fields, func(f Field) bool { return f.Name == name }); i >= 0 {
 			return &t.Fields[i]
 		}
 	}
 	return nil
+}
+
+// Equal reports whether two types are alike in all that is stored of them.
+func (t *Type) Equal(other *Type) bool {
+	if t == nil || other == nil {
+		return t == other
+	}
+	return t.Kind == other.Kind && t.Size == other.Size && t.Len == other.Len && t.Key.Equal(other.Key) && t.Elem.Equal(other.Elem) &&
+		slices.EqualFunc(t.Fields, other.Fields, func(a, b Field) bool { return a.Name == b.Name && a.Offset == b.Offset && a.Type.Equal(&b.Type) })
 }
 
 // Changes lists the fields that only one of two versions of a type has, such as "Pos.Z".
@@ -151,22 +176,22 @@ func (c *Changes) compare(stored, wanted *Type, path string) error {
 		return c.compare(stored.Elem, wanted.Elem, path)
 	}
 	below := func(name string) string { return strings.TrimPrefix(path+"."+name, ".") }
-	shared := 0
+	shared := map[string]bool{}
 	for _, f := range wanted.Fields {
-		if old := stored.field(f.Name); old == nil {
+		if old := stored.field(f); old == nil {
 			c.Added = append(c.Added, below(f.Name))
 		} else if err := c.compare(&old.Type, &f.Type, below(f.Name)); err != nil {
 			return err
 		} else {
-			shared++
+			shared[old.Name] = true
 		}
 	}
 	for _, f := range stored.Fields {
-		if wanted.field(f.Name) == nil {
+		if !shared[f.Name] {
 			c.Dropped = append(c.Dropped, below(f.Name))
 		}
 	}
-	if shared == 0 && len(stored.Fields) > 0 {
+	if len(shared) == 0 && len(stored.Fields) > 0 {
 		return differ(stored, wanted, path)
 	}
 	return nil

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math/big"
+	"net"
+	"net/netip"
 	"reflect"
 	"strings"
 	"testing"
@@ -32,6 +35,8 @@ func TestCompare(t *testing.T) {
 		{of[struct{ In *struct{ A uint8 } }](), of[outer](), "its field In.A was saved as uint8, and this program has int8"},
 		{of[[2]int](), of[[3]int](), "saved as [2]int, and this program has [3]int"},
 		{of[map[int]int](), of[map[string]int](), "saved as int, and this program has string"},
+		{of[net.IP](), of[netip.Addr](), "{[] []} <nil>"},
+		{of[inner](), of[big.Int](), "has a type with an encoding of its own"},
 		{&Type{Kind: "slice"}, of[[]int](), "malformed"},
 	} {
 		if got := fmt.Sprintln(Compare(test.stored, test.wanted)); !strings.Contains(got, test.want) {

@@ -8,3 +8,5 @@ import (
 )
 
 func newWriteback(file *os.File) io.Writer { return file }
+
+func allocate(size int) []byte { return make([]byte, size) }

@@ -26,3 +26,13 @@ func (w *writeback) Write(data []byte) (int, error) {
 	}
 	return n, err
 }
+
+// allocate asks for huge pages, since the first write to fresh memory is mostly page faults.
+func allocate(size int) []byte {
+	const hugePage = 2 << 20
+	memory := make([]byte, size)
+	if size >= 2*hugePage {
+		_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only a hint
+	}
+	return memory
+}
