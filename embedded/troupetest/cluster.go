@@ -73,7 +73,7 @@ func NewCluster(t testing.TB, nodes int, configure ...func(*natsbus.Config)) *Cl
 			ats.Unregister()
 		})
 	}
-	server, err := natsserver.Start(natsserver.Config{Listen: listen, Logger: log})
+	server, err := natsserver.Start(natsserver.Config{Listen: listen, Logger: log, ForTest: true})
 	if err != nil {
 		t.Fatalf("troupetest: %v", err)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
@@ -34,8 +35,10 @@ func (s *Server) name(opts *server.Options) (string, error) {
 		return derive(), nil
 	case s.store != nil:
 		return randomName(), s.store.checkSingle()
+	case s.forTest:
+		return randomName(), nil
 	}
-	return randomName(), nil
+	return stream.TemporaryPrefix + rand.Text(), nil
 }
 
 // A host is what a machine knows of itself.

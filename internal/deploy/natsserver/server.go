@@ -31,6 +31,7 @@ type Config struct {
 	TLS           *tls.Config
 	StoreDir      string       // JetStream's folder; by default a temporary one
 	Logger        *slog.Logger // slog.Default() by default
+	ForTest       bool         // nodes are not to warn that its store is temporary
 }
 
 // A Server is a running NATS server with JetStream.
@@ -39,6 +40,7 @@ type Server struct {
 	log     *slog.Logger
 	url     string
 	secure  bool
+	forTest bool
 	tempDir string  // to be removed; empty if the folder is the caller's
 	store   *store  // nil unless the folder is the caller's
 	member  *member // nil outside a cluster
@@ -50,7 +52,7 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{log: cfg.Logger, secure: cfg.TLS != nil}
+	s := &Server{log: cfg.Logger, secure: cfg.TLS != nil, forTest: cfg.ForTest}
 	if s.log == nil {
 		s.log = slog.Default()
 	}

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -134,6 +135,9 @@ func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) err
 func (s *Store) Open(ctx context.Context) error {
 	if stream.Temporary(s.cfg.Conn()) {
 		return errors.New("this node's own store is temporary, and would lose the actors' state: set StoreDir (TROUPE_STORE) to a folder")
+	}
+	if s.cfg.Domain == "" && strings.HasPrefix(s.cfg.Conn().ConnectedServerName(), stream.TemporaryPrefix) {
+		s.cfg.Warn("the NATS server's store is temporary, so durable actors lose their state when it ends: start it with StoreDir (TROUPE_STORE)", "set", s.set)
 	}
 	opener := s.client.Opener(jetstream.StreamConfig{
 		Name:              s.name,

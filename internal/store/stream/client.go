@@ -82,6 +82,9 @@ func IsTroupes(name string) bool {
 	return strings.HasPrefix(name, "troupe-") || strings.HasPrefix(name, "troupe_")
 }
 
+// TemporaryPrefix starts the name of a lone server of troupe's whose store ends with it.
+const TemporaryPrefix = "troupe-temporary-"
+
 // An OwnServer is a server that troupe runs inside the process.
 type OwnServer interface {
 	nats.InProcessConnProvider
