@@ -99,7 +99,7 @@ func (c *actorCell) unlockAndWake() {
 	idle := !c.active
 	c.active = true
 	c.mu.Unlock()
-	if idle {
+	if idle && (c.key == nil || !c.key.shard.spare.wake(c)) {
 		go c.work()
 	}
 }
@@ -110,16 +110,18 @@ type worker struct {
 	payload payload // nil unless one of its messages is being handled
 	message int
 	inside  bool // the actor's code is running
+
+	next chan *actorCell // see awaitKey
 }
 
 func (c *actorCell) run() {
 	w := worker{actorCell: c}
 	defer func() {
 		if w.inside && w.crashed(panicError(recover())) {
-			go c.work() // after a Goexit this goroutine cannot go on
+			go w.work() // after a Goexit this goroutine cannot go on
 		}
 	}()
-	for w.step() {
+	for w.step() || w.key != nil && w.awaitKey() {
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/encoding/fault"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/keystore"
@@ -230,6 +231,12 @@ func (w *wallet) Do(ctx context.Context, script string) (err error) {
 			err = actor.Save(ctx)
 		case "erase":
 			err = actor.Erase(ctx)
+		case "wait":
+			select {
+			case <-ctx.Done():
+				err = ctx.Err()
+			case <-time.After(time.Duration(n) * time.Second):
+			}
 		case "refuse":
 			err = fmt.Errorf("refused: %w", actor.WithCode(errors.Join(errRefused, &shortfall{n}), 402))
 		case "defer":
@@ -401,6 +408,54 @@ func testOnce(b *bank) {
 	_, err := add("", 1)
 	b.fails(err, "empty")
 	b.fails(actor.Tell(actor.Once(b.ctx, "1"), set.Key("ann"), (*wallet).Credit, 1), "Ask and Do")
+}
+
+func TestARepeatDoesNotInheritATimeout(t *testing.T) {
+	inBank(t, 1, func(b *bank) {
+		ann := b.seen(b.open(0, 1).Key("ann"))
+		for script, repeated := range map[string]error{"wait:2 add:1": nil, "add:10 wait:2": actor.ErrOutcomeUnknown} {
+			ctx := actor.Once(b.ctx, script)
+			short, cancel := context.WithTimeout(ctx, time.Second)
+			b.fails(actor.Do(short, ann, (*wallet).Do, script), context.DeadlineExceeded, actor.ErrOutcomeUnknown)
+			cancel()
+			if err := actor.Do(ctx, ann, (*wallet).Do, script); !errors.Is(err, repeated) || errors.Is(err, context.DeadlineExceeded) {
+				b.Errorf("%s: the repeat got %v", script, err)
+			}
+		}
+		b.wants(ann, 11)
+	})
+}
+
+func TestWhatCreateMadeIsStoredWithWhatRestsOnIt(t *testing.T) {
+	inBank(t, 1, func(b *bank) {
+		set, err := actor.SpawnKeyed(b.ctx, b.cluster.System(0), 1, func(ctx context.Context, _ string) (*wallet, error) {
+			return &wallet{Balance: int(b.made.Add(1)), Friend: actor.KeyedOf[*wallet](ctx).Key("friend"), bank: b}, nil
+		}, actor.Name("wallets"), actor.Durable(), actor.Idle(time.Second))
+		b.ok(err)
+		for script, kept := range map[string]bool{"post:0": true, "remind:1000": true, "save": true, "add:0": false} {
+			b.ok(b.do(set.Key(script), script))
+			before := b.balance(set.Key(script))
+			if pass(5 * time.Second); (b.balance(set.Key(script)) == before) != kept {
+				b.Errorf("%s: the state was kept: %v", script, !kept)
+			}
+		}
+	})
+}
+
+func TestATemporaryStoreInAnotherNodeIsReported(t *testing.T) {
+	b := &bank{fleet: fleetOf(t, 1)}
+	start := func(cfg embedded.Config) *embedded.Node {
+		cfg.Bus.Logger = slog.New(slog.NewTextHandler(&b.logged, nil))
+		node, err := embedded.Start(b.ctx, cfg)
+		b.ok(err)
+		t.Cleanup(func() { b.ok(node.Close(context.Background())) })
+		return node
+	}
+	guest := start(embedded.Config{URL: start(embedded.Config{Listen: "127.0.0.1:0"}).URL()})
+	_, err := actor.SpawnKeyed(b.ctx, guest.System(), 1, b.create, actor.Name("wallets"), actor.Durable())
+	if b.ok(err); !strings.Contains(b.logged.String(), "store is temporary") {
+		t.Errorf("the log has %s", &b.logged)
+	}
 }
 
 func (b *bank) wantsShortfall(err error, missing int) {

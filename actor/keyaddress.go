@@ -53,9 +53,9 @@ func (n *node) forgetSet(name string) {
 	}
 }
 
-// known returns the client of the set's shards, or nil if the number of these has to be looked up.
+// known returns the client of the set's shards, or nil if their table has to be looked up.
 func (s *keyedSet) known() *poolClient {
-	if c := s.current.Load(); c != nil && c.Table().Size == c.size {
+	if c := s.current.Load(); c != nil && c.Table().Size == c.size && c.Table().Staying() > 0 {
 		return c
 	}
 	return nil

@@ -105,7 +105,7 @@ func askUnencoded[A, M, R any](ctx context.Context, s *keyShard, key string, m *
 	if err != nil {
 		return reply, outcome{notRun, err}
 	}
-	ask := &unencodedAsk[A, M, R]{method: m, message: msg, caller: make(localCaller, 1)}
+	ask := &unencodedAsk[A, M, R]{method: m, message: msg, caller: s.newCaller()}
 	ask.payload, ask.cell, ask.asker = ask, a.cell, ctx
 	s.member.Accept()
 	a.submit(&ask.call)
@@ -185,7 +185,7 @@ func (k *keyCall) attempt() response {
 	if k.to.set == nil {
 		return roundTrip(k.ctx, k.to, req)
 	}
-	for {
+	for again := true; ; again = false {
 		c, err := k.to.set.client(k.ctx)
 		if err != nil {
 			return response{outcome: outcome{notRun, err}}
@@ -197,7 +197,11 @@ func (k *keyCall) attempt() response {
 		}
 		req.key = new(k.header) // a route may hold it beyond this attempt
 		r := roundTrip(k.ctx, k.to.on(c), req)
-		if size := c.Table().Size; r.status != notRun || !errors.Is(r.err, ErrNoPool) || size == 0 || size == c.size {
+		if r.status != notRun || !errors.Is(r.err, ErrNoPool) {
+			return r
+		}
+		// The set may have been replaced by now.
+		if size := c.Table().Size; !again && (size == 0 || size == c.size) {
 			return r
 		}
 	}
@@ -209,7 +213,7 @@ func (k *keyCall) askHere(s *keyShard, req request) response {
 	if err != nil {
 		return response{outcome: outcome{notRun, err}}
 	}
-	answer := make(localCaller, 1)
+	answer := s.newCaller()
 	ask := &servedAsk{message: encoded{req.method, req.body}}
 	ask.payload, ask.cell, ask.asker = ask, a.cell, k.ctx
 	a.serveAsk(answer, ask, req)
@@ -222,6 +226,7 @@ func (s *keyShard) awaitAnswer(ask *call, answer localCaller) response {
 	r := shard.Response{Status: shard.Unknown}
 	select {
 	case r = <-answer:
+		s.callers.Put(answer) // an ask is answered once
 	case <-ask.asker.Done():
 		r.Err = ask.asker.Err()
 		r = answer.after(ask, r)
@@ -237,6 +242,13 @@ func (s *keyShard) awaitAnswer(ask *call, answer localCaller) response {
 
 // A localCaller is a shard.Caller that waits in this process.
 type localCaller chan shard.Response
+
+func (s *keyShard) newCaller() localCaller {
+	if c, ok := s.callers.Get().(localCaller); ok {
+		return c
+	}
+	return make(localCaller, 1)
+}
 
 func (c localCaller) Respond(r shard.Response)  { c <- r }
 func (c localCaller) Conclude(r shard.Response) { c <- r }

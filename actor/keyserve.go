@@ -199,6 +199,7 @@ func (a *onceAsk) invoke(ctx context.Context, inc *incarnation) {
 		o = outcome{notRun, err}
 	case finish != nil:
 		result.Reply, result.Err = m.Call(&ctx, inc.value, msg)
+		result.CutShort = ctx.Err() != nil && errors.Is(result.Err, ctx.Err())
 		if o.err = result.Err; a.deferred.Load() == nil {
 			finish(result)
 		}

@@ -23,6 +23,8 @@ type keyShard struct {
 	closed  atomic.Bool  // written under mu
 	holding atomic.Bool  // see quiesce
 	running atomic.Int32 // methods, in a named set; negative once no more may start
+	spare   spareWorkers
+	callers sync.Pool // of empty localCallers
 
 	mu     sync.Mutex // taken before the tree's, and a cell's
 	keys   map[string]*activation
@@ -125,6 +127,8 @@ func (s *keyShard) resume() {
 
 // end runs on the shard's worker. Without a cause, the keys end as they would if they were stopped.
 func (s *keyShard) end(cause error) {
+	s.spare.dismiss(true)
+
 	// What has not started goes to the next host, if there is one.
 	handing := cause == nil && s.member != nil && errors.Is(s.cell.reason(), errMoved) && s.member.client.Table().Staying() > 0
 	if handing {

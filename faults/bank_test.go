@@ -215,6 +215,9 @@ func (c *customerLog) record(key string, counts bool, call func() (account, erro
 	op := porcupine.Operation{Input: counts, Call: int64(time.Since(c.began))}
 	a, err := call()
 	op.Output, op.Return = a.Calls, int64(time.Since(c.began))
+	if err != nil || time.Duration(op.Return-op.Call) > time.Second {
+		report(event{Kind: "disturbed"})
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -282,7 +285,7 @@ func bank(fault func(*branch)) func(*round) {
 		}
 		b.awaitProgress()
 		stop(b.customer)
-		r.Logf("%d calls", b.customer.await("done").Count)
+		r.Logf("%d calls succeeded, and %d failed or were held up", b.customer.await("done").Count, len(b.customer.seen("disturbed")))
 	}
 }
 

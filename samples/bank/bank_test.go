@@ -118,8 +118,8 @@ func TestThreeReplicas(t *testing.T) {
 		if i == 6 {
 			replicas[2].kill()
 		}
-		replicas[i%2].expect(fmt.Sprint(i, "/deposits"), "", `{"amount": 10}`, ok(10))
-		replicas[1-i%2].expect(fmt.Sprint(i, "/transfers"), "", `{"amount": 7, "to": "ann"}`, ok(3))
+		replicas[i%2].expect(fmt.Sprint(i, "/deposits"), "1", `{"amount": 10}`, ok(10))
+		replicas[1-i%2].expect(fmt.Sprint(i, "/transfers"), "2", `{"amount": 7, "to": "ann"}`, ok(3))
 	}
 	replicas[0].await("ann", 12*7)
 }

@@ -12,7 +12,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -89,8 +88,8 @@ func run(address, store string) (err error) {
 func handle(accounts *actor.Keyed[*Account], method func(*Account, context.Context, Payment) (Account, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, name, p := r.Context(), r.PathValue("name"), Payment{}
-		if r.Method == http.MethodPost {
-			ctx = actor.Once(ctx, cmp.Or(r.Header.Get("Idempotency-Key"), rand.Text()))
+		if id := r.Header.Get("Idempotency-Key"); id != "" && r.Method == http.MethodPost {
+			ctx = actor.Once(ctx, id)
 		}
 		if err := json.NewDecoder(io.LimitReader(r.Body, 4096)).Decode(&p); err != nil && r.Method == http.MethodPost || len(name) > 256 {
 			http.Error(w, `give a name of up to 256 bytes, and JSON such as {"amount": 120, "to": "bob"}`, http.StatusBadRequest)

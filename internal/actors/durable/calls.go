@@ -25,7 +25,7 @@ const (
 
 // The errors of [Machine.Recall].
 var (
-	ErrReused    = errors.New("the id was given to a call with another method or message: give each call its own")
+	ErrReused    = errors.New("a call with that id has run, with another method or message: give each call its own id")
 	ErrForgotten = errors.New("the actor has handled too many calls since the first attempt to know whether that ran")
 )
 

@@ -190,6 +190,10 @@ func (a *actor) call(o *operation, age time.Duration, reply func([]effect)) {
 	}
 	if known != nil || o.kind == "read" {
 		_ = a.Commit(new(durable.Change)) // nothing can be too large
+	} else if done := change.Call; done != nil && o.kind == "call" && o.number%3 == 0 { // it saves, and so commits twice
+		change.Call = &record.Call{ID: done.ID, Sum: done.Sum}
+		a.commit(effect{o.kind, o.number}, change)
+		_ = a.Commit(&durable.Change{Call: done}) // as above
 	} else {
 		a.commit(effect{o.kind, o.number}, change)
 	}

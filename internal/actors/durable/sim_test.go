@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -248,14 +249,20 @@ func TestSchedules(t *testing.T) {
 
 func TestSchedulesNeedEachSafeguard(t *testing.T) {
 	testkit.SkipUnderRace(t)
-	for _, m := range []mutation{noFence, noActivation, noGate, noFloor, noLease, noHints} {
-		var err error
-		seed := 0
-		for ; err == nil && seed < 10_000; seed++ {
-			err = simulate(seed, m)
+	const twice, stale = `twice|posted .* which handled`, `saw .* after call|saw .* in the end`
+	for m, violation := range map[mutation]string{
+		noFence: twice + "|" + stale, noActivation: stale, noGate: `in the end there is|was not stored`,
+		noFloor: twice, noLease: `was lost|posted .* which handled`, noHints: `was lost|posted .* which handled`,
+	} {
+		wanted, found := regexp.MustCompile(violation), false
+		for seed := 0; !found && seed < 20_000; seed++ {
+			if err := simulate(seed, m); err != nil && wanted.MatchString(err.Error()) {
+				found = true
+				t.Logf("%s: seed %d: %v", m, seed, err)
+			}
 		}
-		if t.Logf("%s: seed %d: %v", m, seed-1, err); err == nil {
-			t.Errorf("every schedule passes although %s", m)
+		if !found {
+			t.Errorf("no schedule fails with %q although %s", violation, m)
 		}
 	}
 }

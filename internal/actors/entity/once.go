@@ -22,6 +22,9 @@ var ErrNoResult = errors.New("a call with that id may have run, and the actor ha
 type Result struct {
 	Reply reflect.Value // not valid if the method has none
 	Err   error
+
+	// CutShort says that Err is only the end of one attempt's context, and so no answer to a repeat.
+	CutShort bool
 }
 
 // Recall looks a call's id up, at the start of its turn. If it is new, the turn records it, and finish is
@@ -55,7 +58,7 @@ func (e *Entity) Recall(id string, began time.Time, method string, message refle
 	case known == nil:
 		return first, func(r Result) { e.finishCall(call, r) }, nil
 	case !call.Done:
-		return first, nil, fmt.Errorf("%w: the method saved or deferred, or its reply was too large to keep", ErrNoResult)
+		return first, nil, fmt.Errorf("%w: the method saved, deferred or was cut short, or its reply was too large to keep", ErrNoResult)
 	}
 	if reply != nil && call.Reply != nil {
 		first.Reply = reflect.New(reply).Elem()
@@ -70,6 +73,10 @@ func (e *Entity) Recall(id string, began time.Time, method string, message refle
 }
 
 func (e *Entity) finishCall(call record.Call, r Result) {
+	if r.CutShort {
+		_ = e.amend(func(*durable.Change) { e.cutShort = true }) // it is called in a turn
+		return
+	}
 	var err error
 	if r.Reply.IsValid() {
 		call.Reply, err = codec.AppendStored(nil, r.Reply, int64(e.host.cfg.RecordSize))

@@ -24,9 +24,10 @@ var ErrNoTurn = errors.New("it must be called while a durable actor's method run
 
 // A turn is the run of one method. The entity's lock guards it.
 type turn struct {
-	running bool
-	change  durable.Change
-	replies []func(error) // that were given during it
+	running  bool
+	cutShort bool // its call's id is to be remembered only if it changes something
+	change   durable.Change
+	replies  []func(error) // that were given during it
 
 	// base is the value's stored form at the last commit. It differs from the record's state if that is
 	// another release's, or if there is none yet.
@@ -131,7 +132,7 @@ func (e *Entity) endTurn(err error) {
 		e.effects = append(e.effects, effect{f, err})
 	}
 	e.dropReplies()
-	e.running, e.change = false, durable.Change{}
+	e.running, e.cutShort, e.change = false, false, durable.Change{}
 }
 
 func (e *Entity) dropReplies() {
@@ -144,12 +145,16 @@ func (e *Entity) dropReplies() {
 func (e *Entity) lockAndCommit(value any, last bool) error {
 	e.mu.Lock()
 	base, old, erasing := e.base, e.machine.State(), last && e.change.Erase
+	// What is saved or stored for later may rest on what create made, which it may not make again.
+	binding := !last || len(e.change.Posts) > 0 || slices.ContainsFunc(e.change.Reminders, func(r record.Reminder) bool { return r.Method != "" })
 	e.mu.Unlock()
 	var state []byte
 	current, err := base, error(nil)
 	if !erasing { // the value's own methods run without the lock
-		if current, err = e.encode(value, base); err == nil && !bytes.Equal(current, base) {
-			state = codec.KeepUnknown(reflect.TypeOf(value).Elem(), old, base, current)
+		if current, err = e.encode(value, base); err == nil && (binding || !bytes.Equal(current, base)) {
+			if state = codec.KeepUnknown(reflect.TypeOf(value).Elem(), old, base, current); bytes.Equal(state, old) {
+				state = nil
+			}
 		}
 	}
 
@@ -162,6 +167,9 @@ func (e *Entity) lockAndCommit(value any, last bool) error {
 	}
 	c := e.change
 	c.State, c.Erase = state, erasing
+	if e.cutShort && state == nil && !erasing && len(c.Posts)+len(c.Reminders) == 0 {
+		c.Call = nil
+	}
 	if err := e.machine.Commit(&c); err != nil {
 		return tooLarge(err)
 	}

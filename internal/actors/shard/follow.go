@@ -192,7 +192,7 @@ func (c *Client) Recheck(ctx context.Context) error {
 // started, and not have been heard yet.
 func (c *Client) Reread(ctx context.Context) error {
 	c.mu.Lock()
-	ended := c.Table().Size == 0 && !c.follower.outdated && c.follower.sleep != nil && c.barred == nil
+	ended := c.Table().staying == 0 && !c.follower.outdated && c.follower.sleep != nil && c.barred == nil
 	c.mu.Unlock()
 	if ended {
 		return c.store.refresh(ctx)

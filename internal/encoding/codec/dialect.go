@@ -45,8 +45,8 @@ func AppendStored(b []byte, v reflect.Value, limit int64) ([]byte, error) {
 	return typeOf(v.Type()).pack(b, v, stored, limit)
 }
 
-// AppendSparse is AppendStored without the fields of structs that are zero or empty. So a value's bytes
-// stay the same when its type gains a field.
+// AppendSparse is AppendStored without the fields of structs that are zero or empty, and with the rest in
+// the order of their names. So a value's bytes stay the same when its type gains a field, or moves one.
 func AppendSparse(b []byte, v reflect.Value) ([]byte, error) {
 	return typeOf(v.Type()).packWith(&encoder{buf: b, dialect: stored, sparse: true, start: len(b), limit: NoLimit}, v)
 }

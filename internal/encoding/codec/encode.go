@@ -228,10 +228,10 @@ func (e *encoder) fields(p *plan, v reflect.Value) error {
 
 func (e *encoder) sparseFields(p *plan, v reflect.Value) error {
 	set := make([]*field, 0, 16)
-	for i := range p.fields {
-		f := v.FieldByIndex(p.fields[i].index)
-		if empty := f.IsZero() || (f.Kind() == reflect.Slice || f.Kind() == reflect.Map) && f.Len() == 0; !empty {
-			set = append(set, &p.fields[i])
+	for _, f := range p.sorted {
+		x := v.FieldByIndex(f.index)
+		if empty := x.IsZero() || (x.Kind() == reflect.Slice || x.Kind() == reflect.Map) && x.Len() == 0; !empty {
+			set = append(set, f)
 		}
 	}
 	if err := e.open(table, len(set)); err != nil {

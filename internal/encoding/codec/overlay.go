@@ -35,6 +35,12 @@ func OverlayStored(data []byte, ptr reflect.Value) error {
 func (d *decoder) overlay(p *plan, v reflect.Value) error {
 	var t token
 	rest := t.read(d.rest)
+	if p.method == byKind && p.kind == reflect.Pointer && p.elem.kind == reflect.Struct && t.class == table && !v.IsNil() {
+		own := reflect.New(p.elem.typ) // others may share the one that is there
+		own.Elem().Set(v.Elem())
+		v.Set(own)
+		p, v = p.elem, own.Elem()
+	}
 	if p.method != byKind || p.kind != reflect.Struct || t.class != table {
 		v.SetZero()
 		return d.value(p, v)

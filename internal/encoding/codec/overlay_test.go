@@ -17,6 +17,31 @@ func storedBytes(t *testing.T, ptr any) []byte {
 	return data
 }
 
+func TestOverlayFollowsPointers(t *testing.T) {
+	type old struct{ N int }
+	type settings struct {
+		N, Limit int
+		db       string `msgpack:"-"`
+	}
+	shared := &settings{1, 100, "open"}
+	got := struct{ Kept, Gone *settings }{shared, shared}
+	err := codec.OverlayStored(storedBytes(t, &struct{ Kept, Gone *old }{Kept: &old{2}}), reflect.ValueOf(&got))
+	if err != nil || *got.Kept != (settings{2, 100, "open"}) || got.Gone != nil || shared.N != 1 {
+		t.Errorf("got %+v and %+v, %v; the shared one is %+v", got.Kept, got.Gone, err, shared)
+	}
+}
+
+func TestSparseBytesIgnoreOrderAndEmptyFields(t *testing.T) {
+	a, _ := codec.AppendSparse(nil, reflect.ValueOf(struct{ X, Y int }{1, 2}))
+	b, err := codec.AppendSparse(nil, reflect.ValueOf(struct {
+		Y, Z, X int
+		List    []int
+	}{2, 0, 1, []int{}}))
+	if want := "\x82\xa1X\x01\xa1Y\x02"; string(a) != want || string(b) != want {
+		t.Errorf("got %q and %q, %v", a, b, err)
+	}
+}
+
 func TestOverlayLeavesWhatIsNotStored(t *testing.T) {
 	type inner struct {
 		N     int

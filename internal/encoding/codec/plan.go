@@ -24,6 +24,8 @@ type plan struct {
 	weight int64
 	size   int64
 	flat   bool // see readFlat
+
+	sorted []*field // by name
 }
 
 type field struct {
@@ -86,6 +88,8 @@ func (known planner) planFields(p *plan) (err error) {
 	p.byName = make(map[string]*field, len(p.fields))
 	for i := range p.fields {
 		f := &p.fields[i]
+		place, _ := slices.BinarySearchFunc(p.sorted, f.name, func(g *field, name string) int { return strings.Compare(g.name, name) })
+		p.sorted = slices.Insert(p.sorted, place, f)
 		f.key = append(appendHead(nil, text, uint64(len(f.name))), f.name...)
 		if f.plan, err = known.plan(f.typ); err != nil {
 			return &fieldError{p.typ, p.typ.FieldByIndex(f.index).Name, err}

@@ -25,16 +25,20 @@ func full(text string, n int64) record.Record {
 
 // These bytes are a promise to every later release.
 func TestFormat1(t *testing.T) {
-	const address, post = "\x82\xa3set\xa1x\xa3key\xa1x", "\xa6number\x07\xa6method\xa1x\xa7message\xc4\x01x"
+	const (
+		address = "\x82\xa3key\xa1x\xa3set\xa1x"
+		message = "\xa7message\xc4\x01x\xa6method\xa1x"
+		failure = "\x83\xa2as\x91\x82\xa4name\xa1x\xa5value\xc4\x01x\xa2is\x91\x07\xa4text\xa1x"
+	)
 	for stored, want := range map[string]record.Record{
 		"\x81\xa6format\x01": {Format: 1},
 
-		"\x8b\xa6format\x01\xa5write\x07\xa5state\xc4\x01x\xa5clock\x07" +
-			"\xa8outboxes\x91\x82\xa2to" + address + "\xa5posts\x91\x83" + post +
-			"\xa5marks\x91\x82\xa4from" + address + "\xa6number\x07\xa5floor\x07" +
-			"\xa9reminders\x91\x85\xa4name\xa1x\xa2at\x07" + post + "\xa4hint\x82\xa3due\x07\xa2id\x07" +
-			"\xa5calls\x91\x86\xa2id\xa1x\xa2at\x07\xa3sum\x07\xa4done\xc3\xa5reply\xc4\x01x" +
-			"\xa5error\x83\xa4text\xa1x\xa2is\x91\x07\xa2as\x91\x82\xa4name\xa1x\xa5value\xc4\x01x\xa9forgotten\x07": full("x", 7),
+		"\x8b\xa5calls\x91\x86\xa2at\x07\xa4done\xc3\xa5error" + failure + "\xa2id\xa1x\xa5reply\xc4\x01x\xa3sum\x07" +
+			"\xa5clock\x07\xa5floor\x07\xa9forgotten\x07\xa6format\x01\xa4hint\x82\xa3due\x07\xa2id\x07" +
+			"\xa5marks\x91\x82\xa4from" + address + "\xa6number\x07" +
+			"\xa8outboxes\x91\x82\xa5posts\x91\x83" + message + "\xa6number\x07\xa2to" + address +
+			"\xa9reminders\x91\x85\xa2at\x07" + message + "\xa4name\xa1x\xa6number\x07" +
+			"\xa5state\xc4\x01x\xa5write\x07": full("x", 7),
 	} {
 		if got, err := record.Decode([]byte(stored)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("read %+v, %v; want %+v", got, err, want)
