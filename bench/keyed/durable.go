@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/keystore"
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -145,7 +146,14 @@ func writes(servers int, synced bool) {
 	}
 	revisions, data := make([]uint64, activeKeys), sampleRecord()
 	put := func(key int) {
-		revisions[key] = must(js.Publish(ctx, subjects[key], data, jetstream.WithExpectLastSequencePerSubject(revisions[key]))).Sequence
+		for {
+			ack, err := js.Publish(ctx, subjects[key], data, jetstream.WithExpectLastSequencePerSubject(revisions[key]))
+			// For a moment after its acknowledgement, a cluster may still count the last write as in flight.
+			if !stream.LostRace(err) {
+				revisions[key] = must(ack, err).Sequence
+				return
+			}
+		}
 	}
 	each(activeKeys, func(i int) { add(set, keys()[i], 1) })
 	if !synced || servers > 1 { // a lone server would take a sync for each
