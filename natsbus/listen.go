@@ -62,7 +62,7 @@ func (b *Bus) Listen(root string, h Handler) (stop func(), err error) {
 type muxHandler struct{ to Handler }
 
 func (h *muxHandler) Receive(l *mux.Link, mailbox string, data []byte, recyclable bool) {
-	m := Message{Link: (*Link)(l), Mailbox: mailbox, Data: data}
+	m := Message{Link: (*Link)(l), Mailbox: mailbox, Data: data[:len(data):len(data)]}
 	if recyclable {
 		m.own = data
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -12,7 +13,6 @@ import (
 	"github.com/troupe/troupe/collectives/grid"
 	"github.com/troupe/troupe/internal/testing/jobtest"
 	"github.com/troupe/troupe/internal/testing/testkit"
-	"github.com/troupe/troupe/natsbus"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -182,17 +182,35 @@ func TestCancelledExchangeFreesTheNeighbours(t *testing.T) {
 	})
 }
 
+// medianAllocs is testkit.Allocs for a step that may allocate only when one rank is ahead of another.
+func medianAllocs(measures bool, step func()) uint64 {
+	counts := make([]uint64, 101)
+	var before, after runtime.MemStats
+	for i := range counts {
+		if !measures {
+			step()
+			continue
+		}
+		runtime.ReadMemStats(&before)
+		step()
+		runtime.ReadMemStats(&after)
+		counts[i] = after.Mallocs - before.Mallocs
+	}
+	slices.Sort(counts)
+	return counts[len(counts)/2]
+}
+
 func TestExchangeAndIndexAllocateNothing(t *testing.T) {
 	testkit.SkipUnderRace(t)
 	body := func(ctx context.Context, c *topology.Comm) error {
-		for _, shape := range [][]int{{64, 64}, {1024, 1024}, {64, 64, 64}} {
+		for _, shape := range [][]int{{1027, 1025}, {129, 131, 140}} {
 			a, err := grid.New[float64](ctx, c, shape, grid.Halo(1), grid.Corners(), grid.Periodic(0, 1))
 			if err != nil {
 				return err
 			}
 			i, _ := a.Owned(0)
 			j, _ := a.Owned(1)
-			allocs := testkit.Allocs(c.Rank() == 0, func() {
+			allocs := medianAllocs(c.Rank() == 0, func() {
 				if err = errors.Join(err, a.Exchange(ctx)); len(shape) == 2 {
 					a.Data()[a.Index(i, j)]++
 				}
@@ -207,5 +225,5 @@ func TestExchangeAndIndexAllocateNothing(t *testing.T) {
 		return nil
 	}
 	jobtest.MustRun(t, make([]int, 4), body)
-	jobtest.MustRun(t, []int{0, 1}, body, func(cfg *natsbus.Config) { cfg.Direct = true })
+	jobtest.MustRun(t, []int{0, 1, 1, 0}, body, jobtest.InLayout("direct"))
 }

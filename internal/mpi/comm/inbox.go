@@ -130,7 +130,7 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 // speeds up a run of large rounds.
 func (r *Round) Recycle() {
 	for _, m := range r.large {
-		m.Recycle()
+		m.Recycle(false)
 	}
 	r.large = nil
 }

@@ -3,6 +3,7 @@ package comm
 import (
 	"sync"
 
+	"github.com/troupe/troupe/internal/mpi/match"
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -11,7 +12,7 @@ import (
 // exchange allocates nothing.
 type recyclable struct {
 	message natsbus.Message
-	Recycle func() // may be called once, when nothing refers to the packet's data
+	Recycle match.RecycleFunc
 }
 
 var recyclables sync.Pool
@@ -34,8 +35,10 @@ func newRecyclable(m natsbus.Message, kind packetKind) *recyclable {
 	return r
 }
 
-func (r *recyclable) recycle() {
-	r.message.Recycle()
+func (r *recyclable) recycle(kept bool) {
+	if !kept {
+		r.message.Recycle()
+	}
 	r.message = natsbus.Message{}
 	recyclables.Put(r)
 }

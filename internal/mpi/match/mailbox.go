@@ -81,7 +81,7 @@ func (b *Mailbox) putByLock(e Envelope, data []byte, overdraw bool, wait WaitFun
 	f.count(len(data))
 	var (
 		private []byte
-		recycle func()
+		recycle RecycleFunc
 	)
 	if reuse := b.reuses; r == nil && len(data) > smallBytes {
 		b.mu.Unlock()
@@ -129,10 +129,10 @@ type Remote struct {
 	TypeID      uint64
 	TypeName    []byte
 	Sent        time.Duration
-	Share       int64  // by its sender's account
-	Data        []byte // the mailbox's to keep
-	Recycle     func() // if not nil, may be called once nothing refers to Data
-	inRoom      bool   // Data is the room of the receive that it is for
+	Share       int64       // by its sender's account
+	Data        []byte      // the mailbox's to keep
+	Recycle     RecycleFunc // of Data, or nil
+	inRoom      bool        // Data is the room of the receive that it is for
 }
 
 // Arrive delivers a message from another process. It never waits: the sender has reserved its credit.

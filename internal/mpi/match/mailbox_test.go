@@ -108,7 +108,7 @@ func TestCreditGoesRoundBetweenProcesses(t *testing.T) {
 	receiver := newMailbox(share, func(_ int, sum int64) { sender.Repaid(1, sum) })
 	sendAll := func() (sent int) {
 		for ; sent < 3*fits && sender.Reserve(1, 0, len(data), false, noWait) == nil; sent++ {
-			receiver.Arrive(&Remote{TypeID: bytesType.ID, Share: share, Data: data, Recycle: func() { recycled++ }})
+			receiver.Arrive(&Remote{TypeID: bytesType.ID, Share: share, Data: data, Recycle: func(bool) { recycled++ }})
 		}
 		return sent
 	}

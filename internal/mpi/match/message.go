@@ -30,8 +30,8 @@ const smallBytes = 24
 type message struct {
 	Envelope
 	data    []byte
-	owned   bool   // data may be kept: it is neither small nor the receive's own room
-	recycle func() // frees the buffer that data is part of, or is nil
+	owned   bool        // data may be kept: it is neither small nor the receive's own room
+	recycle RecycleFunc // of the buffer that data is part of, or nil
 	small   [smallBytes / 8]uint64
 }
 

@@ -31,12 +31,15 @@ func (r *Receive) Len() int { return len(r.got.data) }
 // Decode stores in *dst the message that r has taken. It may run users' code, and so holds no lock.
 func Decode[T any](r *Receive, dst *T) error {
 	got := &r.got
-	if got.owned && len(got.data) > len(r.room) {
-		return codec.Adopt(r.want, got.data, dst)
+	var err error
+	adopt := got.owned && len(got.data) > len(r.room)
+	if adopt {
+		err = codec.Adopt(r.want, got.data, dst)
+	} else {
+		err = codec.Decode(r.want, got.data, dst)
 	}
-	err := codec.Decode(r.want, got.data, dst)
 	if got.recycle != nil {
-		got.recycle()
+		got.recycle(adopt)
 	}
 	return err
 }
@@ -44,7 +47,7 @@ func Decode[T any](r *Receive, dst *T) error {
 // Read calls take with the data of the message that r has taken, which may be r's room. take must not keep it.
 func (r *Receive) Read(take func([]byte)) {
 	if take(r.got.data); r.got.recycle != nil {
-		r.got.recycle()
+		r.got.recycle(false)
 	}
 }
 

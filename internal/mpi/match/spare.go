@@ -5,18 +5,22 @@ import (
 	"sync"
 )
 
+// A RecycleFunc may be called once, when the mailbox is done with a buffer. If a receive has kept the
+// buffer, it must not be used again.
+type RecycleFunc func(kept bool)
+
 // A spare holds the copy of a message that came before its receive. If that receive has memory of
 // its own, the spare serves again, so a steady exchange allocates nothing.
 type spare struct {
 	data    []byte
-	recycle func()
+	recycle RecycleFunc
 }
 
 // spares has a pool for each power of two.
 var spares [bits.UintSize]sync.Pool
 
-// privateCopy returns a copy of data. With reuse, recycle may be called once nothing refers to it.
-func privateCopy(data []byte, reuse bool) (private []byte, recycle func()) {
+// privateCopy returns a copy of data. Without reuse, recycle is nil.
+func privateCopy(data []byte, reuse bool) (private []byte, recycle RecycleFunc) {
 	if !reuse {
 		return clone(data), nil
 	}
@@ -24,7 +28,11 @@ func privateCopy(data []byte, reuse bool) (private []byte, recycle func()) {
 	s, ok := pool.Get().(*spare)
 	if !ok {
 		fresh := new(spare)
-		fresh.recycle = func() { pool.Put(fresh) }
+		fresh.recycle = func(kept bool) {
+			if !kept {
+				pool.Put(fresh)
+			}
+		}
 		s = fresh
 	}
 	if len(s.data) < len(data) {

@@ -91,10 +91,12 @@ func Append(b []byte, h *Header, name string) []byte {
 }
 
 // Decode sets f to the frame in b, which the body aliases. It fails with [wire.ErrMalformed].
+// If f has the sender's name already, it allocates nothing.
 func (f *Frame) Decode(b []byte) error {
 	if len(b) < HeaderSize {
 		return wire.ErrMalformed
 	}
+	known := f.Name
 	*f = Frame{
 		Version: b[0],
 		Highest: b[3],
@@ -114,7 +116,11 @@ func (f *Frame) Decode(b []byte) error {
 	}
 	r := wire.Read(b[HeaderSize:])
 	if f.Kind != Data {
-		if f.Name = string(r.Take(r.Below(MaxName + 1))); f.Name == "" {
+		name := r.Take(r.Below(MaxName + 1))
+		if f.Name = known; string(name) != known {
+			f.Name = string(name)
+		}
+		if f.Name == "" {
 			r.Reject()
 		}
 	}

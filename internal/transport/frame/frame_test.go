@@ -81,12 +81,15 @@ func TestAStreamMayBeCutAnywhere(t *testing.T) {
 		}
 		most := 1 << rng.IntN(15)
 		got := assemble(stream, func() int { return 1 + rng.IntN(most) })
+		for _, m := range got {
+			clear(m[len(m):cap(m)]) // which must not reach into the next
+		}
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("pieces of up to %d bytes gave other messages", most)
 		}
 		for _, m := range got {
-			if len(m) >= Aligned && !aligned(m) || cap(m) != len(m) {
-				t.Fatalf("a message of %d bytes is misaligned, or can grow into the next", len(m))
+			if len(m) >= Aligned && !aligned(m) {
+				t.Fatalf("a message of %d bytes is misaligned", len(m))
 			}
 		}
 	}

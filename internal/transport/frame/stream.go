@@ -181,17 +181,18 @@ var emptied = sync.Pool{New: func() any { return new([]byte) }}
 // more than the copy into it: it is cleared, faulted in, and hastens the next collection.
 func Recycle(message []byte) {
 	p := emptied.Get().(*[]byte)
-	*p = message
+	*p = message[:cap(message)]
 	spare[bits.Len(uint(len(message)))].Put(p)
 }
 
-// allocate returns size bytes, which need not be zero.
+// allocate returns size bytes, which need not be zero. Spare memory keeps its capacity, or messages of two
+// sizes would wear it down to the smaller.
 func allocate(size uint64) []byte {
 	if p, ok := spare[bits.Len64(size)].Get().(*[]byte); ok {
 		b := *p
 		*p = nil
 		if emptied.Put(p); uint64(len(b)) >= size {
-			return b[:size:size]
+			return b[:size]
 		}
 	}
 	return make([]byte, size)

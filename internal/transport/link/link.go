@@ -101,8 +101,6 @@ type Endpoint struct {
 	direct  []*Link   // for TakeDirect
 	waiting int       // links with unacknowledged data
 
-	emptyBlock *block // left over from Fill, for the next Reserve
-
 	budget
 	clock
 }

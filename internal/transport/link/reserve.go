@@ -1,6 +1,10 @@
 package link
 
-import "github.com/troupe/troupe/internal/transport/frame"
+import (
+	"sync"
+
+	"github.com/troupe/troupe/internal/transport/frame"
+)
 
 // A Reservation is a large message's place in a link's stream, while its bytes are still the sender's.
 // The sender writes them to the direct path from its own memory, and only then makes the copy that
@@ -9,6 +13,15 @@ import "github.com/troupe/troupe/internal/transport/frame"
 // Until [Endpoint.Fill], nothing behind the unsent part of a Reservation can leave.
 type Reservation struct{ b *block }
 
+// places holds blocks that have no buf.
+var places = sync.Pool{New: func() any { return new(block) }}
+
+// vacate gives up a block whose buf, if it had one, is another's now.
+func (b *block) vacate() {
+	*b = block{}
+	places.Put(b)
+}
+
 // Reserve queues the place of a message of more than [Small] bytes, if l is direct and has sent all else.
 // The place holds [frame.MaxLength] bytes of length, and then the message.
 func (e *Endpoint) Reserve(l *Link, r Route, size int) (Reservation, bool) {
@@ -16,11 +29,8 @@ func (e *Endpoint) Reserve(l *Link, r Route, size int) (Reservation, bool) {
 		return Reservation{}, false
 	}
 	e.expect(l)
-	b := e.emptyBlock
-	if e.emptyBlock = nil; b == nil {
-		b = new(block)
-	}
-	*b = block{Route: r, reserved: frame.MaxLength + size}
+	b := places.Get().(*block)
+	b.Route, b.reserved = r, frame.MaxLength+size
 	l.out.push(b)
 	return Reservation{b}, true
 }
@@ -55,12 +65,15 @@ func (e *Endpoint) Fill(l *Link, r Reservation, p Packed, skipped int) {
 			b.free()
 			b = next
 		}
+		if l.lost == 0 && place.sending == 0 { // it has left the queue
+			place.vacate()
+		}
 		return
 	}
 	// The place becomes the first block of the copy, since the block before it points there.
 	behind, last := place.next, place
 	place.buf, place.next, place.reserved = p.first.buf, p.first.next, 0
-	*p.first, e.emptyBlock = block{}, p.first
+	p.first.vacate()
 	place.start += uint64(skipped)
 	for ; last.next != nil; last = last.next {
 		last.next.start, last.next.overhead = last.end(), place.overhead

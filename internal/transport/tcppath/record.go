@@ -1,6 +1,7 @@
 package tcppath
 
 import (
+	"cmp"
 	"encoding/binary"
 
 	"github.com/troupe/troupe/internal/encoding/wire"
@@ -51,6 +52,7 @@ type Piece struct {
 // A decoder finds the frames in what a connection has read. It gives out a body as that arrives, so
 // it needs no more memory for a long one.
 type decoder struct {
+	sender    string // its name, kept so that acknowledgements allocate nothing
 	buf       []byte
 	unread    []byte   // in buf
 	mailboxes []string // by number, less one
@@ -103,9 +105,11 @@ func (d *decoder) begin() (bool, error) {
 	if b = b[prefixSize:]; len(b) < name+head {
 		return false, nil
 	}
+	d.current.Name = d.sender
 	if err := d.current.Decode(b[name : name+head]); err != nil || len(d.current.Body) > 0 {
 		return false, wire.ErrMalformed
 	}
+	d.sender = cmp.Or(d.current.Name, d.sender)
 	if number > len(d.mailboxes) {
 		d.mailboxes = append(d.mailboxes, "")
 	}
