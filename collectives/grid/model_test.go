@@ -60,7 +60,10 @@ func randomModel(r *rand.Rand, shape []int, size int) model {
 }
 
 func (m model) options() []grid.Option {
-	opts := []grid.Option{grid.Halo(m.halo), grid.Ranks(m.ranks...), grid.Periodic(m.periodic...)}
+	opts := []grid.Option{grid.Halo(m.halo), grid.Ranks(m.ranks...)}
+	for dims := range slices.Chunk(m.periodic, 2) {
+		opts = append(opts, grid.Periodic(dims...))
+	}
 	if m.corners {
 		opts = append(opts, grid.Corners())
 	}

@@ -69,8 +69,8 @@ func (a *Array[T]) WriteNPY(ctx context.Context, path string) error {
 // than T are converted if that loses nothing, and else refused. A struct takes records with the same
 // field names, in any order and case, and an array takes the file's last dimensions.
 //
-// It is a collective call on c, like [New]. Only rank 0's path counts. If the file cannot be read, all
-// ranks get that error, and c stays usable.
+// It is a collective call on c, like [New]. Only rank 0's path counts. If the file cannot be read, or
+// does not suit the options, all ranks get that error, and c stays usable.
 func ReadNPY[T any](ctx context.Context, c *topology.Comm, path string, opts ...Option) (*Array[T], error) {
 	call := comm.Call{Kind: "grid readnpy", Type: codec.Of[T](), Length: comm.AnyLength, Problem: checkCell[T]()}
 	at := fileCall{(*comm.Comm)(c), call.Kind, path}
@@ -84,8 +84,13 @@ func ReadNPY[T any](ctx context.Context, c *topology.Comm, path string, opts ...
 	)
 	defer func() { file.Close() }()
 	if err := at.root(ctx, func() (err error) {
-		file, reader, err = openNPY(path, reflect.TypeFor[T]())
-		return err
+		if file, reader, err = openNPY(path, reflect.TypeFor[T]()); err != nil {
+			return err
+		}
+		if _, err := newLayout(reader.Shape, c.Size(), call.Type.Size, opts); err != nil { // New would revoke c
+			return fmt.Errorf("its shape is %v: %w", reader.Shape, err)
+		}
+		return nil
 	}); err != nil {
 		return nil, err
 	}

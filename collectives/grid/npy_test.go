@@ -170,7 +170,12 @@ func TestBadPathsFailOnEveryRankAndRevokeNothing(t *testing.T) {
 		_, notPlain := grid.ReadNPY[string](ctx, c.Dup(), dir)
 		_, noComm := grid.ReadNPY[int](ctx, nil, dir)
 		a, err := grid.New[int](ctx, c, []int{5}, grid.Halo(1))
+		if err == nil {
+			err = a.WriteNPY(ctx, filepath.Join(dir, "line.npy"))
+		}
+		_, unsuited := grid.ReadNPY[int](ctx, c, filepath.Join(dir, "line.npy"), grid.Periodic(1))
 		return errors.Join(err,
+			testkit.WantError(unsuited, nil, "line.npy", "[5]", "Periodic(1)"),
 			testkit.WantError(missing, fs.ErrNotExist, "missing.npy", "rank 0's host"),
 			testkit.WantError(folder, nil, "not a regular file"),
 			testkit.WantError(notPlain, nil, "string is not plain"),

@@ -2,7 +2,8 @@ package grid
 
 import "slices"
 
-// An Option sets an Array's layout. All ranks must give the same. Of two of a kind, the later counts.
+// An Option sets an Array's layout. All ranks must give the same. Of two that set the same thing, the
+// later counts.
 type Option func(*settings)
 
 type settings struct {
@@ -19,11 +20,11 @@ func Halo(width int) Option { return func(s *settings) { s.halo = width } }
 // Corners makes [Array.Exchange] fill the halo's edges and corners too, and not only its faces.
 func Corners() Option { return func(s *settings) { s.corners = true } }
 
-// Periodic makes these dimensions wrap around. Along the others, [Array.Exchange] leaves the outer
-// halo alone.
+// Periodic makes these dimensions wrap around, and may be given several times. Along the others,
+// [Array.Exchange] leaves the outer halo alone.
 func Periodic(dims ...int) Option {
 	dims = slices.Clone(dims)
-	return func(s *settings) { s.periodic = dims }
+	return func(s *settings) { s.periodic = append(s.periodic, dims...) }
 }
 
 // Ranks gives the number of ranks along each dimension. 0, the default, leaves it to [New], which
