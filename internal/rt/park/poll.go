@@ -29,7 +29,7 @@ func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
 	src.Begin()
 	defer src.End()
 	began := now()
-	for last := began; ; {
+	for last, yielded := began, began; ; {
 		busy := src.Poll()
 		if s.Take() {
 			w.pollBudget.hit()
@@ -43,8 +43,9 @@ func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
 			if last = at; w.cores.Count() == 1 {
 				runtime.Gosched() // for those whom it has woken
 			}
-		case at-last > yieldAfter:
+		case at-max(last, yielded) > yieldAfter: // not each time round: a yield takes longer than a poll
 			yieldThread()
+			yielded = at
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/link"
 	"github.com/troupe/troupe/internal/transport/tcppath"
@@ -50,8 +51,9 @@ type directConn struct {
 	heads []byte
 	parts [2 * batchFrames][]byte
 
-	reading sync.Mutex // the turn to read; taken before Mux.delivering
-	piece   tcppath.Piece
+	reading  sync.Mutex // the turn to read; taken before Mux.delivering
+	byWaiter bool       // who has it
+	piece    tcppath.Piece
 
 	pollState
 }
@@ -195,6 +197,7 @@ func (d *directConn) serve() {
 	d.fail(d.conn.Serve(func() error {
 		d.reading.Lock()
 		defer d.reading.Unlock()
+		d.byWaiter = false
 		d.conn.Refresh()
 		for {
 			if got, err := d.read(); !got || err != nil {
@@ -267,8 +270,15 @@ func (d *directConn) deliver() {
 	losses := len(m.lost) > 0
 	m.unlock()
 	f.Body = nil
-	if losses {
-		m.reportLosses(l)
+	handle := func() {
+		if losses {
+			m.reportLosses(l)
+		}
+		m.dispatch(l, d.piece.Mailbox, stream, false)
 	}
-	m.dispatch(l, d.piece.Mailbox, stream, false)
+	if d.byWaiter {
+		rankctx.Outside(handle) // a handler is no part of the waiter's rank
+	} else {
+		handle()
+	}
 }

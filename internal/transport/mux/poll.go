@@ -137,20 +137,19 @@ func (d *directConn) Poll() (busy bool) {
 	}
 	defer d.reading.Unlock()
 	defer crashOnPanic()
-	rankctx.Outside(func() {
-		d.conn.Refresh()
-		for range pollReads {
-			got, err := d.read()
-			if err != nil {
-				d.fail(err)
-			}
-			if !got || err != nil {
-				return
-			}
-			busy = true
+	d.byWaiter = true
+	d.conn.Refresh()
+	for range pollReads {
+		got, err := d.read()
+		if err != nil {
+			d.fail(err)
 		}
-		d.unread.Store(true)
-	})
+		if !got || err != nil {
+			return busy
+		}
+		busy = true
+	}
+	d.unread.Store(true)
 	return busy
 }
 
