@@ -84,13 +84,19 @@ func isStopped(pid string) bool {
 	return err == nil && bytes.HasPrefix(bytes.TrimSpace(state), []byte("T"))
 }
 
+// asJob gives the process a group of its own, as a shell with job control does.
+func (p *process) asJob() *process {
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return p
+}
+
 func TestJobPausesAndGoesOn(t *testing.T) {
 	if _, err := exec.LookPath("ps"); err != nil {
 		t.Skip(err)
 	}
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		// The shell stays between the launcher and the program, as a wrapper script would.
-		p := withEndlessInput(run("-env", "TROUPE_DEAD_AFTER=2s", "sh", "-c", `trap : USR1; "$0" barriers; exit $?`, self)).start()
+		p := withEndlessInput(run("-env", "TROUPE_DEAD_AFTER=2s", "sh", "-c", `trap : USR1; "$0" barriers; exit $?`, self)).asJob().start()
 		pids := p.await(2, `pid (\d+) `)
 		p.signal(syscall.SIGTSTP)
 		all := append(slices.Clone(pids), fmt.Sprint(p.cmd.Process.Pid))
@@ -98,7 +104,7 @@ func TestJobPausesAndGoesOn(t *testing.T) {
 			t.Fatalf("not all of %v have stopped", all)
 		}
 		// In full, for longer than a node that was running would bear, and than the server's pings allow.
-		time.Sleep(time.Duration(testkit.Full(0, 14)) * time.Second)
+		time.Sleep(time.Duration(testkit.Full(3, 14)) * time.Second)
 		p.signal(syscall.SIGCONT)
 		for _, pid := range pids {
 			kill(t, pid, syscall.SIGUSR1)
@@ -112,10 +118,12 @@ func TestKillingAPausedLauncherLeavesNoProcess(t *testing.T) {
 		t.Skip(err)
 	}
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
-		p := run("-grace", "0s", "sh", "-c", `sleep 100 & echo "pid $! ."; wait`).start()
+		p := run("-grace", "0s", "sh", "-c", `sleep 100 & echo "pid $! ."; wait`).asJob().start()
 		pids := p.await(2, `pid (\d+) `)
 		p.signal(syscall.SIGTSTP)
-		eventually(func() bool { return isStopped(fmt.Sprint(p.cmd.Process.Pid)) })
+		if !eventually(func() bool { return isStopped(fmt.Sprint(p.cmd.Process.Pid)) }) {
+			t.Fatal("the launcher has not stopped")
+		}
 		p.signal(syscall.SIGKILL)
 		expectGone(t, pids)
 	})
@@ -139,7 +147,7 @@ func TestNodesGetTheSignalThatTheLauncherDid(t *testing.T) {
 	for sig, name := range map[syscall.Signal]string{syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT"} {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, func(t *testing.T, run func(...string) *process) {
-				p := run("-grace", "1h", "sh", "-c", `trap 'echo got; exit' `+name+`; sleep 100 & echo hi; wait`).start()
+				p := run("-grace", "1h", "sh", "-c", `trap 'echo got; kill $!; exit' `+name+`; sleep 100 & echo hi; wait`).start()
 				p.await(2, "(hi)")
 				p.signal(sig)
 				expectLines(t, p.expect(128+int(sig)), "hi", "hi", "got", "got")
@@ -160,6 +168,24 @@ func TestGraceIsTheTimeToSave(t *testing.T) {
 		expectGone(t, pids)
 		expectLines(t, slow.expect(143), "hi", "hi", "saved", "saved")
 	})
+}
+
+func TestWrappedProgramMaySaveThoughAskedTwice(t *testing.T) {
+	t.Parallel()
+	const program = `trap 'trap "" TERM; sleep 1; echo saved; exit' TERM HUP; sleep 100 & echo hi; wait`
+	p := troupe(t, "run", "-grace", "1h", "sh", "-c", `sh -c "$0"; :`, program).start()
+	p.await(1, "(hi)")
+	p.signal(syscall.SIGTERM)
+	p.signal(syscall.SIGHUP)
+	_ = p.wait() // its status is that of either signal
+	expectLines(t, p.stdout.String(), "hi", "saved")
+}
+
+func TestFullBufferIsNoPrompt(t *testing.T) {
+	t.Parallel()
+	const node = `if [ $TROUPE_NODE = 0 ]; then printf %0600d 0; sleep 1; echo; else sleep 0.5; echo other; fi`
+	p := withEndlessInput(troupe(t, "run", "-nodes", "2", "sh", "-c", node))
+	expectLines(t, p.expect(0), strings.Repeat("0", 600), "other")
 }
 
 func TestPromptsAndProgressBarsAreShown(t *testing.T) {

@@ -88,6 +88,8 @@ func (j *Job) each(f func(r *run, node int) error) error {
 		Job: j, procs: procs, out: newOutput(j.Stdout, j.Stderr), endings: make(chan ending, len(j.Nodes)), stopping: stopping, stop: stop,
 		logins: make(chan struct{}, maxLogins), hosts: map[string]*hostTurns{}, listening: make(chan struct{}),
 	}
+	r.grace, r.endGrace = context.WithCancel(context.Background())
+	defer r.endGrace()
 	for _, node := range j.Nodes {
 		r.hosts[node.Host.Name] = &hostTurns{logins: make(chan struct{}, maxHostLogins)}
 	}
@@ -107,7 +109,7 @@ func (j *Job) each(f func(r *run, node int) error) error {
 		case writeErr := <-written:
 			return cmp.Or(err, writeErr)
 		case sig := <-j.Signals:
-			if !r.passOn(sig) {
+			if !r.passOn(sig) && time.Since(r.interruptedAt) >= sameRequest {
 				return interrupted{cmp.Or(err, interruption(sig))}
 			}
 		case <-giveUp:
@@ -128,9 +130,12 @@ type run struct {
 	listening chan struct{} // closed once node 0 serves at Hosted
 	sayFolder sync.Once
 
-	stopping    context.Context // done once the nodes are to stop
-	stop        func()
-	interrupted bool
+	stopping      context.Context // done once the nodes are to stop
+	stop          func()
+	grace         context.Context // done once they have been killed
+	endGrace      func()
+	interrupted   bool
+	interruptedAt time.Time
 }
 
 // hostTurns keep the nodes of one host out of each other's way.

@@ -32,9 +32,17 @@ func (r *run) runLocal(node int) error {
 	if err != nil {
 		return cannotStart(name, err)
 	}
-	r.out.relay(r.stream(node, r.out.stdout), stdout)
-	r.out.relay(r.stream(node, r.out.stderr), stderr)
-	return exitError(fmt.Sprintf("%s (pid %d)", name, cmd.Process.Pid), cmd.Wait())
+	outputs := []<-chan struct{}{r.out.relay(r.stream(node, r.out.stdout), stdout), r.out.relay(r.stream(node, r.out.stderr), stderr)}
+	err = cmd.Wait()
+	if r.stopping.Err() != nil { // a wrapper may have ended while its child is still saving
+		for _, ended := range outputs {
+			select {
+			case <-ended:
+			case <-r.grace.Done():
+			}
+		}
+	}
+	return exitError(fmt.Sprintf("%s (pid %d)", name, cmd.Process.Pid), err)
 }
 
 // start starts cmd, and returns its standard output and standard error, which are empty if cmd has its own.

@@ -36,6 +36,7 @@ type output struct {
 type destination struct {
 	w        io.Writer
 	terminal bool
+	file     bool    // a plain one, where nobody waits for a prompt
 	open     *stream // whose unfinished line it ends with, or nil
 }
 
@@ -51,7 +52,8 @@ func newOutput(stdout, stderr io.Writer) *output {
 
 func newDestination(w io.Writer) *destination {
 	f, isFile := w.(*os.File)
-	return &destination{w: w, terminal: isFile && term.IsTerminal(int(f.Fd()))}
+	info, err := f.Stat()
+	return &destination{w: w, terminal: isFile && term.IsTerminal(int(f.Fd())), file: err == nil && info.Mode().IsRegular()}
 }
 
 // ifTerminal returns the destination's file if that is a terminal, and otherwise nil.

@@ -23,6 +23,9 @@ const (
 	maxLogins     = 32
 	maxTries      = 12
 
+	// slowLogin is when the user is told of a login that is under way.
+	slowLogin = 15 * time.Second
+
 	// probeTimeout is how long a host gets to show that it can be reached. It is more than ssh's own limit.
 	probeTimeout = 30 * time.Second
 )
@@ -81,6 +84,7 @@ func (r *run) loginOnce(node int, limit time.Duration) (s *session, again bool, 
 		defer time.AfterFunc(limit, s.abort).Stop()
 	}
 
+	defer time.AfterFunc(slowLogin, func() { r.out.say("still waiting for %s to start a shell on %s", r.Carrier.Program(), host.Name) }).Stop()
 	answer, err := s.call(loginScript(r.Carrier, r.Grace), nil)
 	if err == nil {
 		fields := append(strings.Split(answer, " "), "", "", "", "")

@@ -12,6 +12,8 @@ const (
 	maxLine = 64 << 20
 	// promptDelay is how long an unfinished line that someone may be waiting for is held back.
 	promptDelay = 100 * time.Millisecond
+	// maxPrompt tells the write of a prompt from that of a full buffer, which may end anywhere.
+	maxPrompt = 512
 )
 
 // A stream passes on one node's standard output or standard error, in whole lines. It shows an
@@ -60,7 +62,7 @@ func (s *stream) Write(data []byte) (int, error) {
 	switch {
 	case len(s.held) >= maxLine:
 		s.flush()
-	case len(s.held) > 0 && s.show == nil && (s.prompts || s.progress || s.to.terminal):
+	case len(s.held) > 0 && s.show == nil && (s.to.terminal || len(data) < maxPrompt && (s.progress || s.prompts && !s.to.file)):
 		var timer *time.Timer
 		timer = time.AfterFunc(promptDelay, func() {
 			s.mu.Lock()

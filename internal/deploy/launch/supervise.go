@@ -17,6 +17,8 @@ const (
 	ownExit = time.Second
 	// carrierExit is how long a carrier gets to end once its node is killed, and then after SIGTERM.
 	carrierExit = 2 * time.Second
+	// sameRequest is the time within which a second signal only repeats the first, as those of timeout do.
+	sameRequest = 500 * time.Millisecond
 )
 
 // An ending is how a node has ended.
@@ -57,6 +59,7 @@ func (r *run) supervise() error {
 			askToStop(syscall.SIGTERM)
 		case <-kill:
 			r.procs.stop(syscall.SIGKILL)
+			r.endGrace()
 			hangUp = time.After(carrierExit)
 		case <-hangUp:
 			r.procs.stopCarriers(false)
@@ -66,10 +69,11 @@ func (r *run) supervise() error {
 		case sig := <-r.Signals:
 			switch {
 			case r.passOn(sig):
+			case time.Since(r.interruptedAt) < sameRequest:
 			case r.interrupted:
 				kill = time.After(0)
 			default:
-				if r.interrupted = true; o.failure == nil || r.Survive {
+				if r.interrupted, r.interruptedAt = true, time.Now(); o.failure == nil || r.Survive {
 					o.failure = interruption(sig)
 				}
 				askToStop(sig)

@@ -22,7 +22,9 @@ var forPrograms = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM,
 func Notify(c chan<- os.Signal) {
 	signal.Notify(c, forPrograms...)
 	signal.Notify(c, syscall.SIGQUIT, syscall.SIGCONT, syscall.SIGWINCH)
-	if !signal.Ignored(syscall.SIGTSTP) {
+	// In its session's own group the launcher has no shell that could resume it, and the system discards Ctrl-Z.
+	group, _ := unix.Getpgid(0)
+	if session, _ := unix.Getsid(0); session != group && !signal.Ignored(syscall.SIGTSTP) {
 		signal.Notify(c, syscall.SIGTSTP)
 	}
 	// The nodes inherit this. They are not the terminal's foreground group, so one that used the terminal
