@@ -91,6 +91,19 @@ func TestARightToLeftNameLeavesTheTextAfterItInOrder(t *testing.T) {
 	}
 }
 
+func TestARankThatIsHardlyWaitedForIsNotBlamed(t *testing.T) {
+	p := timing.Part{Size: 3, Nodes: []string{"a"}, Ended: true}
+	line := timing.Line{Late: map[int]time.Duration{0: time.Millisecond, 1: 4 * time.Second}}
+	for rank, waiting := range []time.Duration{0, time.Second, 3 * time.Second} {
+		p.Ranks = append(p.Ranks, timing.RankTime{Rank: rank, Time: 4 * time.Second})
+		line.Rows = append(line.Rows, timing.Row{Rank: rank, Calls: 1, Waiting: waiting})
+	}
+	p.Lines = append(p.Lines, line)
+	if r := profile.New([]timing.Part{p}); !strings.Contains(r.Verdict, "for rank 1") {
+		t.Errorf("got %s", r.Text())
+	}
+}
+
 // A busy host makes even a link's best round trip long, but not as long as a huge message takes.
 func TestALongRoundTripDoesNotExplainAHugeMessage(t *testing.T) {
 	var parts []timing.Part

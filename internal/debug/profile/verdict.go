@@ -70,14 +70,16 @@ func (r *Report) findImbalance() {
 	}
 	// Each second that a rank computes beyond the mean can hold up every rank.
 	cost := func(rank *Rank) float64 { return min(rank.Computing*ranks-r.Computing, r.Waiting) }
-	late := best(r.Ranks, func(rank *Rank) float64 {
-		if rank.WaitedFor == 0 {
-			return 0
-		}
-		return rank.Computing
+	// Even in a ring, one neighbour waits for most of what a late rank computes beyond the mean.
+	suspects := slices.DeleteFunc(slices.Clone(r.Ranks), func(rank *Rank) bool {
+		return rank.WaitedFor == 0 || rank.WaitedFor < (rank.Computing-r.Computing/ranks)/4
 	})
+	if len(suspects) == 0 {
+		return
+	}
+	late := best(suspects, func(rank *Rank) float64 { return rank.Computing })
 	others := (r.Computing - late.Computing) / (ranks - 1)
-	if late.WaitedFor == 0 || cost(late) < imbalanceShare*r.total() || late.Computing < imbalanceRatio*others {
+	if cost(late) < imbalanceShare*r.total() || late.Computing < imbalanceRatio*others {
 		return
 	}
 	if len(r.Findings) > 0 && late.Moving > late.Computing { // it is late for the reason found already
