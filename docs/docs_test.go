@@ -45,7 +45,7 @@ func read(path string) string {
 }
 
 func pages() []string {
-	return append(must(filepath.Glob("*.md")), "../README.md")
+	return append(must(filepath.Glob("*.md")), "../README.md", "../CONTRIBUTING.md", "../faults/README.md")
 }
 
 // Each block is checked as the body of a function, with the names of testdata/context.go in scope.
