@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -78,8 +79,10 @@ func TestSamplesLoad(t *testing.T) {
 		}))
 	}
 	b, samples := newBench(t, 3), glob("testdata", "format*")
-	if len(samples) == 0 {
-		t.Error("testdata has no samples")
+	for _, name := range []string{"format1-amd64", "format1-mips"} {
+		if !slices.Contains(samples, filepath.Join("testdata", name)) {
+			t.Errorf("the sample %s is missing", name)
+		}
 	}
 	for _, dir := range samples {
 		dirs := tempDirs(t, 1)
