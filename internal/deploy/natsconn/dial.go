@@ -30,6 +30,9 @@ const (
 	// refusedFor is how long a refused first connection is tried again. It covers a server that was
 	// started at the same moment as its clients.
 	refusedFor = time.Second
+
+	// handshakes is how many are tried, if the server's ping cuts them short.
+	handshakes = 3
 )
 
 // Dial connects to the first of the comma-separated urls that answers. opts override its defaults.
@@ -105,7 +108,7 @@ func connect(ctx context.Context, urls string, opts []nats.Option) (*nats.Conn, 
 	}
 	done := make(chan result)
 	go func() {
-		nc, err := nats.Connect(urls, opts...)
+		nc, err := handshake(urls, opts)
 		select {
 		case done <- result{nc, err}:
 		case <-ctx.Done():
@@ -122,6 +125,17 @@ func connect(ctx context.Context, urls string, opts []nats.Option) (*nats.Conn, 
 		return r.nc, r.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
+	}
+}
+
+// handshake is nats.Connect for a process that may stall. A server's ping timer runs from the moment
+// it accepts a connection, and the client takes a ping that comes before its first pong for an error.
+func handshake(urls string, opts []nats.Option) (*nats.Conn, error) {
+	for try := 1; ; try++ {
+		nc, err := nats.Connect(urls, opts...)
+		if err == nil || try == handshakes || !strings.Contains(err.Error(), "got 'PING") { // it has no type
+			return nc, err
+		}
 	}
 }
 

@@ -1,8 +1,11 @@
 package natsserver
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -118,6 +121,59 @@ func TestFolderThatCannotBeRemovedFailsNothing(t *testing.T) {
 	s.tempDir = t.TempDir() + "/." // which RemoveAll refuses, even to root
 	if err := s.Close(); err != nil || !strings.Contains(log.String(), "could not remove") {
 		t.Errorf("got %v, and the log %q", err, &log)
+	}
+}
+
+// stallOnce makes connections. It hands over the first only when the server has pinged it.
+type stallOnce struct {
+	connect func() (net.Conn, error)
+	made    int
+}
+
+func (s *stallOnce) Dial(_, _ string) (net.Conn, error) { return s.InProcessConn() }
+
+func (s *stallOnce) InProcessConn() (net.Conn, error) {
+	conn, err := s.connect()
+	if s.made++; err != nil || s.made > 1 {
+		return conn, err
+	}
+	in := bufio.NewReader(conn)
+	info, err := in.ReadString('\n')
+	if err == nil {
+		_, err = in.Peek(1)
+	}
+	return replayed{conn, io.MultiReader(strings.NewReader(info), in)}, err
+}
+
+type replayed struct {
+	net.Conn
+	in io.Reader
+}
+
+func (r replayed) Read(b []byte) (int, error) { return r.in.Read(b) }
+
+func TestDialOutlastsAPingInItsHandshake(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{Listen: "127.0.0.1:0"})
+	for _, socket := range []bool{true, false} {
+		t.Run(fmt.Sprint("socket=", socket), func(t *testing.T) {
+			t.Parallel()
+			var nc *nats.Conn
+			var err error
+			way := &stallOnce{connect: s.InProcessConn}
+			if socket {
+				way.connect = func() (net.Conn, error) { return net.Dial("tcp", s.nats.Addr().String()) }
+				nc, err = natsconn.Dial(t.Context(), s.URL(), slog.Default(), nats.SetCustomDialer(way), nats.Timeout(time.Minute))
+			} else {
+				nc, err = natsconn.DialInProcess(t.Context(), way, slog.Default())
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			if nc.Close(); way.made < 2 {
+				t.Error("the ping has not met the handshake")
+			}
+		})
 	}
 }
 
