@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/internal/report/tap"
 )
@@ -23,7 +24,7 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 		return nil, err
 	}
 	if err := maySend(ctx, p.shared.ranks[0], true); err != nil {
-		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.shared.name, err)
+		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, printable.Text(p.shared.name), err)
 	}
 	if tracer := p.shared.node.tracer(); tracer != nil {
 		var end func(error)
@@ -35,7 +36,7 @@ func AskTogether[A, M, R any](ctx context.Context, p *Pool[A], method func(A, co
 	}
 	t, err := p.shared.beginGroupCall(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.shared.name, err)
+		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, printable.Text(p.shared.name), err)
 	}
 	calls := make([]pending[R], p.Size())
 	for i, c := range p.shared.cells {

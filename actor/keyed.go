@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/entity"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/store/keystore"
@@ -117,7 +118,7 @@ func (k *Keyed[A]) Check(ctx context.Context) error { return k.shards().Check(ct
 func (k *Keyed[A]) WaitHosts(ctx context.Context, n int) error {
 	if k != nil && k.set != nil && k.pool == nil {
 		if _, err := k.set.recheck(ctx); err != nil {
-			return fmt.Errorf("wait for the hosts of %s: %w", k.set.name, err)
+			return fmt.Errorf("wait for the hosts of %s: %w", printable.Text(k.set.name), err)
 		}
 	}
 	return k.shards().WaitHosts(ctx, n)

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/report/tap"
 )
@@ -35,7 +36,7 @@ func (n *node) shardFor(id uint64) (*keyShard, error) {
 		return nil, errMoved
 	}
 	if c.keyed == nil {
-		return nil, fmt.Errorf("%s was spawned as a pool on %v, and has no keys: give the set another name", c.group, n.bus.Self())
+		return nil, fmt.Errorf("%s was spawned as a pool on %v, and has no keys: give the set another name", printable.Text(c.group), n.bus.Self())
 	}
 	if s := c.keyShard(); s != nil {
 		return s, nil

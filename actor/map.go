@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/method"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 const (
@@ -107,7 +108,7 @@ func (mp *mapper[A, M, R]) drain(ctx context.Context, keep int, yield func(R, er
 		}
 		if err := ctx.Err(); err != nil {
 			var zero R
-			yield(zero, fmt.Errorf("map %s over pool %s: %w (%w)", mp.method.Name, mp.pool.name, err, ErrOutcomeUnknown))
+			yield(zero, fmt.Errorf("map %s over pool %s: %w (%w)", mp.method.Name, printable.Text(mp.pool.name), err, ErrOutcomeUnknown))
 			return false
 		}
 		if !yield(t.reply, t.err) {

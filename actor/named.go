@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // Package shard decides where a named pool's ranks are, and moves them. This package gives it a
@@ -85,7 +86,7 @@ func (p *Pool[A]) WaitHosts(ctx context.Context, n int) error {
 		err = errors.New("only this process can host it: spawn it with Name")
 	}
 	if err != nil {
-		return fmt.Errorf("wait for %s of pool %s: %w", fault.Count(n, "host"), p.shared.name, err)
+		return fmt.Errorf("wait for %s of pool %s: %w", fault.Count(n, "host"), printable.Text(p.shared.name), err)
 	}
 	return nil
 }
@@ -99,7 +100,7 @@ func (p *Pool[A]) Wait(ctx context.Context) error {
 		return err
 	}
 	if err := p.shared.wait(ctx); err != nil {
-		return fmt.Errorf("pool %s: %w", p.shared.name, err)
+		return fmt.Errorf("pool %s: %w", printable.Text(p.shared.name), err)
 	}
 	return nil
 }

@@ -2,12 +2,14 @@ package actor_test
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/natsbus"
+	"github.com/troupe/troupe/topology"
 )
 
 func TestCloseWithAnEndedContextSaysWhatWasLost(t *testing.T) {
@@ -29,6 +31,39 @@ func TestCloseWithAnEndedContextSaysWhatWasLost(t *testing.T) {
 	f.fails(err, "not handed over", "need a live context", context.Canceled)
 	if strings.Contains(err.Error(), "job") {
 		t.Errorf("there was no job, but Close says %q", err)
+	}
+}
+
+func TestErrorsEscapeNames(t *testing.T) {
+	const odd = "\u202e\x1b[2J\n"
+	f := fleetOf(t, 2)
+	cfg := natsbus.Config{Node: "node" + odd}
+	quiet(&cfg)
+	node, err := embedded.Start(f.ctx, embedded.Config{Bus: cfg})
+	f.ok(err)
+	ended, cancel := context.WithCancel(f.ctx)
+	cancel()
+	defer func() { _ = node.Close(ended) }() // its error is checked below
+	pool, err := actor.SpawnPool(f.ctx, node.System(), f.size, f.create, actor.Name("pool"+odd))
+	f.ok(err)
+	f.ok(actor.Tell(f.ctx, pool.Rank(0), (*tenant).Hold, 0))
+	<-f.entered
+
+	for _, c := range []struct {
+		err   error
+		names string
+	}{
+		{pool.Wait(ended), "pool"},
+		{pool.WaitHosts(ended, 2), "pool"},
+		{actor.Do(ended, pool.Rank(0), (*tenant).Hold, 0), "pool"},
+		{topology.Run(f.ctx, node.System(), 1, func(context.Context, *topology.Comm) error { return errRefused }), "node"},
+		{&natsbus.LostError{Node: node.System().Bus().Self()}, "node"},
+		{node.Close(ended), "pool"},
+		{actor.TellAll(ended, pool, (*tenant).Hold, 0), "pool"},
+	} {
+		if c.err == nil || !strings.Contains(c.err.Error(), strconv.Quote(c.names+odd)) || strings.ContainsAny(c.err.Error(), "\u202e\x1b") {
+			t.Errorf("got %q, want the %s's name in quotes", c.err, c.names)
+		}
 	}
 }
 

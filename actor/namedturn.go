@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/natsbus"
@@ -37,9 +38,9 @@ func askNamedTogether[A, M, R any](ctx context.Context, p *pool, m *method.Typed
 		responses, all.err = readResponses(all.body, p.size)
 	}
 	if all.err != nil && all.status == notRun {
-		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, p.name, all.err)
+		return nil, fmt.Errorf("ask %s of pool %s together: %w", m.Name, printable.Text(p.name), all.err)
 	} else if all.err != nil {
-		return nil, fmt.Errorf("ask %s of pool %s together: %w (%w)", m.Name, p.name, all.err, ErrOutcomeUnknown)
+		return nil, fmt.Errorf("ask %s of pool %s together: %w (%w)", m.Name, printable.Text(p.name), all.err, ErrOutcomeUnknown)
 	}
 
 	replies := make([]R, p.size)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 const largestPool = placement.MaxSize
@@ -161,7 +162,7 @@ func (p *Pool[A]) Stop(ctx context.Context) error {
 		return err
 	}
 	if err := p.shared.stop(ctx); err != nil {
-		return fmt.Errorf("stop pool %s: %w", p.shared.name, err)
+		return fmt.Errorf("stop pool %s: %w", printable.Text(p.shared.name), err)
 	}
 	return nil
 }
@@ -247,7 +248,7 @@ func (e *rankErrors) add(rank int, at address, err error) {
 
 // addCall names only the pool in a call's error, since the RankError has the rank and its node.
 func (e *rankErrors) addCall(rank int, at address, verb, method string, o outcome) {
-	e.add(rank, at, o.explainWith(func(l location) string { return l.group }, verb, method, at))
+	e.add(rank, at, o.explainWith(func(l location) string { return printable.Text(l.group) }, verb, method, at))
 }
 
 // putFirst puts the error of a rank first, as the cause of the others.

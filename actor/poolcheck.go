@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // Check reports whether this process serves its share of the pool, for a readiness probe. The error
@@ -16,7 +18,7 @@ func (p *Pool[A]) Check(ctx context.Context) error {
 		return err
 	}
 	if err := cmp.Or(ctx.Err(), p.shared.readiness()); err != nil {
-		return fmt.Errorf("pool %s: %w", p.shared.name, err)
+		return fmt.Errorf("pool %s: %w", printable.Text(p.shared.name), err)
 	}
 	return nil
 }

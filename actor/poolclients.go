@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"weak"
+
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // namedPools is what a node knows of named pools.
@@ -74,7 +76,7 @@ func (n *node) eachClient(last bool, f func(*poolClient) error) error {
 		if c := held.Value(); c != nil {
 			wg.Go(func() {
 				if err := f(c); err != nil {
-					errs[i] = fmt.Errorf("pool %s: %w", c.name, err)
+					errs[i] = fmt.Errorf("pool %s: %w", printable.Text(c.name), err)
 				}
 			})
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/shard"
 	"github.com/troupe/troupe/internal/encoding/codec"
 	"github.com/troupe/troupe/internal/encoding/fault"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/safejson"
 )
 
@@ -103,7 +104,7 @@ func (m *poolMember) Route(path string) (gateway.Target, string, error) {
 	if rankText == "any" {
 		rank = c.NextReady(int((c.pool().next.Add(1) - 1) % uint64(c.size)))
 	} else if err != nil || rank < 0 || rank >= c.size {
-		return nil, "", fmt.Errorf("pool %s has no rank %.20q: give 0 to %d, or any", c.name, rankText, c.size-1)
+		return nil, "", fmt.Errorf("pool %s has no rank %.20q: give 0 to %d, or any", printable.Text(c.name), rankText, c.size-1)
 	}
 	return namedRank{c, rank}, name, nil
 }
@@ -113,7 +114,7 @@ func (m *poolMember) Paused() error {
 	if m.Leased() {
 		return nil
 	}
-	return fmt.Errorf("pool %s is paused: %v cannot reach JetStream", m.client.name, m.node.bus.Self())
+	return fmt.Errorf("pool %s is paused: %v cannot reach JetStream", printable.Text(m.client.name), m.node.bus.Self())
 }
 
 func publicRequest(public gateway.Request) request {

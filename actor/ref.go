@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -58,14 +59,14 @@ func (l location) String() string {
 	case l.node == l.via.bus.Self() || l.node.ID == 0:
 		return l.name()
 	}
-	return l.name() + " on " + l.node.Name
+	return l.name() + " on " + l.node.String()
 }
 
 func (l location) name() string {
 	if l.key != "" {
-		return fmt.Sprintf("%s[%q]", l.group, l.key)
+		return fmt.Sprintf("%s[%q]", printable.Text(l.group), l.key)
 	}
-	return fmt.Sprintf("%s[%d]", l.group, l.rank)
+	return fmt.Sprintf("%s[%d]", printable.Text(l.group), l.rank)
 }
 
 // nowhere is the address of no actor.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/natspath"
 )
@@ -14,8 +15,8 @@ type Node struct {
 	ID   uint64 // random, so a process that restarts is another Node
 }
 
-// String returns the node's name.
-func (n Node) String() string { return n.Name }
+// String returns the node's name, in quotes and with escapes if it has unprintable characters.
+func (n Node) String() string { return printable.Text(n.Name) }
 
 // Token turns a name into one token of a subject: bytes other than ASCII letters, digits, '-' and '_'
 // are percent-encoded. It refuses a name that is empty or longer than 256 bytes.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/troupe/troupe/internal/debug/inventory"
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/record"
-	"github.com/troupe/troupe/internal/report/printable"
 	"github.com/troupe/troupe/internal/report/snapshot"
 	"github.com/troupe/troupe/internal/store/keystore"
 )

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
 )
@@ -84,7 +85,7 @@ func (n *node) onNode(node int, err error) error {
 	if err == nil || n.comm.Size() == 1 {
 		return err
 	}
-	return fmt.Errorf("on %s: %w", n.comm.Node(node), err)
+	return fmt.Errorf("on %s: %w", printable.Text(n.comm.Node(node)), err)
 }
 
 // share returns each node's v, and the first of their errors.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/placement"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // A member is starting until it has created its first share of the ranks. If it cannot create one, it
@@ -121,11 +122,11 @@ func (m *Member) disagreement(since uint64) error {
 	for _, other := range t.Hosts {
 		if t.Legacy && c.hosts.of(other.ID).lease.Revision > since { // its beacons cannot be read
 			return fmt.Errorf("%q is hosted by %s, whose release of troupe cannot talk to this one: stop all the old hosts before you start a new one",
-				c.cfg.Name, other.Node)
+				c.cfg.Name, printable.Text(other.Node))
 		}
 		if t.Size != c.cfg.Size && c.hosts.of(other.ID).renewed > since {
 			return fmt.Errorf("%q has size %d on %s, and this process asks for %d: give all hosts one size, or the new pool another name",
-				c.cfg.Name, t.Size, other.Node, c.cfg.Size)
+				c.cfg.Name, t.Size, printable.Text(other.Node), c.cfg.Size)
 		}
 	}
 	return nil

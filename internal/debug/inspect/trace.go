@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/debug/timeline"
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/snapshot"
 )
 

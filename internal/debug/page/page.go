@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/debug/inspect"
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/snapshot"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/timing"
 )
 

@@ -11,7 +11,7 @@ import (
 	"unicode"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 //go:embed profile.css

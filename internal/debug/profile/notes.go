@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/timing"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/timing"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/troupe/troupe/internal/report/printable"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // Variable names the file for each job's report.

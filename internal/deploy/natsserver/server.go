@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/troupe/troupe/internal/deploy/natsconn"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // Config describes a server. The zero value is a private one with no socket.
@@ -157,7 +158,7 @@ func (s *Server) nodes() ([]string, error) {
 	var nodes []string
 	for _, c := range all.Conns {
 		if name, ok := strings.CutPrefix(c.Name, natsconn.NodePrefix); ok {
-			nodes = append(nodes, name)
+			nodes = append(nodes, printable.Text(name))
 		} else if c.Name != natsconn.Launcher && slices.ContainsFunc(c.Subs, isMailboxes) {
 			nodes = append(nodes, "a node at "+c.IP)
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/rt/callsite"
 )
 
@@ -41,7 +42,7 @@ func (e *RankError) Error() string {
 	if e.Node == "" {
 		return fmt.Sprintf("rank %d: %v", e.Rank, e.Err)
 	}
-	return fmt.Sprintf("rank %d on %s: %v", e.Rank, e.Node, e.Err)
+	return fmt.Sprintf("rank %d on %s: %v", e.Rank, printable.Text(e.Node), e.Err)
 }
 
 // Unwrap returns the rank's own error.

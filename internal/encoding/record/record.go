@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/encoding/codec"
+	"github.com/troupe/troupe/internal/encoding/printable"
 )
 
 // Format numbers the layout of a [Record]. A release refuses a record of a higher number and leaves it
@@ -65,7 +66,7 @@ type Address struct {
 	Key string `msgpack:"key"`
 }
 
-func (a Address) String() string { return fmt.Sprintf("%s[%q]", a.Set, a.Key) }
+func (a Address) String() string { return fmt.Sprintf("%s[%q]", printable.Text(a.Set), a.Key) }
 
 // An Outbox holds, in order, the posts to one actor that it is not known to have handled.
 type Outbox struct {

@@ -297,7 +297,7 @@ func (a *agreement) describe(processes []int) string {
 	}
 	var names []string
 	for _, i := range processes[:min(len(processes), most)] {
-		names = append(names, a.processes[i].node.Name)
+		names = append(names, a.processes[i].node.String())
 	}
 	if len(processes) > most {
 		names = append(names, strconv.Itoa(len(processes)-most)+" more")

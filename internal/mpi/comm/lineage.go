@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"weak"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/encoding/wire"
-	"github.com/troupe/troupe/internal/report/printable"
 )
 
 // The ways in which a communicator comes to be.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/transport/frame"
 	"github.com/troupe/troupe/internal/transport/link"
 )
@@ -130,7 +131,7 @@ func (l *Link) Send(ctx context.Context, r link.Route, parts [][]byte) error {
 		m.Unparked()
 		m.mu.Lock()
 	}
-	return fmt.Errorf("send to node %s: %w", l.peer.Name, ctx.Err())
+	return fmt.Errorf("send to node %s: %w", printable.Text(l.peer.Name), ctx.Err())
 }
 
 func sizeOf(parts [][]byte) (size int) {

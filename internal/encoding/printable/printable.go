@@ -1,4 +1,4 @@
-// Package printable keeps names from acting on the terminal that shows them.
+// Package printable keeps names from acting on the terminal that shows them. It imports nothing of troupe.
 package printable
 
 import (
