@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/troupe/troupe/actor"
@@ -105,6 +106,26 @@ func TestPageShowsALiveJob(t *testing.T) {
 	server.Close()
 	b.Shows("#status", "disconnected")
 	b.Shows("#notices", "serves this page does not answer", "The picture below is old")
+}
+
+func TestPageIsNotLiveOnceItsLoginHasExpired(t *testing.T) {
+	t.Parallel()
+	b, page := browser.New(t), observe.Handler(troupetest.NewCluster(t, 1, calm).System(0))
+	var expired atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if expired.Load() {
+			http.Error(w, `{"error": "log in again"}`, http.StatusUnauthorized)
+		} else {
+			page.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	b.Open(server.URL)
+	b.Shows("#status", "live")
+	expired.Store(true)
+	b.Shows("body.old #notices", "HTTP status 401", "The picture below is old")
+	expired.Store(false)
+	b.Shows("#status", "live")
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {

@@ -106,14 +106,21 @@ function show() {
   showLinks(model.paths);
 }
 
+// ask always returns an answer. What guards the page may reply in its place, as when a login has expired.
+async function ask(query, signal) {
+  const response = await fetch(query, {signal}).catch(() => null), answer = await response?.json().catch(() => null);
+  if (answer?.age_ms >= 0) return answer;
+  const how = response?.ok === false ? `answers with HTTP status ${response.status}` : 'does not answer';
+  return {status: 'disconnected', notice: 'the program that serves this page ' + how};
+}
+
 // poll asks nothing while the page is out of sight, so a forgotten tab costs the nodes nothing.
 async function poll() {
   if (latest.final) return;
   let answer = null;
   const asked = Date.now();
   if (!document.hidden) {
-    answer = await fetch('?data', {signal: AbortSignal.timeout(60_000)}).then(response => response.json())
-      .catch(() => ({status: 'disconnected', notice: 'the program that serves this page does not answer'}));
+    answer = await ask('?data', AbortSignal.timeout(60_000));
     while (performance.now() < pressedUntil) await sleep(20); // nothing moves in the middle of a click
   }
   setTimeout(poll, 600);
@@ -126,7 +133,7 @@ function awaitEnd() {
   const tabs = new BroadcastChannel('troupe end');
   tabs.onmessage = e => take(e.data);
   navigator.locks?.request('troupe end', async () => {
-    const answer = latest.final ? null : await fetch('?end').then(response => response.json()).catch(() => null);
+    const answer = latest.final ? null : await ask('?end');
     if (!answer?.final) return; // the page is not a run's, or the next poll says what is wrong
     take(answer);
     tabs.postMessage(answer);
