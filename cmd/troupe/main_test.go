@@ -54,7 +54,7 @@ func TestMain(m *testing.M) {
 		panic(fmt.Sprintf("no program is called %q", os.Args[1:]))
 	}
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`^(NATS_|TROUPE_|SLURM_|JOB_COMPLETION)`).MatchString(name) {
+		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`^(NATS_|TROUPE_|SLURM_|JOB_COMPLETION)`).MatchString(name) && name != "TROUPE_TEST_FULL" {
 			_ = os.Unsetenv(name)
 		}
 	}
