@@ -129,8 +129,8 @@ func TestPageIsNotLiveOnceItsLoginHasExpired(t *testing.T) {
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
-	if testkit.Race {
-		t.Skip("too many ranks for the race detector")
+	if testkit.Race || testkit.Full(0, 1) == 0 {
+		t.Skip("it needs TROUPE_TEST_FULL, and has too many ranks for the race detector")
 	}
 	const size = 10_000
 	b, c := browser.New(t), troupetest.NewCluster(t, 2, calm)
