@@ -41,7 +41,8 @@ func (t Topic[M]) check() error {
 }
 
 // Publish does not wait for subscribers. One goroutine's messages arrive in order. A message must fit
-// the NATS server's max_payload.
+// the NATS server's max_payload. It is refused if it holds a string that is not UTF-8, or a struct with
+// only unexported fields, such as most errors.
 func Publish[M any](ctx context.Context, t Topic[M], msg M) error {
 	if err := t.publish(ctx, msg); err != nil {
 		return fmt.Errorf("publish to topic %.80q: %w", t.name, err)
@@ -57,7 +58,7 @@ func (t Topic[M]) publish(ctx context.Context, msg M) (err error) {
 		return err
 	}
 	m := &nats.Msg{Subject: t.subject}
-	if m.Data, err = safejson.Append(nil, reflect.ValueOf(&msg).Elem(), t.node.bus.Config().MaxMessage); err != nil {
+	if m.Data, err = safejson.AppendIntact(nil, reflect.ValueOf(&msg).Elem(), t.node.bus.Config().MaxMessage); err != nil {
 		return err
 	}
 	if tracer := t.node.tracer(); tracer != nil {

@@ -182,6 +182,8 @@ func TestTopicsRefuseWhatCannotWork(t *testing.T) {
 	s.fails(actor.Publish(s.ctx, actor.NewTopic[int](nil, "numbers"), 1), "NewTopic")
 	s.fails(actor.Publish(s.ctx, actor.NewTopic[int](s.host, ""), 1), "the name is empty")
 	s.fails(actor.Publish(s.ctx, actor.NewTopic[float64](s.host, "x"), math.NaN()), "NaN")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[string](s.host, "x"), "caf\xe9"), "not UTF-8")
+	s.fails(actor.Publish(s.ctx, actor.NewTopic[struct{ id int }](s.host, "x"), struct{ id int }{7}), "export its field id")
 	s.fails(actor.Publish(s.ctx, actor.NewTopic[string](s.host, "x"), strings.Repeat(" ", 2<<20)), natsbus.ErrTooLarge)
 	s.ok(errors.Join(subscribe(numbers, ref), s.host.Shutdown(s.ctx)))
 	s.fails(actor.Publish(s.ctx, numbers, 1), natsbus.ErrClosed)

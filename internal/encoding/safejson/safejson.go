@@ -53,15 +53,28 @@ func Unmarshal(data []byte, dst reflect.Value) (err error) {
 
 // Append appends v as JSON. It returns [fault.ErrTooLarge], before it encodes anything, if the
 // strings and elements of v alone take more than limit bytes. If it fails it returns b.
-func Append(b []byte, v reflect.Value, limit int64) (out []byte, err error) {
+func Append(b []byte, v reflect.Value, limit int64) ([]byte, error) {
+	return marshal(b, v, &meter{limit: limit})
+}
+
+// AppendIntact is Append, but refuses what encoding/json would spoil without a word: a string that is
+// not UTF-8, and a struct that has its whole value in unexported fields.
+func AppendIntact(b []byte, v reflect.Value, limit int64) ([]byte, error) {
+	return marshal(b, v, &meter{limit: limit, intact: true})
+}
+
+func marshal(b []byte, v reflect.Value, m *meter) (out []byte, err error) {
 	defer func() {
 		if v := recover(); v != nil {
 			out, err = b, fault.Recovered(v)
 		}
 	}()
-	if err := (&meter{limit: limit}).value(v, 0); err != nil {
+	// Only through a pointer does encoding/json find the methods that take one, such as a big.Int's.
+	ptr := reflect.New(v.Type())
+	ptr.Elem().Set(v)
+	if err := m.value(ptr.Elem(), 0); err != nil {
 		return b, err
 	}
-	data, err := json.Marshal(v.Interface())
+	data, err := json.Marshal(ptr.Interface())
 	return append(b, data...), err
 }

@@ -3,6 +3,7 @@ package safejson
 import (
 	"encoding/json"
 	"errors"
+	"math/big"
 	"math/rand"
 	"reflect"
 	"runtime"
@@ -120,5 +121,39 @@ func TestAppendGivesUpAtTheLimit(t *testing.T) {
 	}
 	if _, err := Append(nil, reflect.ValueOf(brittle{}), 100); err == nil || !strings.Contains(err.Error(), "boom") {
 		t.Errorf("a panic: got %v", err)
+	}
+}
+
+func TestValuesAreWrittenWholeOrRefused(t *testing.T) {
+	type balance struct{ Cents big.Int }
+	type hidden struct{ id int }
+	type skipped struct {
+		ID int `json:"-"`
+	}
+	seven := *big.NewInt(7)
+	for i, c := range []struct {
+		value       any
+		want        string
+		intactError string
+	}{
+		{seven, "7", ""},
+		{balance{seven}, `{"Cents":7}`, ""},
+		{[1]big.Rat{*big.NewRat(1, 3)}, `["1/3"]`, ""},
+		{map[string]*big.Int{"a": &seven}, `{"a":7}`, ""},
+		{map[string]big.Int{"a": seven}, "use a *big.Int", "use a *big.Int"},
+		{[]any{balance{seven}}, "use a *big.Int", "use a *big.Int"},
+		{[]any{struct{}{}, hidden{}, skipped{1}}, "[{},{},{}]", ""},
+		{[]hidden{{1}}, "[{}]", "export its field id"},
+		{struct{ Err error }{errors.New("x")}, `{"Err":{}}`, "errors.errorString as {}"},
+		{map[string]int{"\xff": 1}, `{"\ufffd":1}`, "not UTF-8"},
+	} {
+		data, err := Append(nil, reflect.ValueOf(c.value), 100)
+		if err == nil && string(data) != c.want || err != nil && !strings.HasSuffix(err.Error(), c.want) {
+			t.Errorf("case %d: wrote %s, %v", i, data, err)
+		}
+		_, err = AppendIntact(nil, reflect.ValueOf(c.value), 100)
+		if (err == nil) != (c.intactError == "") || err != nil && !strings.Contains(err.Error(), c.intactError) {
+			t.Errorf("case %d, intact: got %v", i, err)
+		}
 	}
 }
