@@ -125,6 +125,28 @@ func TestABucketMadeThroughALeafHasThreeReplicas(t *testing.T) {
 	}
 }
 
+func TestAnOlderBucketOfOneReplicaIsReportedInAClusterOnly(t *testing.T) {
+	t.Parallel()
+	link := natstest.NewHub(t)
+	natstest.Cluster(t, 3, natstest.JetStream(t), natstest.Domain("hub"), link.Option)
+	leaf := link.Leaf(natstest.JetStream(t), natstest.Domain("edge"), func(o *natsserver.Options) { o.ServerName = "edge" })
+	bare := link.Leaf()
+	for domain, s := range map[string]server{"hub": bare, "edge": leaf} {
+		n := start(t, s, natsbus.Config{Namespace: domain, JetStreamDomain: domain})
+		js := must(jetstream.NewWithDomain(n.Conn(), domain))
+		natstest.Eventually(t, "a bucket of one replica", func() bool {
+			_, err := js.CreateStream(within(t, time.Second), jetstream.StreamConfig{
+				Name: "KV_" + n.Bucket(), Subjects: []string{"$KV." + n.Bucket() + ".>"}, MaxMsgsPerSubject: 1,
+			})
+			return err == nil
+		})
+		contest(t, []*node{n}, "key")
+		if warned := n.logged("--replicas 3"); warned != (domain == "hub") {
+			t.Errorf("in the domain %s, warned is %v", domain, warned)
+		}
+	}
+}
+
 // sendLarge sends a message of many frames, and checks what arrives.
 func sendLarge(t *testing.T, from, to *node) {
 	t.Helper()

@@ -154,7 +154,7 @@ func (s *Store) Open(ctx context.Context) error {
 		if err != nil {
 			return stream.Permanent(err)
 		}
-		found, made, err := opener.Open(ctx, js)
+		found, _, err := opener.Open(ctx, js)
 		if err != nil {
 			return err
 		}
@@ -164,10 +164,6 @@ func (s *Store) Open(ctx context.Context) error {
 			c.Discard != jetstream.DiscardNew || c.DiscardNewPerSubject {
 			return stream.Permanent(fmt.Errorf("the stream %s could forget a record: give it file storage, no max age, "+
 				"one message for each subject, and the discard policy new", s.name))
-		}
-		if !made && c.Replicas < stream.Replicas && s.cfg.Conn().ConnectedClusterName() != "" {
-			s.cfg.Warn("a set's stream has too few replicas to outlast the loss of a server: if the cluster has three, run nats stream edit --replicas 3",
-				"stream", s.name, "replicas", c.Replicas)
 		}
 		s.pipe.allowBatches(c.AllowAtomicPublish && c.Replicas == 1)
 		return nil

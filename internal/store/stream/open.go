@@ -58,6 +58,10 @@ func (o *Opener) Open(ctx context.Context, js jetstream.JetStream) (s jetstream.
 		o.seen.Store(true)
 	}
 	if s, err = js.Stream(ctx, o.want.Name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		if err == nil && lacksReplicas(s.CachedInfo()) {
+			o.cfg.Warn("a stream has too few replicas to outlast the loss of a server: if the cluster has three, run nats stream edit --replicas 3",
+				"stream", o.want.Name, "replicas", s.CachedInfo().Config.Replicas)
+		}
 		return s, false, err
 	}
 	// Of nodes that try at once, each either succeeds or finds the stream on its next attempt.
@@ -68,11 +72,18 @@ func (o *Opener) Open(ctx context.Context, js jetstream.JetStream) (s jetstream.
 	if err != nil {
 		return nil, true, Explain(fmt.Errorf("create the stream %s: %w", o.want.Name, err))
 	}
-	if c := s.CachedInfo().Cluster; o.fewer != nil && c != nil && c.Name != "" {
+	if o.fewer != nil && lacksReplicas(s.CachedInfo()) {
 		o.cfg.Warn("the cluster has too few servers, or the account allows too few replicas, to keep a stream through the loss of one server",
 			"stream", o.want.Name, "replicas", o.want.Replicas, "error", o.fewer)
 	}
 	return s, true, nil
+}
+
+// lacksReplicas reports whether a stream is in a cluster, and has fewer than [Replicas] there. It goes by
+// the stream's own server, and a leaf node that stands alone gives its name as that of a cluster.
+func lacksReplicas(info *jetstream.StreamInfo) bool {
+	c, replicas := info.Cluster, info.Config.Replicas
+	return replicas < Replicas && c != nil && c.Name != "" && (replicas > 1 || c.Name != c.Leader)
 }
 
 // askForLess fits the settings to a refusal, and reports whether that changed them. It goes by
