@@ -88,7 +88,7 @@ func testPermissions(t *testing.T, discovery bool) {
 		f.ok(err)
 		equal(f.stage, keys)
 		if err := sys.Bus().Conn().LastError(); err != nil {
-			f.fails(err, `Subscription to "$SRV.PING"`)
+			f.fails(err, `Subscription to "$SRV.*"`)
 		}
 	}
 	equal(f.stage, []int32{warnings.Load()}, wantWarnings)

@@ -191,8 +191,35 @@ func TestAPoolOutlivesALoweredPayload(t *testing.T) {
 func TestAPoolSaysWhenItLacksSubscriptions(t *testing.T) {
 	t.Parallel()
 	s := natstest.Server(t, natstest.Config(t, "max_subscriptions: 8"), natstest.JetStream(t))
-	_, err := spawnEchoes(t, connect(t, s.ClientURL())[0], nil)
+	node := connect(t, s.ClientURL())[0]
+	for range 2 { // the server's second refusal looks just like the first
+		_, err := spawnEchoes(t, node, nil)
+		wantText(t, err, "max_subscriptions")
+	}
+}
+
+func TestEachSubscriptionPastTheLimitIsRefusedUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	const limit = 5 + 6 // as the docs count for a node with a pool
+	s := natstest.Server(t, natstest.Config(t, fmt.Sprint("max_subscriptions: ", limit)), natstest.JetStream(t))
+	node, heard := connect(t, s.ClientURL())[0], make(chan int, 1)
+	pool, err := spawnEchoes(t, node, heard)
+	check(t, err)
+	subscribe := func(name string) (stop func(), err error) {
+		return actor.Subscribe(t.Context(), actor.NewTopic[int](node.System(), name), pool.Rank(0), (*echo).Hear)
+	}
+	stop, err := subscribe("first")
+	for i := 0; i < limit && err == nil; i++ {
+		_, err = subscribe("more")
+	}
 	wantText(t, err, "max_subscriptions")
+	_, err = subscribe("last")
+	wantText(t, err, "max_subscriptions")
+
+	stop()
+	natstest.Eventually(t, "room", func() bool { _, err := subscribe("last"); return err == nil })
+	check(t, actor.Publish(t.Context(), actor.NewTopic[int](node.System(), "last"), 1))
+	natstest.Eventually(t, "the message", func() bool { return len(heard) > 0 })
 }
 
 func TestRepliesLastAsLongAsAllowResponsesSays(t *testing.T) {

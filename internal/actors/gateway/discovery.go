@@ -61,24 +61,22 @@ func (g *Gateway) offerDiscovery(ctx context.Context) error {
 	self, questions := g.identity(), make(chan *nats.Msg, 256)
 	var subs []*natspath.Standing
 	defer func() { go g.answerDiscovery(self, questions, subs) }()
-	for _, verb := range []micro.Verb{micro.PingVerb, micro.InfoVerb, micro.StatsVerb} {
-		for _, narrowed := range []string{"", "." + self.Name, "." + self.Name + "." + self.ID} {
-			sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
-				return conn.ChanSubscribe(micro.APIPrefix+"."+verb.String()+narrowed, questions)
-			})
-			if err != nil {
-				return err
-			}
-			if subs = append(subs, sub); len(subs) > 1 {
-				continue
-			}
-			if err := g.flush(ctx); err != nil {
-				return err
-			}
-			if g.checkDiscovery() {
-				subs = nil
-				return sub.Unsubscribe() // or each reconnection would ask again
-			}
+	for _, narrowed := range []string{"", "." + self.Name, "." + self.Name + "." + self.ID} {
+		sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+			return conn.ChanSubscribe(micro.APIPrefix+".*"+narrowed, questions) // all verbs, since subscriptions may be limited
+		})
+		if err != nil {
+			return err
+		}
+		if subs = append(subs, sub); len(subs) > 1 {
+			continue
+		}
+		if err := g.cfg.Bus.Conn().FlushWithContext(ctx); err != nil {
+			return err
+		}
+		if g.checkDiscovery() {
+			subs = nil
+			return sub.Unsubscribe() // or each reconnection would ask again
 		}
 	}
 	return nil
@@ -97,8 +95,10 @@ func (g *Gateway) answerDiscovery(self micro.ServiceIdentity, questions <-chan *
 	for len(subs) > 0 {
 		select {
 		case m := <-questions:
-			answer, _ := json.Marshal(g.describe(self, strings.Split(m.Subject, ".")[1])) // cannot fail
-			_ = m.Respond(answer)                                                         // the asker counts answers, and may ask again
+			if description := g.describe(self, strings.Split(m.Subject, ".")[1]); description != nil {
+				answer, _ := json.Marshal(description) // cannot fail
+				_ = m.Respond(answer)                  // the asker counts answers, and may ask again
+			}
 		case <-g.closing:
 			for _, sub := range subs {
 				_ = sub.Unsubscribe() // fails only if the connection has ended
@@ -108,6 +108,7 @@ func (g *Gateway) answerDiscovery(self micro.ServiceIdentity, questions <-chan *
 	}
 }
 
+// describe returns nil for a verb that it does not know.
 func (g *Gateway) describe(self micro.ServiceIdentity, verb string) any {
 	info := micro.Info{ServiceIdentity: self, Type: micro.InfoResponseType, Description: g.cfg.Service.Description, Endpoints: []micro.EndpointInfo{}}
 	stats := micro.Stats{ServiceIdentity: self, Type: micro.StatsResponseType, Started: g.stats.started, Endpoints: []*micro.EndpointStats{}}
@@ -122,8 +123,10 @@ func (g *Gateway) describe(self micro.ServiceIdentity, verb string) any {
 		return info
 	case micro.StatsVerb.String():
 		return stats
+	case micro.PingVerb.String():
+		return micro.Ping{ServiceIdentity: self, Type: micro.PingResponseType}
 	}
-	return micro.Ping{ServiceIdentity: self, Type: micro.PingResponseType}
+	return nil
 }
 
 // stats count the calls that came through one gateway, for the methods that it shows.

@@ -104,27 +104,14 @@ func New(cfg Config) (*Gateway, error) {
 
 // Open subscribes, and returns once the server has that. [Gateway.Close] must follow, even if it fails.
 func (g *Gateway) Open(ctx context.Context) error {
-	conn := g.cfg.Bus.Conn()
 	err := background.Call(ctx, func() error {
-		wasAtLimit := natspath.SubscriptionLimit(conn) != nil
+		ctx, cancel := context.WithTimeout(ctx, link.Patience*g.cfg.Bus.Config().DeadAfter)
+		defer cancel()
 		if err := g.offerDiscovery(ctx); err != nil {
 			return err
 		}
-		sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
-			return conn.QueueSubscribe(g.prefix+">", queueGroup, g.serve)
-		})
-		if err != nil {
-			return err
-		}
-		g.mu.Lock()
-		if g.sub = sub; g.closed {
-			defer g.Close()
-		}
-		g.mu.Unlock()
-		if err := g.flush(ctx); err != nil || wasAtLimit {
-			return err
-		}
-		return natspath.SubscriptionLimit(conn)
+		namespace, _, _ := strings.Cut(g.prefix, ".")
+		return natspath.WithinLimit(ctx, g.cfg.Bus.Conn(), namespace, g.subscribe)
 	})
 	if err != nil {
 		return fmt.Errorf("subscribe to %s>: %w", g.prefix, err)
@@ -133,10 +120,19 @@ func (g *Gateway) Open(ctx context.Context) error {
 	return nil
 }
 
-func (g *Gateway) flush(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, link.Patience*g.cfg.Bus.Config().DeadAfter)
-	defer cancel()
-	return g.cfg.Bus.Conn().FlushWithContext(ctx)
+func (g *Gateway) subscribe() error {
+	sub, err := natspath.Stand(g.cfg.Bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+		return conn.QueueSubscribe(g.prefix+">", queueGroup, g.serve)
+	})
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	if g.sub = sub; g.closed {
+		defer g.Close()
+	}
+	g.mu.Unlock()
+	return nil
 }
 
 // take ends discovery, and returns the subscription for its caller to end, if there is one yet.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -90,26 +91,23 @@ func (c *Client) Subscribe(ctx context.Context, subject string, r Receiver) (sto
 	life, stop := context.WithCancel(c.ctx)
 	conn := c.bus.Conn()
 	err = background.Call(ctx, func() error {
-		old := conn.LastError()
-		sub, err := natspath.Stand(c.bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
-			return conn.Subscribe(subject, deliverTo(life, r))
-		})
-		if err != nil {
-			return err
-		}
-		context.AfterFunc(life, func() { _ = sub.Unsubscribe() }) // fails only if the connection has ended
 		flushing, cancel := context.WithTimeout(life, link.Patience*c.bus.Config().DeadAfter)
 		defer cancel()
-		if err := conn.FlushWithContext(flushing); err != nil {
+		old := conn.LastError()
+		namespace, _, _ := strings.Cut(subject, ".")
+		err := natspath.WithinLimit(flushing, conn, namespace, func() error {
+			sub, err := natspath.Stand(c.bus.Conn, func(conn *nats.Conn) (*nats.Subscription, error) {
+				return conn.Subscribe(subject, deliverTo(life, r))
+			})
+			if err == nil {
+				context.AfterFunc(life, func() { _ = sub.Unsubscribe() }) // fails only if the connection has ended
+			}
 			return err
+		})
+		if refused, refusal := natspath.Refusal(conn, old); refused == subject {
+			return refusal
 		}
-		if refused, err := natspath.Refusal(conn, old); refused == subject {
-			return err
-		}
-		if errors.Is(old, nats.ErrMaxSubscriptionsExceeded) {
-			return nil // the refusal names no subject
-		}
-		return natspath.SubscriptionLimit(conn)
+		return err
 	})
 	if err != nil {
 		stop()

@@ -125,6 +125,14 @@ func TestWritesShareABatch(t *testing.T) {
 	}
 }
 
+func TestALimitOnSubscriptionsIsNamed(t *testing.T) {
+	t.Parallel()
+	s := open(t, config(t, natstest.Server(t, natstest.Config(t, "max_subscriptions: 1"), natstest.JetStream(t)), "ns"), "set")
+	if err := write(s, "a", "1", 0).Err; !strings.Contains(fmt.Sprint(err), "raise max_subscriptions") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFewReplicasAreReported(t *testing.T) {
 	cfg := config(t, natstest.Cluster(t, 3, natstest.JetStream(t))[0], "ns")
 	var warned string

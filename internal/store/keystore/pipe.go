@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"runtime/pprof"
 	"strconv"
 	"sync"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/stream"
+	"github.com/troupe/troupe/internal/transport/natspath"
 )
 
 const (
@@ -231,8 +233,15 @@ func (p *pipe) expire() {
 		}
 	}
 	p.mu.Unlock()
+	if late == nil {
+		return
+	}
+	err := errNoAnswer
+	if limit := natspath.SubscriptionLimit(p.store.cfg.Conn()); limit != nil {
+		err = fmt.Errorf("%w, perhaps since the subscription for its answers met this: %w", err, limit)
+	}
 	for _, number := range late {
-		p.finish(number, Result{Err: errNoAnswer}, false)
+		p.finish(number, Result{Err: err}, false)
 	}
 }
 
