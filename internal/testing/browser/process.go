@@ -93,6 +93,8 @@ func start(path string) (p *process, err error) {
 		"--headless", "--remote-debugging-pipe", "--user-data-dir=" + p.profile, "--disable-gpu", "--disable-quic", "--no-first-run",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions", "--hide-scrollbars",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		// A window would get a further renderer for its address bar, which nobody sees.
+		"--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton",
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it does not start as root otherwise
