@@ -226,7 +226,7 @@ func askPoolTogether(r *round) {
 	time.Sleep(r.between(0, 100*time.Millisecond))
 	victim.kill()
 	for _, p := range clients {
-		for n := range calls / 1000 {
+		for n := range calls / 100 {
 			p.until("more progress", func() bool { return len(p.seen("progress")) > n })
 		}
 		r.Logf("%s: %d of %d calls were answered and the rest given up, in %v", p.name, p.await("done").Count, calls, time.Since(began))

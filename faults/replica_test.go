@@ -241,7 +241,7 @@ func (c *caller) sum(ctx context.Context, _ int) error {
 		if cancel(); err != nil {
 			return err
 		}
-		if n%1000 == 0 {
+		if n%100 == 0 {
 			report(event{Kind: "progress", Count: n})
 		}
 	}
