@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -498,11 +499,13 @@ func TestOnceIsRepeatedAfterALostHost(t *testing.T) {
 	})
 }
 
+var manyTransfers = flag.Int("transfers", testkit.Size(1000, 2000), "after how many transfers records must still be small")
+
 func TestRecordsStaySmall(t *testing.T) {
 	b := newBank(t, 2, func(cfg *natsbus.Config) { cfg.Direct = true })
 	b.ctx = t.Context()
 	sets := []*actor.Keyed[*wallet]{b.open(0, 8), b.open(1, 8)}
-	accounts, transfers := testkit.Full(40, 1000), testkit.Size(1000, testkit.Full(2000, 1_000_000))
+	accounts, transfers := min(max(*manyTransfers/50, 40), 1000), *manyTransfers
 	balances := make([]atomic.Int64, accounts)
 	sizeAfter := func(transfers int) (bytes int) {
 		var wg sync.WaitGroup

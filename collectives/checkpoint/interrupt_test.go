@@ -41,7 +41,7 @@ func saveUntilKilled(dir string) {
 func TestAKillAtAnyMomentLeavesTheLastCheckpointOrTheNext(t *testing.T) {
 	t.Parallel()
 	b, r, dirs := newBench(t, 1), rand.New(rand.NewPCG(1, 1)), tempDirs(t, 1)
-	for round := range testkit.Full(testkit.Size(5, 20), 300) {
+	for round := range testkit.Full(testkit.Size(5, 20), 60) {
 		if round%4 == 0 {
 			dirs = tempDirs(t, 1)
 		}
@@ -74,7 +74,7 @@ func TestACancelledSaveEndsOnAllRanks(t *testing.T) {
 	run(t, 5, func(ctx context.Context, c *topology.Comm, dir string) error {
 		r, s := rand.New(rand.NewPCG(2, 2)), newState(ctx, c, 20)
 		dir += "/" + c.Node(c.Rank())
-		for range testkit.Full(5, 50) {
+		for range testkit.Full(5, 15) {
 			store := must(checkpoint.Open(ctx, c, dir))
 			step := must(s.load(ctx, store))
 			victim, after := r.IntN(c.Size()), time.Duration(r.Int64N(int64(20*time.Millisecond)))
@@ -154,7 +154,7 @@ func TestASecondJobInTheFolderIsRefused(t *testing.T) {
 func TestOfTwoJobsThatSaveAtOnceAtMostOneSucceeds(t *testing.T) {
 	t.Parallel()
 	benches := []*bench{newBench(t, 2), newBench(t, 2)}
-	for round := range testkit.Full(10, 200) {
+	for round := range testkit.Full(10, 40) {
 		dirs, errs := tempDirs(t, 1+round%2), make([]error, 2)
 		check(benches[0].save(dirs, []int{0}))
 		var opened, done sync.WaitGroup

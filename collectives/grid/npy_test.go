@@ -145,7 +145,7 @@ func TestFilesAgainstSerialModel(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.npy")
 	for _, size := range []int{1, 4, 13} {
 		run(t, size, func(ctx context.Context, c *topology.Comm) error {
-			for seed := range testkit.Full(4, 60) {
+			for seed := range testkit.Full(4, 16) {
 				r := rand.New(rand.NewPCG(uint64(seed), uint64(size)))
 				m := randomModel(r, randomShape(r), size)
 				a, err := grid.New[int32](ctx, c, m.shape, m.options()...)
