@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/entity"
 	"github.com/troupe/troupe/internal/actors/gateway"
 	"github.com/troupe/troupe/internal/encoding/record"
+	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -86,7 +87,7 @@ func (h *keyHost) openStore(ctx context.Context, spec *spawnSpec) error {
 	}
 	store := h.set.newStore()
 	if err := background.Call(ctx, func() error { return store.Open(ctx) }); err != nil {
-		return fmt.Errorf("open the store of %q: %w", h.set.name, err)
+		return fmt.Errorf("open the store of %q: %w", h.set.name, stream.WithMissingMembers(spec.node.bus.Conn(), err))
 	}
 	useDurability()
 	h.set.checked.Store(true)

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,6 +65,8 @@ type Node struct {
 	server *natsserver.Server // nil with an external server
 	url    string
 
+	stopWatch func() // ends the watch on the cluster's routes; nil without Routes
+
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -77,6 +80,9 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.system, err = actor.Start(ctx, n.conn, cfg.Bus)
 	}
 	if err != nil {
+		if n.stopWatch != nil {
+			n.stopWatch()
+		}
 		if n.conn != nil {
 			n.conn.Close()
 		}
@@ -120,7 +126,15 @@ func (n *Node) connect(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	n.url = n.server.URL()
-	n.conn, err = natsconn.DialInProcess(ctx, n.server, cfg.logger(), opts...)
+	own := &ownServer{Server: n.server}
+	n.conn, err = natsconn.DialInProcess(ctx, own, cfg.logger(), opts...)
+	if err == nil && len(cfg.Routes) > 0 {
+		cfg.Routes = slices.Clone(cfg.Routes)
+		watching, cancel := context.WithCancel(context.Background())
+		var watch sync.WaitGroup
+		watch.Go(func() { own.watchRoutes(watching, n.conn, cfg) })
+		n.stopWatch = func() { cancel(); watch.Wait() }
+	}
 	return err
 }
 
@@ -141,6 +155,9 @@ func (n *Node) URL() string { return n.url }
 // return what the first did.
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
+		if n.stopWatch != nil {
+			n.stopWatch()
+		}
 		shutdown := func() {
 			n.closeErr = n.system.Shutdown(ctx)
 			n.conn.Close()

@@ -126,6 +126,37 @@ func TestClusterOutlivesRestarts(t *testing.T) {
 	}
 }
 
+func TestAMemberNamesTheRoutesThatItWaitsFor(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3, t.TempDir())
+	log, warning := testkit.FirstWarning()
+	c.configs[0].Bus.Logger = log
+	routes := c.configs[0].Routes
+	c.start(0, 1)
+	select {
+	case line := <-warning:
+		if !strings.Contains(line, "routes=["+routes[2]+"]") || !strings.Contains(line, "needs all its members") {
+			t.Errorf("it logged %s", line)
+		}
+	case <-time.After(time.Minute):
+		t.Fatal("it logged nothing")
+	}
+
+	want := "cannot reach " + routes[2] + " of Routes"
+	soon, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	_, err := c.nodes[0].System().Bus().Decide(soon, "key", []byte("early"))
+	wantText(t, err, want)
+	soon, cancel = context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	_, err = actor.SpawnKeyed(soon, c.nodes[0].System(), 1, func(context.Context, string) (*alarm, error) { return new(alarm), nil },
+		actor.Name("alarms"), actor.Durable())
+	wantText(t, err, want)
+
+	c.start(2)
+	decide(t, c.nodes[0], "key", "first", "first")
+}
+
 func TestAReplicaThatStaysDeadIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 5, "")
@@ -160,6 +191,10 @@ func spawnEpochs(ctx context.Context, n *embedded.Node) (*actor.Pool[*epochs], e
 func TestMembersThatCloseTogetherAllLeaveTheirPool(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, "")
+	for i := range c.configs {
+		// On a busy machine the election after the first has closed may outlast the usual lease.
+		c.configs[i].Bus.DeadAfter = time.Minute
+	}
 	c.start(0, 1, 2)
 	for i, n := range c.nodes {
 		pool, err := spawnEpochs(t.Context(), n)

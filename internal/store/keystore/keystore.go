@@ -121,7 +121,7 @@ func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) err
 		case err == nil || stream.IsPermanent(err) || errors.Is(err, nats.ErrConnectionClosed):
 			return err
 		case time.Now().After(giveUp):
-			return fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up: %w", cfg.Patience, err)
+			return fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up, or all if the cluster is new: %w", cfg.Patience, err)
 		}
 		select {
 		case <-time.After(50 * time.Millisecond):

@@ -62,7 +62,7 @@ func (s *Store) withRetry(ctx context.Context, verb, key string, op operation) (
 	case <-limited.Done():
 	}
 	if err = ctx.Err(); err == nil {
-		err = fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up", s.cfg.Timeout)
+		err = fmt.Errorf("JetStream was unavailable for %v: check that most of its servers are up, or all if the cluster is new", s.cfg.Timeout)
 	}
 	if cause := last.Load(); cause != nil {
 		err = fmt.Errorf("%w (last attempt: %s)", err, (*cause).Error())

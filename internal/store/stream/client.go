@@ -96,6 +96,22 @@ type OwnServer interface {
 	CarryingOver() bool
 }
 
+// A FormingCluster is an [OwnServer] that can tell why its cluster has had no JetStream so far.
+type FormingCluster interface {
+	// WaitingFor names the members that are missing, or is empty.
+	WaitingFor() string
+}
+
+// WithMissingMembers adds to err, unless it says so already, whom the node's own server is waiting for.
+func WithMissingMembers(nc *nats.Conn, err error) error {
+	if cluster, ok := nc.Opts.InProcessServer.(FormingCluster); ok {
+		if missing := cluster.WaitingFor(); missing != "" && !strings.Contains(err.Error(), missing) {
+			return fmt.Errorf("%w: %s", err, missing)
+		}
+	}
+	return err
+}
+
 // Temporary reports whether nc leads to the node's own server, and that has no folder that is meant
 // to last. It cannot tell for a server in another process.
 func Temporary(nc *nats.Conn) bool {

@@ -53,7 +53,7 @@ func (o *Opener) Open(ctx context.Context, js jetstream.JetStream) (s jetstream.
 	}
 	if !o.seen.Load() {
 		if err := o.findJetStream(ctx, js); err != nil {
-			return nil, false, err
+			return nil, false, WithMissingMembers(js.Conn(), err)
 		}
 		o.seen.Store(true)
 	}
