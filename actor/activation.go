@@ -208,11 +208,13 @@ func (a *activation) makeValue(inc *incarnation, message payload) error {
 	})
 	if inc.creation.Store(nil); err != nil {
 		a.failure, a.retryAt = fmt.Errorf("it cannot be created: %w", err), time.Now().Add(a.backOff(10*time.Millisecond))
+		a.shard.failing.add(a.key, err)
 		c.node.log.Warn("a keyed actor cannot be created", c.logAttrs(err)...)
 		c.direct(mustRestart, a.failure) // which ends what create has started
 		return a.failure
 	}
 	inc.value, a.failure = value, nil
+	a.shard.failing.remove(a.key)
 	c.mu.Lock()
 	if a.made, a.handed = true, nil; a.called {
 		a.setReview(a.shard.host.idle)

@@ -37,6 +37,9 @@ func (n *node) Pools() (parts []snapshot.PoolPart) {
 			part := partOf(c)
 			if c.describe(part); part.Keys != nil {
 				shardRow[c] = len(part.Ranks.Rank) - 1
+				if s := c.keyShard(); s != nil {
+					s.failing.describe(part.Keys, n.bus.Self().Name)
+				}
 			}
 		} else if part := partOf(c.parent); part.Keys != nil {
 			part.Ranks.Mailbox[shardRow[c.parent]] += c.key.describe(part.Keys)

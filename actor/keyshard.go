@@ -25,6 +25,7 @@ type keyShard struct {
 	running atomic.Int32 // methods, in a named set; negative once no more may start
 	spare   spareWorkers
 	callers sync.Pool // of empty localCallers
+	failing keyFailures
 
 	mu     sync.Mutex // taken before the tree's, and a cell's
 	keys   map[string]*activation

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/testing/browser"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -91,4 +93,42 @@ func TestToolsKnowKeyedActors(t *testing.T) {
 		`3 active keys; the busiest is "ann", which has handled 2 messages`,
 	), "why")
 	s.settles(regexp.MustCompile(`\nclerks +keyed +1 +1 +2 .*\n\nSET +ACTIVE KEYS .*\nclerks +3 +1 +1 +1 +ann\n`), "ps")
+}
+
+func TestToolsShowKeysThatCannotBeCreated(t *testing.T) {
+	t.Parallel()
+	s, ctx := scene{troupe(t), []string{serverURL(t)}}, t.Context()
+	node := must(embedded.Start(ctx, embedded.Config{
+		URL: s.env[0][len("NATS_URL="):], Bus: natsbus.Config{Node: "bad", DeadAfter: patience, Logger: slog.New(slog.DiscardHandler)},
+	}))
+	defer func() { _ = node.Close(ctx) }()
+	var mended atomic.Bool
+	set := must(actor.SpawnKeyed(ctx, node.System(), 2, func(context.Context, string) (*clerk, error) {
+		if !mended.Load() {
+			return nil, errors.New("no database")
+		}
+		return new(clerk), nil
+	}, actor.Name("clerks"), actor.Durable()))
+	keys := []string{"bob", "ann", "bob"}
+	for _, key := range keys {
+		if actor.Do(ctx, set.Key(key), (*clerk).Note, secret) == nil {
+			t.Fatalf("%s was created", key)
+		}
+	}
+	const title = "keyed clerks, 2 shards on 1 node"
+	s.settles(lines(title, `failed: 2 keys cannot be created; see key "ann" on bad: no database`, "0 active keys"), "why")
+	row := regexp.MustCompile(`\nSET +FAILING KEYS .*\nclerks +2 +ann +bad +no database\n`)
+	s.settles(row, "ps")
+	s.settles(row, "ps", "clerks")
+
+	mended.Store(true)
+	for _, key := range keys {
+		natstest.Eventually(t, "the end of the back-off", func() bool { return actor.Do(ctx, set.Key(key), (*clerk).Note, secret) == nil })
+	}
+	s.settles(regexp.MustCompile(`^`+title+`\n  2 active keys`), "why")
+
+	// The store counts what troupe keys does, under the same name.
+	for _, list := range []string{"store", "keys"} {
+		s.settles(regexp.MustCompile(`^.* MESSAGES.*\n(.*\n)*(set +)?clerks `), list)
+	}
 }

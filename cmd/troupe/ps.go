@@ -191,6 +191,12 @@ func (t *tables) keys(v *snapshot.View) {
 			t.row(p.Name, k.Active, k.Unsaved, k.Posts, k.Overdue, busiest)
 		}
 	}
+	t.begin("SET\tFAILING KEYS\tSUCH AS\tNODE\tCAUSE")
+	for _, p := range v.Pools {
+		if k := p.Keys; k != nil && k.Failure != nil {
+			t.row(p.Name, k.Failing, k.Failure.Key, k.Failure.Node, k.Failure.Cause)
+		}
+	}
 }
 
 func (t *tables) busiestKeys(v *snapshot.View) {

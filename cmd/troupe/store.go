@@ -66,9 +66,9 @@ func store(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	out := &tables{w: tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
-	out.begin("KIND\tNAME\tKEYS\tBYTES\tSTATE\tDETAIL")
+	out.begin("KIND\tNAME\tMESSAGES\tBYTES\tSTATE\tDETAIL")
 	for _, item := range items {
-		out.row(item.Kind, item.Name, item.Keys, item.Bytes, item.State, item.Detail)
+		out.row(item.Kind, item.Name, item.Messages, item.Bytes, item.State, item.Detail)
 	}
 	return out.w.Flush()
 }

@@ -67,7 +67,7 @@ func arbiterItems(ctx context.Context, q Query) ([]*Item, error) {
 	var items []*Item
 	for _, g := range groups {
 		for _, e := range g.entries {
-			g.Keys, g.Bytes = g.Keys+1, g.Bytes+len(e.value)
+			g.Messages, g.Bytes = g.Messages+1, g.Bytes+len(e.value)
 		}
 		g.remove = func(ctx context.Context) (bool, error) { return g.forget(ctx, q.Bus) }
 		items = append(items, g.Item)

@@ -25,12 +25,12 @@ const (
 
 // An Item is one thing that is stored, such as a pool with its leases.
 type Item struct {
-	Kind   string `json:"kind"`
-	Name   string `json:"name"`
-	Keys   int    `json:"keys"`
-	Bytes  int    `json:"bytes"`
-	State  State  `json:"state"`
-	Detail string `json:"detail,omitempty"`
+	Kind     string `json:"kind"`
+	Name     string `json:"name"`
+	Messages int    `json:"messages"` // in its stream; a set has more than it has keys
+	Bytes    int    `json:"bytes"`
+	State    State  `json:"state"`
+	Detail   string `json:"detail,omitempty"`
 
 	// remove reports false if the item has come back into use.
 	remove func(context.Context) (bool, error)

@@ -28,7 +28,7 @@ func setItems(ctx context.Context, q Query) (items []*Item, _ error) {
 	}
 	for _, s := range sets {
 		if q.Name == "" || s.Name == q.Name {
-			items = append(items, &Item{Kind: "set", Name: s.Name, Keys: int(s.Messages), Bytes: int(s.Bytes), State: Kept, Detail: "see troupe keys"})
+			items = append(items, &Item{Kind: "set", Name: s.Name, Messages: int(s.Messages), Bytes: int(s.Bytes), State: Kept, Detail: "see troupe keys"})
 		}
 	}
 	return items, ctx.Err()

@@ -21,6 +21,16 @@ type Keys struct {
 	Overdue  int       `json:"overdue_reminders"` // with the keys that wait to be woken
 	Busiest  []BusyKey `json:"busiest,omitempty"`
 	Examples Examples  `json:"-"`
+
+	Failing int         `json:"failing"`           // keys whose create failed lately, also those no longer in memory
+	Failure *KeyFailure `json:"failure,omitempty"` // the first of them by name
+}
+
+// A KeyFailure is a key that cannot be created.
+type KeyFailure struct {
+	Key   string `json:"key"`
+	Node  string `json:"node"`
+	Cause string `json:"cause"`
 }
 
 // Examples has, for each count of what is yet to be done, a key that adds to it, if one is in memory.
@@ -45,16 +55,23 @@ func (k *Keys) Add(other Keys) {
 	})
 	k.Busiest = k.Busiest[:min(len(k.Busiest), mostBusyKeys)]
 
+	if k.Failing += other.Failing; k.Failure == nil || other.Failure != nil && other.Failure.Key < k.Failure.Key {
+		k.Failure = other.Failure
+	}
+
 	first := func(a, b string) string { return min(cmp.Or(a, b), cmp.Or(b, a)) } // so each look names the same
 	e, o := k.Examples, other.Examples
 	k.Examples = Examples{first(e.Unsaved, o.Unsaved), first(e.Posts, o.Posts), first(e.Overdue, o.Overdue)}
 }
 
-// explainKeys says what a set has yet to do, and which keys keep messages waiting.
+// explainKeys says what a set has yet to do, and which keys fail or keep messages waiting.
 func (p *Pool) explainKeys() {
 	k := p.Keys
 	tell := func(kind waitfor.Kind, ranks []int, format string, args ...any) {
 		p.Why = append(p.Why, waitfor.Finding{Kind: kind, Ranks: ranks, Text: fmt.Sprintf(format, args...)})
+	}
+	if f := k.Failure; f != nil {
+		tell(waitfor.Failed, []int{}, "failed: %s cannot be created; see key %s on %s: %s", fault.Count(k.Failing, "key"), quoteKey(f.Key), f.Node, f.Cause)
 	}
 	for _, b := range k.Busiest {
 		if b.Mailbox > 0 {

@@ -82,7 +82,7 @@ const (
 	Busy      Kind = "busy"      // actors that are in a method, with messages waiting behind it
 	Pending   Kind = "pending"   // writes and posts of keyed actors that are under way
 	Overdue   Kind = "overdue"   // their reminders that are due
-	Failed    Kind = "failed"    // a job that has failed, ranks that it has outlived, or ranks of a pool that will not be restarted
+	Failed    Kind = "failed"    // a job that has failed, ranks that it has outlived, ranks of a pool that will not be restarted, or keys that cannot be created
 )
 
 // A Finding is one line of an explanation.
