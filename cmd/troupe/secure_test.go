@@ -18,6 +18,8 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
+
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func must[T any](v T, err error) T {
@@ -184,5 +186,26 @@ func TestEachDocumentedPermissionIsNeededAndMissedByName(t *testing.T) {
 			others := slices.Delete(documentedPermissions(), i, i+1)
 			byHand(t, "decide", restricted(t, true, others), "TROUPE_RANKS=1")[0].expect(1, "Permissions Violation", p.subject[:len(p.subject)-1])
 		})
+	}
+}
+
+func TestMembersWithTLSWarnOnlyOfTheRouteThatIsMissing(t *testing.T) {
+	t.Parallel()
+	routes := []string{testkit.FreeAddress(t), testkit.FreeAddress(t), testkit.FreeAddress(t)}
+	env := append(newCertificate(t).variables(), "NATS_TOKEN=secret", "TROUPE_ROUTES="+strings.Join(routes, ","))
+	member := func(i int) *process {
+		return command(t, append(slices.Clone(env), "TROUPE_CLUSTER_LISTEN="+routes[i]), "keeper", "pool").start()
+	}
+	early := []*process{member(0), member(1)}
+	for _, p := range early {
+		if !eventually(func() bool { return strings.Contains(p.stderr.String(), "routes=["+routes[2]+"]") }) {
+			t.Fatalf("a member logged %q", &p.stderr)
+		}
+	}
+	member(2)
+	for _, p := range early {
+		if p.await(1, "(hosting)"); strings.Contains(p.stderr.String(), "was refused") {
+			t.Errorf("a member logged %q", &p.stderr)
+		}
 	}
 }
