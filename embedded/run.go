@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/deploy/jobenv"
 	"github.com/troupe/troupe/internal/deploy/natsconn"
 	"github.com/troupe/troupe/internal/mpi/bootstrap"
+	"github.com/troupe/troupe/internal/mpi/comm"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -57,6 +58,7 @@ func Run(ctx context.Context, size int, body func(ctx context.Context, world *to
 		return err
 	}
 	launcher := exits.Listen(node.system.Bus(), natsconn.Getenv(exits.Variable))
+	ctx = comm.WhileWaiting(ctx, job.Name, launcher.Waiting)
 	p, err := makePlan(ctx, node.system, job, size)
 	if err == nil {
 		if size == 0 {

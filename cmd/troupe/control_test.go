@@ -51,6 +51,23 @@ func init() {
 			return collectives.Barrier(ctx, world)
 		})
 	}
+	// outlive ends well once the test has done away with the node whose pid it prints.
+	programs["outlive"] = func([]string) error {
+		return embedded.Run(context.Background(), 3, func(ctx context.Context, world *topology.Comm) error {
+			_, err := topology.Recover(ctx, world, func(ctx context.Context, c *topology.Comm) error {
+				if err := collectives.Barrier(ctx, c); err != nil {
+					return err
+				}
+				if c.Rank() == 2 {
+					time.Sleep(1500 * time.Millisecond) // for a profile to be delivered
+					fmt.Printf("pid %d .\n", os.Getpid())
+					<-ctx.Done()
+				}
+				return collectives.Barrier(ctx, c)
+			})
+			return err
+		}, topology.Survive())
+	}
 	programs["shrink"] = func([]string) error {
 		return embedded.Run(context.Background(), 3, func(ctx context.Context, world *topology.Comm) error {
 			began := time.Now()
@@ -258,6 +275,42 @@ func TestNodeThatExitsInMidJobIsNamed(t *testing.T) {
 	if p.expect(3, "node 0"); strings.Contains(p.stderr.String(), "node 1 exited") {
 		t.Errorf("a node that had finished was blamed: %s", &p.stderr)
 	}
+}
+
+func TestNodeThatEndsBeforeItJoinsFailsTheJob(t *testing.T) {
+	t.Parallel()
+	const missed = " before it joined the job"
+	run := func(script string, flags ...string) *process {
+		return troupe(t, slices.Concat([]string{"run", "-nodes", "2"}, flags, []string{"sh", "-c", script + `; exec "$0" sum`, self})...).start()
+	}
+	var (
+		zero      = run(`[ $TROUPE_NODE = 1 ] && exit 0`)
+		embed     = run(`[ $TROUPE_NODE = 1 ] && exit 0`, "-embed")
+		killed    = run(`[ $TROUPE_NODE = 0 ] && kill -9 $$`, "-survive", "-ranks", "2")
+		second    = run(`"$0" sum; [ $TROUPE_NODE = 1 ] && exit 0`, "-ranks", "2")
+		restarted = run(`[ $TROUPE_NODE$TROUPE_ATTEMPT = 11 ] && exit 3`, "-survive", "-restarts", "1", "-ranks", "2")
+		// Node 2 is no part of this job, which is slow to start.
+		smaller = troupe(t, "run", "-nodes", "3", "-ranks", "2", "sh", "-c",
+			`case $TROUPE_NODE in 1) sleep 3.5;; 2) exit 0;; esac; TROUPE_NODES=2 exec "$0" sum`, self).start()
+	)
+	for _, p := range []*process{zero, embed, second} {
+		p.expect(1, "troupe: node 1 exited with status 0"+missed, "stopped node 0\n")
+	}
+	killed.expect(137, "troupe: node 0 ", missed, "stopped node 1\n")
+	expectLines(t, restarted.expect(0, "status 3"+missed, "attempt 2 of 2"), sums("01")...)
+	expectLines(t, smaller.expect(0), sums("01")...)
+}
+
+func TestFrozenNodeIsNamedOnceTheOthersHaveEnded(t *testing.T) {
+	t.Parallel()
+	p := troupe(t, "run", "-survive", "-env", "TROUPE_DEAD_AFTER=2s", "-nodes", "3", self, "outlive").start()
+	pid := p.await(1, `pid (\d+) `)[0]
+	kill(t, pid, syscall.SIGSTOP)
+	if !eventually(func() bool { return strings.Contains(p.stderr.String(), "troupe: waiting for node 2,") }) {
+		t.Errorf("printed %s", &p.stderr)
+	}
+	kill(t, pid, syscall.SIGKILL)
+	p.expect(0, "without node 2")
 }
 
 func TestRestarts(t *testing.T) {

@@ -6,6 +6,9 @@
 // random id, so the word can mean no other process and no other run. Every message is sent once: if it is
 // lost, the nodes notice the silence as they would without a launcher.
 //
+// A node also says, again and again, that it waits for the job to start. From that the launcher learns
+// that a node which has ended is missed.
+//
 // The package may import the transport and natsbus, and nothing else of deploy.
 package exits
 
@@ -28,6 +31,8 @@ type status struct {
 	Bus  natsbus.Node
 	Size int // of the job, if the program left that open
 	Done bool
+
+	Awaits int // if not 0, all that the status says: the job cannot start until it has so many nodes
 }
 
 // An exit goes from the launcher to all nodes.

@@ -23,6 +23,7 @@ type Reporter struct {
 	dial            func() (*nats.Conn, error)
 	launch          string
 	statuses, exits string
+	waiting         chan int
 
 	mu    sync.Mutex
 	conn  *nats.Conn
@@ -32,7 +33,7 @@ type Reporter struct {
 
 // NewReporter returns a Reporter that will reach the nodes by dial.
 func NewReporter(namespace string, dial func() (*nats.Conn, error)) *Reporter {
-	r := &Reporter{dial: dial, launch: rand.Text(), nodes: map[int]status{}}
+	r := &Reporter{dial: dial, launch: rand.Text(), waiting: make(chan int, 1), nodes: map[int]status{}}
 	r.statuses, r.exits = subjects(namespace, r.launch)
 	return r
 }
@@ -64,6 +65,13 @@ func (r *Reporter) Connect() {
 
 // hear keeps to a node's first open bus, since the processes that it starts inherit its variables.
 func (r *Reporter) hear(s status) {
+	if s.Awaits != 0 {
+		select {
+		case r.waiting <- s.Awaits:
+		default: // it will say so again
+		}
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if known, ok := r.nodes[s.Node]; ok && !known.Done && known.Bus != s.Bus {
@@ -89,6 +97,24 @@ func (r *Reporter) Report(node int, how string) {
 			publish(conn, r.exits, exit{s.Bus, how})
 		}
 	})
+}
+
+// Waiting gives a job's number of nodes whenever one of them says that it still waits for the start.
+func (r *Reporter) Waiting() <-chan int {
+	if r == nil {
+		return nil
+	}
+	return r.waiting
+}
+
+// Finished reports whether a node's job has ended there.
+func (r *Reporter) Finished(node int) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.nodes[node].Done
 }
 
 // InJob reports whether a node has begun a job and not finished it.

@@ -41,6 +41,13 @@ func (l *Listener) Sized(size int) {
 	l.tell()
 }
 
+// Waiting tells the launcher that the job, which has so many nodes, has yet to start.
+func (l *Listener) Waiting(nodes int) {
+	if l.bus != nil {
+		publish(l.bus.Conn(), l.subject, status{Node: l.status.Node, Bus: l.status.Bus, Awaits: nodes})
+	}
+}
+
 // Done tells the launcher that the job has ended here, so the process may exit.
 func (l *Listener) Done() {
 	l.status.Done = true

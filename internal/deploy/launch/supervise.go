@@ -19,6 +19,10 @@ const (
 	carrierExit = 2 * time.Second
 	// sameRequest is the time within which a second signal only repeats the first, as those of timeout do.
 	sameRequest = 500 * time.Millisecond
+	// lastStart is how long after a node's end another may still say that it waits for a job which has started.
+	lastStart = 2 * time.Second
+	// lateExit is how long after the others a node may stay in a job that survives, before it is named.
+	lateExit = 3 * time.Second
 )
 
 // An ending is how a node has ended.
@@ -35,6 +39,10 @@ type outcome struct {
 	outlived  []int // those that failed under Survive
 	early     []int // those that exited with status 0 before any failed
 	succeeded bool
+
+	ended   []int // all, in order
+	first   ending
+	firstAt time.Time
 }
 
 // supervise waits for all nodes, and hurries them along once the job has failed.
@@ -42,6 +50,7 @@ func (r *run) supervise() error {
 	var (
 		o                          outcome
 		ask, kill, hangUp, abandon <-chan time.Time
+		late                       <-chan time.Time
 	)
 	askToStop := func(sig os.Signal) {
 		r.stop()
@@ -55,6 +64,15 @@ func (r *run) supervise() error {
 			if r.note(&o, e) {
 				ask = time.After(ownExit)
 			}
+			if r.Survive {
+				late = time.After(lateExit)
+			}
+		case nodes := <-r.Exits.Waiting():
+			if r.noteWaiting(&o, nodes) {
+				askToStop(syscall.SIGTERM)
+			}
+		case <-late:
+			r.nameLateNodes(o.ended)
 		case <-ask:
 			askToStop(syscall.SIGTERM)
 		case <-kill:
@@ -85,6 +103,9 @@ func (r *run) supervise() error {
 
 // note adds an ending to the outcome, and reports whether it is the one that ends the job.
 func (r *run) note(o *outcome, e ending) bool {
+	if o.ended = append(o.ended, e.node); len(o.ended) == 1 {
+		o.first, o.firstAt = e, time.Now()
+	}
 	err := e.err
 	o.succeeded = o.succeeded || err == nil
 	switch {
@@ -115,6 +136,31 @@ func (r *run) note(o *outcome, e ending) bool {
 	return false
 }
 
+// noteWaiting takes a node's word that it waits for a job of so many nodes to start. It reports whether
+// that ends the job, because one of them has ended and so will never come.
+func (r *run) noteWaiting(o *outcome, nodes int) bool {
+	if nodes != len(r.Nodes) || o.ended == nil || time.Since(o.firstAt) < lastStart || o.alike != nil || r.stopping.Err() != nil {
+		return false
+	}
+	how := cmp.Or(o.first.err, fmt.Errorf("node %d exited with status 0", o.first.node))
+	o.failure = &ExitError{status(how), fmt.Sprintf("%v before it joined the job, which cannot start without it", how)}
+	o.alike, o.early = []int{o.first.node}, nil
+	return true
+}
+
+// nameLateNodes says which nodes are still in a job that has ended for another.
+func (r *run) nameLateNodes(ended []int) {
+	var late []int
+	for node := range r.Nodes {
+		if r.Exits.InJob(node) && !slices.Contains(ended, node) {
+			late = append(late, node)
+		}
+	}
+	if late != nil && slices.ContainsFunc(ended, r.Exits.Finished) && r.stopping.Err() == nil {
+		r.out.say("waiting for %s, still in the job that the others have left; if a node is frozen, kill it or interrupt this command", nameNodes(late))
+	}
+}
+
 func (r *run) result(o outcome) error {
 	failure := o.failure
 	if r.Survive && o.alike == nil && !r.interrupted {
@@ -138,7 +184,7 @@ func (r *run) result(o outcome) error {
 		return interrupted{failure}
 	case o.stopped == nil:
 		return failure
-	case isSignal(status(failure)) && r.Hosted == "":
+	case isSignal(status(failure)) && r.Hosted == "" && !r.Survive:
 		return fmt.Errorf("%w; stopped %s, which -survive would leave running", failure, nameNodes(o.stopped))
 	}
 	return fmt.Errorf("%w; stopped %s", failure, nameNodes(o.stopped))

@@ -33,6 +33,18 @@ type bootstrapDriver struct {
 	changed chan struct{}
 }
 
+type waitingKey struct{}
+
+// WhileWaiting returns a context under which a job of that name calls f with its number of nodes, about
+// twice a second, for as long as it waits for them. f must not block.
+func WhileWaiting(ctx context.Context, job string, f func(nodes int)) context.Context {
+	return context.WithValue(ctx, waitingKey{}, func(spec Spec) {
+		if spec.Name == job {
+			f(spec.Nodes)
+		}
+	})
+}
+
 // bootstrap waits for the other processes of a job.
 func (n *Node) bootstrap(ctx context.Context, token string, spec Spec) (*Job, error) {
 	self := bootstrap.Candidate{
@@ -101,6 +113,9 @@ func (d *bootstrapDriver) wait(ctx context.Context) error {
 		case <-d.changed:
 		case <-beacons.C:
 			d.do(d.state.Tick)
+			if waiting, ok := ctx.Value(waitingKey{}).(func(Spec)); ok && beacon == slowBeacon && refusal == "" {
+				waiting(d.spec)
+			}
 			beacon, hurried = min(2*beacon, slowBeacon), false
 			beacons.Reset(max(beacon, time.Duration(d.spec.Nodes)*beaconPace))
 		case <-notices.C:
