@@ -86,6 +86,7 @@ func TestBadArgumentsFailOnEveryRank(t *testing.T) {
 		want(build([]int{4}, grid.Halo(-1)), nil, "Halo(-1)")
 		want(build([]int{4}, grid.Halo(math.MaxInt)), nil, "too large")
 		want(build([]int{4}, grid.Periodic(1)), nil, "Periodic(1)", "0 to 0")
+		want(build([]int{4, 4}, grid.Periodic(1, 1)), nil, "dimension 1 twice", "Periodic(0, 1)")
 		want(build([]int{4}, grid.Ranks(3, 1)), nil, "2 counts for 1 dimension")
 		want(build([]int{4, 4}, grid.Ranks(2, 0)), nil, "[2 0]", "3 ranks")
 		want(build([]int{4, 4}, grid.Ranks(1, 1)), nil, "[1 1]", "3 ranks")

@@ -52,11 +52,16 @@ func newLayout(shape []int, size, cellBytes int, opts []Option) (layout, error) 
 	case s.halo < 0:
 		return l, fmt.Errorf("Halo(%d): the width must not be negative", s.halo)
 	}
-	for _, dim := range s.periodic {
-		if dim < 0 || dim >= len(shape) {
-			return l, fmt.Errorf("Periodic(%d): the dimensions are 0 to %d", dim, len(shape)-1)
+	for _, dims := range s.periodic {
+		for i, dim := range dims {
+			switch {
+			case dim < 0 || dim >= len(shape):
+				return l, fmt.Errorf("Periodic(%d): the dimensions are 0 to %d", dim, len(shape)-1)
+			case slices.Contains(dims[:i], dim):
+				return l, fmt.Errorf("the option Periodic names dimension %d twice: give the numbers of those that wrap, as in Periodic(0, 1), and not a flag for each", dim)
+			}
+			l.periodic[dim] = true
 		}
-		l.periodic[dim] = true
 	}
 	counts, err := l.cut(s.cuts, s.ranks, size)
 	if err != nil {

@@ -9,7 +9,7 @@ type Option func(*settings)
 type settings struct {
 	halo     int
 	corners  bool
-	periodic []int
+	periodic [][]int // as each option has them
 	ranks    []int
 	cuts     map[int][]int
 }
@@ -21,10 +21,10 @@ func Halo(width int) Option { return func(s *settings) { s.halo = width } }
 func Corners() Option { return func(s *settings) { s.corners = true } }
 
 // Periodic makes these dimensions wrap around, and may be given several times. Along the others,
-// [Array.Exchange] leaves the outer halo alone.
+// [Array.Exchange] leaves the outer halo alone. It takes the dimensions' numbers, each once, and not a flag for each.
 func Periodic(dims ...int) Option {
 	dims = slices.Clone(dims)
-	return func(s *settings) { s.periodic = append(s.periodic, dims...) }
+	return func(s *settings) { s.periodic = append(s.periodic, dims) }
 }
 
 // Ranks gives the number of ranks along each dimension. 0, the default, leaves it to [New], which
