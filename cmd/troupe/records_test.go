@@ -224,6 +224,13 @@ func TestProfileOfAJobWhoseFirstProcessExits(t *testing.T) {
 	troupe(t, "run", "-nodes", "3", "-grace", "1m", "-profile", "-", self, "dies").expect(7, "3 ranks on 3 nodes, failed after", "barrier")
 }
 
+func TestProfileOfAJobThatOutlivesANode(t *testing.T) {
+	t.Parallel()
+	p := troupe(t, "run", "-survive", "-nodes", "3", "-profile", "-", self, "outlive").start()
+	kill(t, p.await(1, `pid (\d+) `)[0], syscall.SIGKILL)
+	p.expect(0, "3 ranks on 3 nodes, ran ")
+}
+
 func TestProfileOfAJobThatIsInterrupted(t *testing.T) {
 	t.Parallel()
 	p := troupe(t, "run", "-profile", "-", self, "stuck").start()

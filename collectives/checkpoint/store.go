@@ -79,7 +79,10 @@ func (s *Store) findNode(ctx context.Context, set settings) error {
 	}
 	nodes, err := s.comm.Split(ctx, &comm.Call{Kind: kindOpen}, color, 0)
 	if nodes != nil {
-		s.node.comm, s.node.acks = (*topology.Comm)(nodes), (*topology.Comm)(nodes.Dup())
+		acks := nodes.Dup()
+		nodes.Untime()
+		acks.Untime()
+		s.node.comm, s.node.acks = (*topology.Comm)(nodes), (*topology.Comm)(acks)
 	}
 	return err
 }

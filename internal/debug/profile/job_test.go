@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/collectives/checkpoint"
 	"github.com/troupe/troupe/collectives/starforest"
 	"github.com/troupe/troupe/collectives/window"
 	"github.com/troupe/troupe/embedded/troupetest"
@@ -88,6 +89,46 @@ func TestEveryKindOfCallIsCountedInEveryLayout(t *testing.T) {
 		}
 		if len(r.Ranks) != size || len(r.Flows) != size*size || r.Flows[1].To != 1 || r.Flows[1].Bytes < 4800 || r.Flows[2].Bytes != 8 {
 			t.Errorf("got %d ranks, and the flows %+v", len(r.Ranks), r.Flows)
+		}
+	}
+}
+
+func TestRecoverAndCheckpointsShowOnlyTheProgramsCalls(t *testing.T) {
+	read, dir := profiled(t), t.TempDir()
+	body := func(ctx context.Context, c *topology.Comm) error {
+		store, err := checkpoint.Open(ctx, c, filepath.Join(dir, c.Node(c.Rank()))) // so that copies are sent
+		if err != nil {
+			return err
+		}
+		step := checkpoint.Value("step", new(int))
+		if err := store.Save(mark(ctx, "checkpoint save"), step); err != nil {
+			return err
+		}
+		wait, err := store.Start(ctx, step)
+		if err != nil {
+			return err
+		}
+		return wait(ctx)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		cluster := jobtest.Cluster{Cluster: troupetest.NewCluster(t, 2), Nodes: 2}
+		if err := errors.Join(cluster.Run(t.Context(), 4, func(ctx context.Context, world *topology.Comm) error {
+			_, err := topology.Recover(mark(ctx, "recover"), world, body)
+			return err
+		}, topology.Survive())...); err != nil {
+			t.Fatal(err)
+		}
+	})
+	r := read()
+	for _, call := range []string{"recover", "checkpoint save"} {
+		if l := lineAt(t, r, call); l.Call != call {
+			t.Errorf("got %v, want %s", l, call)
+		}
+	}
+	for _, l := range r.Lines {
+		own := l.Call == "recover" || strings.HasPrefix(l.Call, "checkpoint ")
+		if l.Call != "the end of the job" && (!own || !strings.HasPrefix(l.Line, "job_test.go:")) {
+			t.Errorf("the program has no call %v", l)
 		}
 	}
 }

@@ -33,6 +33,7 @@ type Report struct {
 	Flows     []Flow  `json:"flows"`
 	Links     []*Link `json:"links"`
 
+	lost   map[int]bool // the nodes whose parts stop early, while others went on to the end
 	byRank map[int]*Rank
 	byEnds map[timing.Route]*Link // of nodes
 }
@@ -140,7 +141,7 @@ func New(parts []timing.Part) *Report {
 	r := &Report{
 		Format: 1, Job: first.Job, Size: max(first.Size, 1), Nodes: first.Nodes, BlockSize: timing.BlockSize(max(first.Size, 1)),
 		Findings: []Finding{}, Notes: []string{}, Lines: []*Line{}, Ranks: []*Rank{}, Flows: []Flow{}, Links: []*Link{},
-		byRank: map[int]*Rank{}, byEnds: map[timing.Route]*Link{},
+		lost: map[int]bool{}, byRank: map[int]*Rank{}, byEnds: map[timing.Route]*Link{},
 	}
 	parts = slices.DeleteFunc(parts, func(p timing.Part) bool { return !r.hasNode(p.Node) })
 	r.addRanks(parts)
@@ -157,8 +158,14 @@ func (r *Report) nodeName(node int) string { return printable.Text(r.Nodes[node]
 
 // addRanks counts all time as computing, until addLines knows better.
 func (r *Report) addRanks(parts []timing.Part) {
+	// The nodes that saw the end know whether the job has outlived the others.
+	ended := slices.ContainsFunc(parts, func(p timing.Part) bool { return p.Ended })
 	for _, p := range parts {
-		r.Failed = r.Failed || p.Failed || !p.Ended
+		if ended && !p.Ended {
+			r.lost[p.Node] = true
+		} else if p.Failed || !p.Ended {
+			r.Failed = true
+		}
 		for _, t := range p.Ranks {
 			rank := &Rank{Rank: t.Rank, Node: p.Node, Split: Split{Computing: t.Time.Seconds()}}
 			r.byRank[t.Rank], r.Ranks, r.Seconds = rank, append(r.Ranks, rank), max(r.Seconds, rank.Computing)
@@ -176,7 +183,7 @@ func (r *Report) addLines(parts []timing.Part) {
 		}
 		return lines[site]
 	}
-	if !r.Failed && len(parts) == len(r.Nodes) && len(r.Ranks) > 1 {
+	if !r.Failed && len(r.lost) == 0 && len(parts) == len(r.Nodes) && len(r.Ranks) > 1 {
 		r.addEnd(lineAt(endOfJob))
 	}
 	for _, p := range parts {

@@ -142,3 +142,27 @@ func TestAFullHostIsNotTakenForUnevenWork(t *testing.T) {
 		}
 	}
 }
+
+func TestRanksOfALostNodeAreNotCompared(t *testing.T) {
+	for slowest, want := range map[time.Duration]string{4 * time.Second: "", 8 * time.Second: "2.0 times as long as the others"} {
+		var parts []timing.Part
+		for node, computing := range []time.Duration{slowest, 4 * time.Second, time.Millisecond} {
+			const waiting = 4 * time.Second
+			parts = append(parts, timing.Part{
+				Size: 3, Nodes: []string{"a", "b", "c"}, Node: node, Ended: node < 2,
+				Ranks: []timing.RankTime{{Rank: node, Time: computing + waiting}},
+				Lines: []timing.Line{{
+					Site: timing.Site{Call: "barrier"}, Late: map[int]time.Duration{0: waiting},
+					Rows: []timing.Row{{Rank: node, Calls: 1, Waiting: waiting}},
+				}},
+			})
+		}
+		r := profile.New(parts)
+		if r.Failed || !strings.Contains(r.Verdict, want) || strings.Contains(r.Verdict, "as long as") != (want != "") {
+			t.Errorf("got %s", r.Text())
+		}
+		if parts[0].Failed = true; !profile.New(parts).Failed {
+			t.Error("a job whose survivor has failed has not")
+		}
+	}
+}

@@ -62,23 +62,28 @@ func (r *Report) judge(parts []timing.Part) {
 }
 
 // findImbalance goes by who computes longest, among those who were waited for. The rank that was waited
-// for most may only have passed another's lateness on.
+// for most may only have passed another's lateness on. The ranks of lost nodes had less time, and are left out.
 func (r *Report) findImbalance() {
-	ranks := float64(len(r.Ranks))
+	compared := slices.DeleteFunc(slices.Clone(r.Ranks), func(rank *Rank) bool { return r.lost[rank.Node] })
+	ranks := float64(len(compared))
 	if ranks < 2 {
 		return
 	}
+	var computing float64
+	for _, rank := range compared {
+		computing += rank.Computing
+	}
 	// Each second that a rank computes beyond the mean can hold up every rank.
-	cost := func(rank *Rank) float64 { return min(rank.Computing*ranks-r.Computing, r.Waiting) }
+	cost := func(rank *Rank) float64 { return min(rank.Computing*ranks-computing, r.Waiting) }
 	// Even in a ring, one neighbour waits for most of what a late rank computes beyond the mean.
-	suspects := slices.DeleteFunc(slices.Clone(r.Ranks), func(rank *Rank) bool {
-		return rank.WaitedFor == 0 || rank.WaitedFor < (rank.Computing-r.Computing/ranks)/4
+	suspects := slices.DeleteFunc(slices.Clone(compared), func(rank *Rank) bool {
+		return rank.WaitedFor == 0 || rank.WaitedFor < (rank.Computing-computing/ranks)/4
 	})
 	if len(suspects) == 0 {
 		return
 	}
 	late := best(suspects, func(rank *Rank) float64 { return rank.Computing })
-	others := (r.Computing - late.Computing) / (ranks - 1)
+	others := (computing - late.Computing) / (ranks - 1)
 	if cost(late) < imbalanceShare*r.total() || late.Computing < imbalanceRatio*others {
 		return
 	}
@@ -88,9 +93,9 @@ func (r *Report) findImbalance() {
 
 	line, opening := r.mostWaiting()
 	f := Finding{Cause: SlowRank, Site: line.Site, Ranks: []int{late.Rank}, Share: cost(late) / r.total()}
-	idlest := best(r.Ranks, func(rank *Rank) float64 { return -rank.Computing })
+	idlest := best(compared, func(rank *Rank) float64 { return -rank.Computing })
 	nearly := idlest.Computing + (late.Computing-idlest.Computing)/2.5
-	if slices.ContainsFunc(r.Ranks, func(rank *Rank) bool { return rank != late && rank.Computing > nearly }) {
+	if slices.ContainsFunc(compared, func(rank *Rank) bool { return rank != late && rank.Computing > nearly }) {
 		f.Cause = UnevenWork
 		f.Text = fmt.Sprintf("%s, for rank %d: the work is uneven, and it computes %s as long as rank %d",
 			opening, late.Rank, times(late.Computing, idlest.Computing), idlest.Rank)
@@ -112,7 +117,7 @@ func (r *Report) findWaiting() {
 		switch f.Ranks = []int{late.Rank}; {
 		case late.Seconds > line.Waiting*2/3:
 			f.Text += fmt.Sprintf(", for rank %d", late.Rank)
-		case !r.Failed:
+		case !r.Failed && len(r.lost) == 0:
 			f.Cause = UnevenWork
 			f.Text += fmt.Sprintf(": the work is uneven from call to call, and the ranks are late in turn, rank %d longest", late.Rank)
 		}

@@ -16,7 +16,7 @@ type Comm struct {
 	local   *localGroup
 	self    *rank
 	rank    int
-	timer   *timing.Rank // nil unless the job has a profile
+	timer   *timing.Rank // nil unless the job has a profile, and after Untime
 	freed   atomic.Bool
 	audited bool        // set before the handle is shared
 	dups    int         // guarded by group.mu

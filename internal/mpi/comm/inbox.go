@@ -23,7 +23,7 @@ func (g *group) receiveRound(pkt *packet) {
 		return
 	}
 	var sent, now time.Duration
-	if c.timer != nil {
+	if g.job.profile != nil {
 		sent, now = g.procs[from].peer.sentAt(stamp, pkt.size)
 	}
 	lg := c.local

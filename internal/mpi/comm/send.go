@@ -153,7 +153,7 @@ func (g *group) receiveMessage(pkt *packet) {
 	if r.Err() != nil {
 		return
 	}
-	if c.timer != nil {
+	if g.job.profile != nil {
 		m.Sent, _ = g.identity(m.Source).peer.sentAt(uint64(m.Sent), len(m.Data))
 	}
 	if pkt.large != nil {

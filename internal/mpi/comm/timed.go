@@ -14,6 +14,10 @@ import (
 // Timed reports whether the job has a profile.
 func (c *Comm) Timed() bool { return c != nil && c.timer != nil }
 
+// Untime leaves the calls on c out of the profile, since they are steps of a call that is in it. It must come
+// before this rank uses c.
+func (c *Comm) Untime() { c.timer = nil }
+
 // Begin returns the time at which a call begins, or 0 if the job has no profile.
 func (c *Comm) Begin() time.Duration {
 	if c.timer == nil {

@@ -27,7 +27,7 @@ func (p *Path) Call() (line, function string) {
 	frames := runtime.CallersFrames(callers)
 	for more := len(callers) > 0; more && line == ""; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); isUsers(frame) {
+		if frame, more = frames.Next(); isUsers(frame) && !strings.HasPrefix(frame.Function, "runtime.") { // which makes deferred calls
 			line = fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
 		} else if strings.HasPrefix(frame.Function, module) {
 			function = strings.TrimSuffix(strings.TrimSuffix(frame.Function, "-fm"), "[...]")
