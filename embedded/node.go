@@ -64,8 +64,7 @@ type Node struct {
 	conn   *nats.Conn
 	server *natsserver.Server // nil with an external server
 	url    string
-
-	stopWatch func() // ends the watch on the cluster's routes; nil without Routes
+	routes *routeWatch // nil without Routes
 
 	closeOnce sync.Once
 	closeErr  error
@@ -80,9 +79,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.system, err = actor.Start(ctx, n.conn, cfg.Bus)
 	}
 	if err != nil {
-		if n.stopWatch != nil {
-			n.stopWatch()
-		}
+		n.routes.stop()
 		if n.conn != nil {
 			n.conn.Close()
 		}
@@ -131,9 +128,8 @@ func (n *Node) connect(ctx context.Context, cfg Config) (err error) {
 	if err == nil && len(cfg.Routes) > 0 {
 		cfg.Routes = slices.Clone(cfg.Routes)
 		watching, cancel := context.WithCancel(context.Background())
-		var watch sync.WaitGroup
-		watch.Go(func() { own.watchRoutes(watching, n.conn, cfg) })
-		n.stopWatch = func() { cancel(); watch.Wait() }
+		n.routes = &routeWatch{cancel: cancel}
+		n.routes.running.Go(func() { own.watchRoutes(watching, n.conn, cfg) })
 	}
 	return err
 }
@@ -155,9 +151,7 @@ func (n *Node) URL() string { return n.url }
 // return what the first did.
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
-		if n.stopWatch != nil {
-			n.stopWatch()
-		}
+		n.routes.stop()
 		shutdown := func() {
 			n.closeErr = n.system.Shutdown(ctx)
 			n.conn.Close()

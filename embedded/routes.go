@@ -34,6 +34,19 @@ func (s *ownServer) WaitingFor() string {
 	return ""
 }
 
+// A routeWatch is the goroutine that runs watchRoutes.
+type routeWatch struct {
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (w *routeWatch) stop() {
+	if w != nil {
+		w.cancel()
+		w.running.Wait()
+	}
+}
+
 // watchRoutes says which members are missing, until the cluster's JetStream first answers or ctx ends.
 func (s *ownServer) watchRoutes(ctx context.Context, conn *nats.Conn, cfg Config) {
 	defer s.waiting.Store(nil)
