@@ -91,7 +91,8 @@ func expectLive(b *browser.Tab) {
 func expectOld(b *browser.Tab, status string, notices ...string) {
 	b.Shows("#notices", append(notices, "The picture below is old")...)
 	b.Shows("body.old #status", status)
-	b.Shows("#why-card", "Who waited for whom")
+	// The last picture has no job if it was taken between the job's end and that of its process.
+	b.Await(`model.groups.length === 0 || document.querySelector("#why-card")?.innerText.includes("Who waited for whom")`)
 }
 
 func TestPageSaysHowARunHasEnded(t *testing.T) {
