@@ -57,7 +57,7 @@ func (s *ownServer) watchRoutes(ctx context.Context, conn *nats.Conn, cfg Config
 		case <-ctx.Done():
 			return
 		}
-		if hasJetStream(ctx, conn) {
+		if hasJetStream(ctx, conn) || ctx.Err() != nil {
 			return
 		}
 		missing, causes := unreachable(ctx, cfg)
@@ -87,7 +87,8 @@ func hasJetStream(ctx context.Context, conn *nats.Conn) bool {
 // unreachable returns the routes that take no connection, and why. The server cannot tell: it knows a
 // member that has called it only by the port from which that did.
 func unreachable(ctx context.Context, cfg Config) (routes, causes []string) {
-	ctx, cancel := context.WithTimeout(ctx, routeCheck)
+	// A handshake that was broken off would look like a refused route to the other member.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), routeCheck)
 	defer cancel()
 	dial := new(net.Dialer).DialContext
 	if cfg.TLS != nil { // a member warns of a caller that leaves without a handshake
