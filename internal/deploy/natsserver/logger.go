@@ -44,7 +44,8 @@ func (l *logger) Fatalf(format string, v ...any) {
 func (l *logger) Errorf(format string, v ...any) {
 	text := l.text(format, v)
 	onRoute := strings.Contains(text, " - rid:")
-	if onRoute && (strings.Contains(text, "Authorization Violation") || strings.Contains(text, "TLS")) {
+	left := strings.HasSuffix(text, ": EOF") // a member that closes in a handshake; one that refuses sends an alert
+	if onRoute && !left && (strings.Contains(text, "Authorization Violation") || strings.Contains(text, "TLS")) {
 		l.refusedRoute.Do(func() {
 			l.log.Warn("troupe: a route between NATS servers was refused; all need the same token and must trust each other's certificates", "error", text)
 		})
