@@ -153,7 +153,7 @@ func TestNothingWaitsForAStuckSocket(t *testing.T) {
 			}
 		}
 	})
-	until(t, "a write that is stuck", func() bool { return testkit.HasGoroutine("[IO wait", "natsWriter).flush") })
+	natstest.Eventually(t, "a write that is stuck", func() bool { return testkit.HasGoroutine("[IO wait", "natsWriter).flush") })
 
 	done := make(chan error)
 	go func() {
@@ -193,7 +193,7 @@ func TestAHundredNodesFloodOneWithoutASlowConsumer(t *testing.T) {
 	for _, n := range nodes {
 		before := n.Conn().Stats().OutBytes
 		check(t, n.Link(sink.Self()).Post("box", data))
-		until(t, "a sender's data", func() bool { return n.Conn().Stats().OutBytes > before+4<<10 })
+		natstest.Eventually(t, "a sender's data", func() bool { return n.Conn().Stats().OutBytes > before+4<<10 })
 	}
 	for _, n := range nodes {
 		check(t, n.Conn().FlushWithContext(within(t, time.Minute)))
