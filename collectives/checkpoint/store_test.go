@@ -42,9 +42,7 @@ func TestOnlyOldCheckpointsAreRemoved(t *testing.T) {
 	dir := dirs[0]
 	check(b.save(archive, []int{0}))
 	linked := glob(archive[0], "*")[0]
-	if err := os.Symlink(linked, filepath.Join(dir, filepath.Base(linked))); err != nil {
-		t.Skip(err)
-	}
+	testkit.Symlink(t, linked, filepath.Join(dir, filepath.Base(linked)))
 	b.wantStep(dirs, 0, "through a link")
 	check(b.save(dirs, []int{1, 2}))
 	second := glob(dir, "checkpoint-*2-*")[0]

@@ -229,14 +229,19 @@ func TestCancelledWriteLeavesTheOldFile(t *testing.T) {
 func TestWriteKeepsLinkAndPermissions(t *testing.T) {
 	t.Parallel()
 	path, link := filepath.Join(t.TempDir(), "a.npy"), filepath.Join(t.TempDir(), "link.npy")
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Symlink(path, link)); err != nil {
-		t.Skip("cannot make a symbolic link: ", err)
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	testkit.Symlink(t, path, link)
+	before, err := os.Stat(path) // on Windows its mode is not the one asked for
+	if err != nil {
+		t.Fatal(err)
 	}
 	jobtest.MustRun(t, []int{0}, func(ctx context.Context, c *topology.Comm) error {
 		a, err := grid.New[int](ctx, c, []int{5})
 		return errors.Join(err, a.WriteNPY(ctx, link))
 	})
-	if info, err := os.Stat(path); err != nil || info.Size() == 0 || info.Mode().Perm() != 0o600 {
+	if info, err := os.Stat(path); err != nil || info.Size() == 0 || info.Mode() != before.Mode() {
 		t.Errorf("got %v, %v", info, err)
 	}
 }
