@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,7 +20,9 @@ import (
 func TestLauncher(t *testing.T) {
 	needSuite(t)
 	bin := build(t, "../cmd/troupe", "../samples/mis")
-	for name, test := range map[string]func(*round, string){"ship": testShip, "jump host": testJumpHost, "slurm": testSlurm} {
+	for name, test := range map[string]func(*round, string){
+		"ship": testShip, "jump host": testJumpHost, "slurm": testSlurm, "README": testREADME, "sbatch script": testSbatchScript,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(newRound(t, *seed), bin)
@@ -122,7 +125,7 @@ MailProg=/bin/true
 PartitionName=all Nodes=ALL Default=YES
 `, name, desk.address, r.dir)
 	for _, h := range hosts {
-		config += fmt.Sprintf("NodeName=%s NodeAddr=%s CPUs=4\n", h.name, h.address)
+		config += fmt.Sprintf("NodeName=%s NodeAddr=%s CPUs=16\n", h.name, h.address)
 	}
 	r.writeFile("cgroup.conf", "CgroupPlugin=cgroup/v1\n") // which is not used, and unlike v2 asks nothing of systemd
 	env := []string{"SLURM_CONF=" + r.writeFile("slurm.conf", config), "HOME=" + r.dir}
@@ -177,6 +180,11 @@ func testSlurm(r *round, bin string) {
 	succeed(p)
 	p.expect("a job of its own", 2)
 
+	p = desk.start("variables", append(slices.Clip(env), "node=a", "file=b", "line=c"),
+		"salloc", "--nodes=3", troupe, "run", "-slurm", "-ship", "-env", "store=d", r.program(`echo "got $node $file $line $store"`))
+	succeed(p)
+	p.expect("got a b c d\n", 3)
+
 	p = run("-survive", "-survive", "sh", "-c", `[ $TROUPE_NODE = 0 ] || kill -9 $$; read -r word; echo "got $word"`)
 	p.until("the failures", func() bool { return strings.Count(p.output(), "signal 9") == 2 })
 	p.tell("input")
@@ -201,6 +209,74 @@ func testSlurm(r *round, bin string) {
 	if !testing.Short() {
 		r.loseHost(run("-restarts", "-restarts", "1", "-grace", "0s", "-ship", r.program(firstAttemptWaits), mis, "-grid", "20"), hosts[1])
 	}
+}
+
+// inDocs returns the one text that matches pattern in the pages that match glob.
+func (r *round) inDocs(glob, pattern string) string {
+	pages, _ := filepath.Glob(glob) // the pattern is valid
+	var found []string
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			r.Fatal(err)
+		}
+		found = append(found, regexp.MustCompile(pattern).FindAllString(string(text), -1)...)
+	}
+	if len(found) != 1 {
+		r.Fatalf("%s has %q, want one match of %s", glob, found, pattern)
+	}
+	return found[0]
+}
+
+// testREADME runs the command that takes a clone to three hosts, as it stands and in its form for Slurm.
+func testREADME(r *round, _ string) {
+	needTime(r.T)
+	const sshHosts = "-hosts a,b,c"
+	command := r.inDocs("../README.md", `(?m)^.*go build.* && .*`+sshHosts+`.*$`)
+	// This fetches the modules, which the desk cannot reach, and may take longer than the suite's patience.
+	compile := exec.Command("go", "build", "../cmd/troupe", "../samples/mis")
+	compile.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := compile.CombinedOutput(); err != nil {
+		r.Fatalf("go build: %v: %s", err, out)
+	}
+	goEnv := slices.DeleteFunc(os.Environ(), func(v string) bool { return !regexp.MustCompile(`^(GO|XDG_|HOME=)`).MatchString(v) })
+
+	hosts, desk := []*host{r.addHost("a"), r.addHost("b"), r.addHost("c")}, r.addHost("desk")
+	ownCache := r.withOwn(filepath.Join(r.dir, ".cache"), "/sys/fs/cgroup")
+	inClone := slices.Concat(r.withOwn("../bin"), []string{"sh", "-c", `cd .. && exec "$@"`, "sh"})
+	r.Cleanup(func() { _ = os.Remove("../bin") }) // unless the user has files there
+
+	p := desk.start("by ssh", append(goEnv, "TROUPE_SSH=ssh -F "+r.startSSH(hosts, ownCache...)), slices.Concat(inClone, []string{"sh", "-c", command})...)
+	succeed(p)
+	p.expect("copying", 3)
+	p.expect(" verified\n", 1)
+
+	// Nodes inherit the launcher's variables under Slurm, and must not use the real cache folder.
+	slurm := r.startSlurm(desk, hosts, ownCache)
+	command = strings.Replace(strings.Replace(command, sshHosts, "-slurm", 1), "&& ", "&& XDG_CACHE_HOME="+filepath.Join(r.dir, ".cache")+" ", 1)
+	p = desk.start("by Slurm", slices.Concat(slurm, goEnv), slices.Concat(inClone, []string{"salloc", "--nodes=3", "sh", "-c", command})...)
+	succeed(p)
+	p.expect("copying", 3)
+	p.expect(" verified\n", 1)
+}
+
+// testSbatchScript submits the script that the docs give to copy, with mis as its program.
+func testSbatchScript(r *round, bin string) {
+	script := r.inDocs("../docs/*.md", `(?m)^ *#!/bin/sh\n( *#SBATCH .*\n)+.*\n`)
+	r.writeFile("job.sh", regexp.MustCompile(`(?m)^ +`).ReplaceAllString(script, ""))
+	if err := os.Symlink(filepath.Join(bin, "mis"), filepath.Join(r.dir, "prog")); err != nil {
+		r.Fatal(err)
+	}
+	hosts, desk := []*host{r.addHost("n1"), r.addHost("n2"), r.addHost("n3"), r.addHost("n4")}, r.addHost("desk")
+	env := append(r.startSlurm(desk, hosts, r.withOwn("/sys/fs/cgroup")), "PATH="+bin+":"+os.Getenv("PATH"))
+	// "sbatch --wait" looks at the job too seldom.
+	const submit = `cd && sbatch job.sh || exit; while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done; scontrol show job; cat slurm-*.out`
+	p := desk.start("sbatch", env, "sh", "-c", submit)
+	succeed(p)
+	p.expect("JobState=COMPLETED", 1)
+	p.expect(" ranks 64 ", 1)
+	p.expect(" verified\n", 1)
+	p.expect("attempt", 0)
 }
 
 // program returns the path of a shell script.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
@@ -198,6 +200,79 @@ func TestWrappedProgramMaySaveThoughAskedTwice(t *testing.T) {
 	expectLines(t, p.stdout.String(), "hi", "saved")
 }
 
+func TestWrapperDoesNotShortenTheGrace(t *testing.T) {
+	// timeout moves to a process group of its own, and passes a signal on twice.
+	const program = `trap 'trap "" TERM; sleep 0.5; : >"$0/saved$TROUPE_NODE"; exit' TERM; sleep 100 & echo "pid $$ ." >"$0/up$TROUPE_NODE"; wait`
+	for name, wrapper := range map[string][]string{
+		"script":  {"sh", "-c", `"$@" >/dev/null 2>&1; :`, "sh"},
+		"timeout": {"timeout", "100"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, tool := range []string{"ps", wrapper[0]} {
+				if _, err := exec.LookPath(tool); err != nil {
+					t.Skip(err)
+				}
+			}
+			bothWays(t, func(t *testing.T, run func(...string) *process) {
+				dir := t.TempDir()
+				both := func(name string) bool {
+					files, _ := filepath.Glob(filepath.Join(dir, name+"?"))
+					return len(files) == 2
+				}
+				// With input, node 0 on another host is controlled by a second login.
+				p := withEndlessInput(run(slices.Concat([]string{"-grace", "1h"}, wrapper, []string{"sh", "-c", program, dir})...)).start()
+				if !eventually(func() bool { return both("up") }) {
+					t.Fatalf("the nodes have not started: %s", &p.stderr)
+				}
+				p.signal(syscall.SIGTERM)
+				if p.expect(143); !both("saved") {
+					t.Errorf("not both nodes have saved: %s", &p.stderr)
+				}
+			})
+		})
+	}
+}
+
+// The shell that keeps a shipped copy fresh is in the node's group, and ignores SIGINT.
+func TestGraceEndsWithTheProgram(t *testing.T) {
+	t.Parallel()
+	script := writeFile(t, "#!/bin/sh\necho hi; exec sleep 100\n")
+	if err := os.Chmod(script, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	p := overSSH(t, "-hosts", "alpha", "-grace", "1h", "-ship", "-env", "store=mine", script).start()
+	p.await(1, "(hi)")
+	p.signal(syscall.SIGINT)
+	p.expect(130)
+}
+
+func TestWrappedProgramIsKilledAfterTheGrace(t *testing.T) {
+	bothWays(t, func(t *testing.T, run func(...string) *process) {
+		p := run("-grace", "200ms", "sh", "-c", `sh -c "$0"; :`, stubborn).start()
+		pids := p.await(4, `pid (\d+) `)
+		p.signal(syscall.SIGTERM)
+		p.expect(143)
+		expectGone(t, pids)
+	})
+}
+
+func TestProgramInAGroupOfItsOwnPausesAndEndsWithTheLauncher(t *testing.T) {
+	t.Parallel()
+	for _, tool := range []string{"ps", "timeout", "setsid"} {
+		if _, err := exec.LookPath(tool); err != nil {
+			t.Skip(err)
+		}
+	}
+	p := overSSH(t, "-hosts", "alpha", "timeout", "100", "sh", "-c", `echo "pid $$ ."; exec sleep 100`).asJob().start()
+	pids := p.await(1, `pid (\d+) `)
+	p.signal(syscall.SIGTSTP)
+	if !eventually(func() bool { return isStopped(pids[0]) }) {
+		t.Error("the program has not stopped")
+	}
+	p.signal(syscall.SIGKILL)
+	expectGone(t, pids)
+}
+
 func TestFullBufferIsNoPrompt(t *testing.T) {
 	t.Parallel()
 	const node = `if [ $TROUPE_NODE = 0 ]; then printf %0600d 0; sleep 1; echo; else sleep 0.5; echo other; fi`
@@ -259,6 +334,16 @@ func TestSurvivorsAreToldAtOnce(t *testing.T) {
 		if t.Log(out); len(regexp.MustCompile(`2 are left .*troupe run says that node 1 .*signal 9`).FindAllString(out, -1)) != 2 {
 			t.Errorf("printed %s", out)
 		}
+	}
+}
+
+func TestNodesNeedNoMoreSubscriptionsThanTheDocsSay(t *testing.T) {
+	t.Parallel()
+	s := natstest.Server(t, natstest.Config(t, "max_subscriptions: 6"), natstest.JetStream(t))
+	p := command(t, []string{"NATS_URL=" + s.ClientURL(), never},
+		"troupe", "run", "-survive", "-direct", "-trace", filepath.Join(t.TempDir(), "trace"), "-nodes", "3", self, "shrink")
+	if out := p.expect(0); strings.Count(out, "2 are left") != 2 || strings.Contains(p.stderr.String(), "subscriptions") {
+		t.Errorf("printed %s%s", out, &p.stderr)
 	}
 }
 

@@ -85,6 +85,19 @@ func TestKeysOfATerminal(t *testing.T) {
 	})
 }
 
+// So it is under "ssh -t" or "docker run -t". Nothing could resume a launcher that had stopped.
+func TestCtrlZWithoutAShellIsIgnored(t *testing.T) {
+	t.Parallel()
+	term := onTerminal(troupe(t, "run", "sh", "-c", `echo ready; while read word; do echo "got $word"; done`), `exec "$@"`)
+	term.await(1, `(ready)`)
+	for _, word := range []string{"one", "two", "three"} {
+		term.press("\x1a" + word + "\n")
+		term.await(1, "(got "+word+")")
+	}
+	term.press("\x04") // Ctrl-D
+	term.expect(0)
+}
+
 func TestOneNodeWritesToTheTerminalItself(t *testing.T) {
 	t.Parallel()
 	// Reading the terminal from the background would stop it, and the job would hang.

@@ -21,6 +21,8 @@ type Carrier interface {
 	command(hostfile.Host) *exec.Cmd
 	// caller returns the shell's word for the address of the launcher's host.
 	caller() string
+	// inherited returns those of the launcher's variables that the shell gets, and may overwrite with its own.
+	inherited() []string
 	// turnedAway reports whether a login that failed with this on standard error is worth repeating.
 	turnedAway(complaint string) bool
 	// failed explains a login that failed.
@@ -52,6 +54,8 @@ func (s SSH) command(host hostfile.Host) *exec.Cmd {
 }
 
 func (SSH) caller() string { return `${SSH_CONNECTION%% *}` }
+
+func (SSH) inherited() []string { return nil }
 
 var (
 	// dropped is what ssh says of a server that is past its MaxStartups.
@@ -97,6 +101,13 @@ func (s Slurm) command(host hostfile.Host) *exec.Cmd {
 }
 
 func (Slurm) caller() string { return "$SLURM_LAUNCH_NODE_IPADDR" }
+
+// likeShellVariable matches a variable that is named as those of the shell's scripts are.
+var likeShellVariable = regexp.MustCompile(`^[a-z]+=`)
+
+func (Slurm) inherited() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool { return !likeShellVariable.MatchString(variable) })
+}
 
 func (Slurm) turnedAway(string) bool { return false }
 

@@ -3,9 +3,12 @@
 package launch
 
 import (
+	"context"
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -73,6 +76,20 @@ func (e *enclosure) signalGroups(own, others syscall.Signal) {
 			_ = syscall.Kill(-id, others)
 		}
 	}
+}
+
+// occupied reports whether ps shows a live process in the group beside the guard.
+func (e *enclosure) occupied(ctx context.Context) bool {
+	ps := exec.CommandContext(ctx, "ps", "-A", "-o", "pgid=", "-o", "pid=", "-o", "stat=")
+	ps.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the terminal's keys
+	list, _ := ps.Output()                               // not every system has it
+	guard := strconv.Itoa(e.guard.Process.Pid)
+	for line := range strings.Lines(string(list)) {
+		if p := strings.Fields(line); len(p) == 3 && p[0] == guard && p[1] != guard && p[2][0] != 'Z' {
+			return true
+		}
+	}
+	return false
 }
 
 // pause stops the members. A group in a session of its own would not get SIGTSTP.

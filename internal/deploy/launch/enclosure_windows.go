@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"runtime"
@@ -65,6 +66,9 @@ func (e *enclosure) kill() {
 }
 
 func (e *enclosure) close() { e.kill() }
+
+// occupied cannot tell the nodes' descendants from the launcher's, which share its job object.
+func (e *enclosure) occupied(context.Context) bool { return false }
 
 // Windows has no job control.
 func (e *enclosure) pause()  {}

@@ -1,11 +1,13 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/exec"
 	"sync"
 	"syscall"
+	"time"
 )
 
 var errStopping = errors.New("the job is stopping")
@@ -123,6 +125,20 @@ func (g *group) setPaused(paused bool, here func(*enclosure), there func(*remote
 	for node := range g.remotes {
 		there(node)
 	}
+}
+
+// emptied returns a channel that is closed once the nodes on this host and their descendants have ended.
+// It looks until ctx ends.
+func (g *group) emptied(ctx context.Context) <-chan struct{} {
+	const look = 100 * time.Millisecond
+	empty := make(chan struct{})
+	go func() {
+		defer close(empty)
+		for ctx.Err() == nil && g.nodes.occupied(ctx) {
+			time.Sleep(look)
+		}
+	}()
+	return empty
 }
 
 // stopCarriers ends the carriers of nodes that have not answered even to SIGKILL.

@@ -90,6 +90,7 @@ func (j *Job) each(f func(r *run, node int) error) error {
 	}
 	r.grace, r.endGrace = context.WithCancel(context.Background())
 	defer r.endGrace()
+	r.emptied = sync.OnceValue(func() <-chan struct{} { return procs.emptied(r.grace) })
 	for _, node := range j.Nodes {
 		r.hosts[node.Host.Name] = &hostTurns{logins: make(chan struct{}, maxHostLogins)}
 	}
@@ -134,6 +135,7 @@ type run struct {
 	stop          func()
 	grace         context.Context // done once they have been killed
 	endGrace      func()
+	emptied       func() <-chan struct{} // closed once nothing of the nodes is left on this host
 	interrupted   bool
 	interruptedAt time.Time
 }

@@ -35,7 +35,7 @@ func (r *run) runLocal(node int) error {
 	outputs := []<-chan struct{}{r.out.relay(r.stream(node, r.out.stdout), stdout), r.out.relay(r.stream(node, r.out.stderr), stderr)}
 	err = cmd.Wait()
 	if r.stopping.Err() != nil { // a wrapper may have ended while its child is still saving
-		for _, ended := range outputs {
+		for _, ended := range append(outputs, r.emptied()) {
 			select {
 			case <-ended:
 			case <-r.grace.Done():

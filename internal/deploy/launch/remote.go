@@ -42,7 +42,7 @@ func (r *run) runRemote(node int) (err error) {
 	}
 	s.keep()
 	control.keep()
-	defer r.procs.add(&remote{control.stdin, pid})()
+	defer r.procs.add(newRemote(control.stdin, pid))()
 	r.out.relay(r.stream(node, r.out.stdout), s.stdout)
 	if control != s {
 		go feed(r.stopping, s.stdin, r.Stdin)
@@ -81,12 +81,13 @@ func (r *run) program(node int, s *session) (program, error) {
 
 func (r *run) environ(node int, s *session) []string {
 	n := r.Nodes[node]
+	env := slices.Concat(r.Carrier.inherited(), n.Env)
 	if n.Server == "" {
-		return n.Env
+		return env
 	}
 	own, _ := os.Hostname() // for a carrier that does not say where it came from
 	server := url.URL{Scheme: "nats", Host: net.JoinHostPort(cmp.Or(s.caller, own), n.Server)}
-	return append(slices.Clip(n.Env), "NATS_URL="+server.String())
+	return append(env, "NATS_URL="+server.String())
 }
 
 // secondSession returns a session that controls the node of one whose input is the program's.
@@ -142,9 +143,12 @@ func (r *run) explain(err error, s *session) error {
 }
 
 // A remote is a running node on another host. It is controlled by lines for the shell's function watch.
-type remote struct {
-	control io.Writer
-	pid     int
+type remote struct{ control io.Writer }
+
+func newRemote(control io.Writer, pid int) *remote {
+	n := &remote{control}
+	n.send(fmt.Sprint("node=", pid))
+	return n
 }
 
 func (n *remote) send(line string) {
@@ -156,9 +160,9 @@ func (n *remote) signal(sig os.Signal) {
 	if sig != syscall.SIGKILL {
 		name = signalName(sig)
 	}
-	n.send("kill -" + name + " -$group")
+	n.send("kill -" + name + " $(targets)")
 }
 
-func (n *remote) notify(sig os.Signal) { n.send(fmt.Sprintf("kill -%s %d", signalName(sig), n.pid)) }
-func (n *remote) pause()               { n.send(fmt.Sprint("pause ", n.pid)) }
+func (n *remote) notify(sig os.Signal) { n.send("kill -" + signalName(sig) + " $node") }
+func (n *remote) pause()               { n.send("pause") }
 func (n *remote) resume()              { n.send("") }

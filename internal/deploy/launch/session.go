@@ -23,12 +23,12 @@ const (
 	maxLogins     = 32
 	maxTries      = 12
 
-	// slowLogin is when the user is told of a login that is under way.
-	slowLogin = 15 * time.Second
-
 	// probeTimeout is how long a host gets to show that it can be reached. It is more than ssh's own limit.
 	probeTimeout = 30 * time.Second
 )
+
+// slowLogin is when the user is told of a login that is under way. Only a test changes it.
+var slowLogin = 15 * time.Second
 
 // A session is one carrier whose shell is running.
 type session struct {
