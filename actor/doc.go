@@ -19,6 +19,9 @@
 // An actor that is an [io.Closer] is closed at the end of each life: when it stops, and before it
 // restarts. An idle actor has no goroutine.
 //
+// [SpawnPool] starts many actors of one type, and [SpawnKeyed] one for each key. With [Name] they spread
+// over all the processes that spawn them, and with [Durable] a key's state outlasts every process.
+//
 // # Contexts
 //
 // The context of create, and of a told method, ends with the actor's life. That of an asked method

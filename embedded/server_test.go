@@ -301,7 +301,7 @@ func TestTheOldestServer(t *testing.T) {
 		})
 	}
 	nodes := connect(t, urls[0], urls[1])
-	docs, err := os.ReadFile("../docs/hosts.md")
+	docs, err := os.ReadFile("../docs/servers.md")
 	if version := nodes[0].Conn().ConnectedServerVersion(); !strings.Contains(string(docs), "NATS "+version+" or later") {
 		t.Errorf("the docs do not name %s as the oldest: %v", version, err)
 	}

@@ -23,17 +23,6 @@
 //
 // # Permissions
 //
-// Links and announcements need to publish and subscribe to "<namespace>.>". The arbiter, with B for
-// [Bus.Bucket], also needs to subscribe to the connection's inboxes, "_INBOX.>" by default, and to
-// publish to
-//
-//	$KV.B.>
-//	$JS.API.INFO
-//	$JS.API.STREAM.INFO.KV_B
-//	$JS.API.STREAM.CREATE.KV_B
-//	$JS.API.STREAM.MSG.GET.KV_B
-//	$JS.API.STREAM.PURGE.KV_B
-//
-// With a [Config.JetStreamDomain] D, a server that is not in D sees "$JS.D.API." in place of "$JS.API.",
-// and before "$KV.".
+// Links and announcements need to publish and subscribe to "<namespace>.>". [Bus.Decide] and the other
+// calls on the JetStream bucket need more subjects, which docs/servers.md lists.
 package natsbus

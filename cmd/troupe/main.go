@@ -1,5 +1,5 @@
-// Troupe starts a program's nodes, on this host or through ssh, serves NATS for nodes that are
-// started some other way, and looks inside programs that are running.
+// Troupe starts a program's nodes, on this host or through ssh or Slurm, serves NATS for nodes that
+// are started some other way, and looks inside running programs and what they store.
 //
 //	troupe run -nodes 2 ./hello
 //	troupe run -hostfile hosts -ranks 64 ./solver input.dat

@@ -146,7 +146,7 @@ type permission struct{ purpose, verb, subject string }
 func documentedPermissions() []permission {
 	var all []permission
 	row := regexp.MustCompile("(?m)^\\| (everything|the arbiter) \\| (publish|subscribe) \\| `(.+)` \\|")
-	for _, m := range row.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/hosts.md"))), -1) {
+	for _, m := range row.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/servers.md"))), -1) {
 		all = append(all, permission{m[1], m[2], m[3]})
 	}
 	return all

@@ -2,6 +2,15 @@
 //
 //	npb [-ranks N] [-class S|W|A|B] [ep] [cg] [mg] [ft] [is]
 //
+// Each kernel prints its time and the part of it spent in troupe, waiting included, and fails unless its
+// result is NASA's. All five take 1 GB of memory in class A.
+//
+//   - ep draws Gaussian random numbers, and adds up with AllReduceSlice.
+//   - cg finds an eigenvalue of a sparse matrix, with AllGatherInto.
+//   - mg is multigrid, with halos that have corners, on levels lined up by grid.Cuts.
+//   - ft makes Fourier transforms in three dimensions, with grid.Copy.
+//   - is sorts integers, with AllToAllInto.
+//
 // Each kernel has a file, and runs on any number of ranks. They follow the benchmarks' specification:
 // D. Bailey and others, "The NAS Parallel Benchmarks", report RNR-94-007, NASA Ames, 1994. The sizes
 // and verification values are those that NASA publishes for NPB 3.

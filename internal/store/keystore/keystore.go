@@ -114,7 +114,7 @@ func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) err
 		if cancel(); errors.Is(err, context.DeadlineExceeded) {
 			timeout = min(2*timeout, cfg.Patience)
 			if _, refusal := natspath.Refusal(cfg.Conn(), nil); refusal != nil {
-				err = fmt.Errorf("%w: see that this user has the permissions in docs/durable.md", refusal)
+				err = fmt.Errorf("%w: see that this user has the permissions in docs/servers.md", refusal)
 			}
 		}
 		switch {
