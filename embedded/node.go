@@ -72,6 +72,9 @@ type Node struct {
 
 // Start starts a node. ctx bounds the start only. A wrong address, refused credentials and a busy
 // port are reported within two seconds, and no error holds a secret.
+//
+// Unlike [Run], it takes no word from "troupe run" that another node has exited. The node finds that out
+// from the silence, after Bus.DeadAfter.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n := &Node{}
 	err := n.connect(ctx, cfg)
