@@ -33,6 +33,7 @@ const (
 	withdrawOff          // this and the rest end the peer's attempt or connection with the ticket that follows
 	withdrawFull         // also for a connection that has to make room
 	withdrawEnded        // the connection broke or fell silent
+	withdrawBusy         // the node has maxAttempts under way
 )
 
 // Why a link is on the relay.
@@ -44,6 +45,8 @@ const (
 	whyTrying   = "connecting"
 	whyFull     = "busier links have all of this node's connections"
 	whyPeerFull = "busier links have all of the other node's connections"
+	whyBusy     = "this node is making too many connections at once, and will try again"
+	whyPeerBusy = "the other node is making too many connections at once, and will be asked again"
 	whySilent   = "the direct connection fell silent"
 	whyPeerLeft = "the other node gave the direct connection up"
 )
@@ -117,19 +120,22 @@ func (m *Mux) sending(l *Link, size int) {
 	}
 }
 
-// begin starts an attempt for l, and reports whether there was room for one.
-func (m *Mux) begin(l *Link, kind byte) bool {
-	now := m.now()
-	if m.attempts >= maxAttempts || len(m.conns) >= m.maxDirect && 2*m.idlest().link.load.at(now) >= l.load.at(now) {
+// begin starts an attempt for l. If there is no room for one, it returns the withdrawal that says why.
+func (m *Mux) begin(l *Link, kind byte) (refusal byte, ok bool) {
+	switch now := m.now(); {
+	case len(m.conns) >= m.maxDirect && 2*m.idlest().link.load.at(now) >= l.load.at(now):
 		m.failed(l, whyFull)
-		return false
+		return withdrawFull, false
+	case m.attempts >= maxAttempts:
+		m.failed(l, whyBusy)
+		return withdrawBusy, false
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), tcppath.Timeout)
 	a := &attempt{m.tcp.Begin(l.peer.ID), cancel}
 	l.attempt = a
 	m.attempts++
 	m.spawn(func() { m.negotiate(ctx, l, a, kind) })
-	return true
+	return 0, true
 }
 
 // idlest returns the connection with the least load. There must be one.
@@ -166,8 +172,8 @@ func (m *Mux) offered(l *Link, body []byte) {
 		if d := l.direct.Load(); d != nil {
 			m.disconnect(d, whyPeerLeft)
 		}
-		if !m.begin(l, offerAnswers) {
-			m.withdraw(l, withdrawFull, o.Ticket)
+		if refusal, ok := m.begin(l, offerAnswers); !ok {
+			m.withdraw(l, refusal, o.Ticket)
 			return
 		}
 	}
@@ -180,7 +186,7 @@ func (m *Mux) withdraw(l *Link, kind byte, peerTicket uint64) {
 }
 
 func (m *Mux) withdrawn(l *Link, kind byte, ticket uint64) {
-	why := cmp.Or(map[byte]string{withdrawOff: whyPeerOff, withdrawFull: whyPeerFull}[kind], whyPeerLeft)
+	why := cmp.Or(map[byte]string{withdrawOff: whyPeerOff, withdrawFull: whyPeerFull, withdrawBusy: whyPeerBusy}[kind], whyPeerLeft)
 	switch d := l.direct.Load(); {
 	case d != nil && d.ticket == ticket:
 		m.disconnect(d, why)

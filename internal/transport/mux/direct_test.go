@@ -183,6 +183,15 @@ func TestTheBusiestLinksGetTheConnections(t *testing.T) {
 	hub.busy(heavy, "the messages", func() bool { return light.got.Load() == 1 && heavy.got.Load() == 1 })
 }
 
+func TestALinkSaysThatItsAttemptMustWait(t *testing.T) {
+	for crowded, want := range []string{"this node is making too many", "the other node is making too many"} {
+		hosts := newHosts(t, 2, 1, false)
+		a, b := hosts[0], hosts[1]
+		hosts[crowded].UseUpAttempts()
+		a.busy(b, "the reason", func() bool { return strings.HasPrefix(a.path(b).Reason, want) })
+	}
+}
+
 func TestNodesOfTwoVersionsTalkOnBothPaths(t *testing.T) {
 	next := frame.Versions{Oldest: frame.Version, Highest: frame.Version + 1}
 	hosts := newHosts(t, 3, 2, false, frame.Spoken, next, next)

@@ -20,3 +20,10 @@ func (m *Mux) PauseDelivery() (resume func()) {
 	m.delivering.Lock()
 	return m.delivering.Unlock
 }
+
+// UseUpAttempts leaves the Mux no room for an attempt.
+func (m *Mux) UseUpAttempts() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.attempts += maxAttempts
+}
