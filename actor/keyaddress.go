@@ -74,7 +74,7 @@ func (s *keyedSet) recheck(ctx context.Context) (c *poolClient, err error) {
 		c, err = s.node.clientOf(s.name, 1) // a client of any size reads the table
 	}
 	for err == nil {
-		if err = c.Reread(ctx); err != nil {
+		if err = c.Recheck(ctx); err != nil {
 			break
 		}
 		size := c.Table().Size

@@ -56,6 +56,22 @@ func TestRefFindsThePoolThatCameWhileItWasNotFollowed(t *testing.T) {
 	equal(f.stage, f.survey(pool)[0].Log, 2)
 }
 
+func TestNewsThatIsLateDoesNotHideAPool(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2, 1)
+	pool := f.join(0)
+	f.ok(pool.Stop(f.ctx))
+	f.fails(actor.Do(f.ctx, pool.Rank(0), (*tenant).Note, 1), actor.ErrNoPool)
+	heal := f.cluster.Cut(0)
+	defer heal()
+	f.join(1)
+	f.fails(actor.Do(f.briefly(), pool.Rank(0), (*tenant).Note, 2), context.DeadlineExceeded)
+	f.fails(actor.Tell(f.briefly(), pool.Rank(0), (*tenant).Note, 3), context.DeadlineExceeded)
+	heal()
+	f.ok(actor.Do(f.ctx, pool.Rank(0), (*tenant).Note, 4))
+	equal(f.stage, f.survey(pool)[0].Log, 4)
+}
+
 func TestAnOccasionalCallerLearnsThatAllHostsHaveDied(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, 2, 1, impatient)

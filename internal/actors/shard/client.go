@@ -143,6 +143,9 @@ func (c *Client) settled(t *TableSnapshot) bool {
 	return t.Size == c.cfg.Size && t.staying > 0 && len(t.moves) == 0
 }
 
+// absent reports whether the pool has ended, or another has taken its name.
+func (c *Client) absent(t *TableSnapshot) bool { return t.staying == 0 || t.Size != c.cfg.Size }
+
 // obstacle says why a call should fail rather than wait, if it should. The caller holds the lock.
 func (c *Client) obstacle(t *TableSnapshot) error {
 	switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/troupe/troupe/internal/actors/background"
@@ -23,6 +24,10 @@ type follower struct {
 	waiters  int           // calls of until
 	outdated bool          // the table has not been read since it woke
 	unread   error         // why not, if that was tried
+
+	// How many of its own reads of the table have begun, and how many are over. A pool that seems absent may
+	// have a host that has not been heard yet, so only a read that began after a request can fail it.
+	readsBegun, readsOver uint64
 }
 
 // use wakes the client, or keeps it awake. The caller holds the lock.
@@ -101,24 +106,45 @@ func (f *follower) callRoll(ctx context.Context, self uint64, calls int, period 
 // readTables reads the table, and again whenever there is a later one.
 func (f *follower) readTables(awake context.Context) {
 	for c := f.client; ; {
+		read := f.beginRead()
 		err := c.store.refresh(awake)
 		if awake.Err() != nil {
 			f.stale.Raise() // it may have taken the wakeup of its successor
 			return
 		}
+		f.endRead(read, err)
 		if err == nil {
 			if background.Await(awake, f.stale) != nil {
 				return
 			}
 			continue
 		}
-		c.mu.Lock()
-		f.unread = err
-		c.react()
-		c.mu.Unlock()
 		if errors.Is(err, natsbus.ErrClosed) || !background.Pause(awake, time.Second) {
 			return
 		}
+	}
+}
+
+func (f *follower) beginRead() (read uint64) {
+	f.client.mu.Lock()
+	defer f.client.mu.Unlock()
+	f.readsBegun++
+	return f.readsBegun
+}
+
+func (f *follower) endRead(read uint64, err error) {
+	c := f.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if errors.Is(err, natsbus.ErrClosed) {
+		read = math.MaxUint64 // none will follow
+	}
+	f.readsOver = max(f.readsOver, read)
+	if err != nil {
+		f.unread = err
+	}
+	if err != nil || c.absent(c.Table()) {
+		c.react()
 	}
 }
 
@@ -166,36 +192,15 @@ func (f *follower) sleepUnlessNeeded() {
 	f.sleep = nil
 }
 
-// confirm reads the table if the pool seems absent, but may have come while the client slept.
-func (f *follower) confirm(ctx context.Context) error {
-	c := f.client
-	if t := c.Table(); t.staying > 0 && t.Size == c.cfg.Size {
-		return nil
-	}
-	return c.Recheck(ctx)
-}
-
-// Recheck reads the table, unless the client has been following it.
+// Recheck reads the table, unless the client has been following it and the pool is there.
 func (c *Client) Recheck(ctx context.Context) error {
 	f := &c.follower
 	c.mu.Lock()
 	f.use()
-	doubtful := f.outdated && c.barred == nil
+	doubtful := (f.outdated || c.absent(c.Table())) && c.barred == nil
 	c.mu.Unlock()
 	if !doubtful {
 		return nil
 	}
 	return c.store.refresh(ctx)
-}
-
-// Reread is Recheck, but also reads the table of a pool that seems to have ended. Its next host may have
-// started, and not have been heard yet.
-func (c *Client) Reread(ctx context.Context) error {
-	c.mu.Lock()
-	ended := c.Table().staying == 0 && !c.follower.outdated && c.follower.sleep != nil && c.barred == nil
-	c.mu.Unlock()
-	if ended {
-		return c.store.refresh(ctx)
-	}
-	return c.Recheck(ctx)
 }

@@ -30,6 +30,7 @@ func (to Route) Send(req Request, done func(Response)) Call {
 	to.client.mu.Lock()
 	defer to.client.mu.Unlock()
 	r, _ := to.open() // sendWaiting answers if there is an obstacle
+	e.Message.reads = to.client.follower.readsBegun
 	r.outbox.Push(e)
 	r.sendWaiting()
 	return Call{r, e}
@@ -88,6 +89,7 @@ type routedRequest struct {
 	Request
 	done   func(Response) // nil for a tell whose sender has gone on: its failure is a dead letter
 	serial uint64         // not 0 for a tell
+	reads  uint64         // the follower's readsBegun when it was sent; 0 for a tell, which [Route.Confirm] precedes
 
 	// While it is flying.
 	session *session
@@ -103,10 +105,14 @@ func (r *route) sendWaiting() {
 	}
 	c, t := r.client, r.client.Table()
 	if err := c.obstacle(t); err != nil {
+		doubtful := errors.Is(err, ErrNoPool) && c.absent(t)
 		for e := range r.outbox.Waiting {
-			if kind := e.Message.Kind; errors.Is(err, errNoHosts) && (kind == Wait || kind == Stop) {
+			switch m := &e.Message; {
+			case doubtful && m.reads >= c.follower.readsOver:
+				c.follower.stale.Raise()
+			case errors.Is(err, errNoHosts) && (m.Kind == Wait || m.Kind == Stop):
 				r.settle(e, Response{})
-			} else {
+			default:
 				r.settle(e, refusal(err))
 			}
 		}

@@ -10,7 +10,12 @@ import (
 )
 
 // Confirm makes sure, before a Tell, that a pool which seems absent is.
-func (to Route) Confirm(ctx context.Context) error { return to.client.follower.confirm(ctx) }
+func (to Route) Confirm(ctx context.Context) error {
+	if c := to.client; c.absent(c.Table()) {
+		return c.Recheck(ctx)
+	}
+	return nil
+}
 
 // Tell holds a message until a host has answered for it. It waits for credit, and with needVerdict until
 // the mailbox has taken or refused the message, but for neither once the sender is excused.
