@@ -1,6 +1,7 @@
 package natsbus_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -164,6 +165,30 @@ func TestAVanishedBucketIsMadeAgainWithAWarning(t *testing.T) {
 	if !a.logged("vanished") {
 		t.Error("no warning")
 	}
+}
+
+// After an election a bucket may take writes again while a question about it is still unanswered.
+func TestWritesResumeWhileTheAPIIsSilent(t *testing.T) {
+	t.Parallel()
+	s := natstest.Server(t, natstest.JetStream(t))
+	a, account := start(t, s, natsbus.Config{}), s.GlobalAccount()
+	first, err := a.CompareAndSwap(t.Context(), "key", 0, []byte("first"))
+	check(t, err)
+	questions := must(a.Conn().SubscribeSync("unanswered.>"))
+	check(t, a.Conn().Flush())
+	check(t, account.AddMapping("$JS.API.STREAM.INFO.>", "unanswered.>"))
+	check(t, account.AddMapping("$KV.>", "leaderless.>"))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	swapped := make(chan error, 1)
+	go func() {
+		_, err := a.CompareAndSwap(ctx, "key", first, []byte("second"))
+		swapped <- err
+	}()
+	must(questions.NextMsgWithContext(ctx))
+	account.RemoveMapping("$KV.>")
+	check(t, <-swapped)
 }
 
 func TestFirstCallsAtOnceDoNotTakeTheBucketForVanished(t *testing.T) {

@@ -91,20 +91,20 @@ func (s *Store) attempt(ctx context.Context, opener *stream.Opener, timeout time
 	if err == nil && (r.revision > 0 || r.value != nil) {
 		s.used.Store(true)
 	}
-	if errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, jetstream.ErrStreamNotFound) {
-		// An election, or the bucket is gone. Opening it again tells which.
+	unanswered := errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, context.DeadlineExceeded)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		s.opened.CompareAndSwap(b, nil)
-	} else if errors.Is(err, context.DeadlineExceeded) && !s.doubting.Swap(true) {
+	} else if unanswered && !s.doubting.Swap(true) {
 		go s.doubt(b)
 	}
 	return r, stream.Explain(err)
 }
 
-// doubt asks whether a bucket that does not answer is gone, which a subscriber to ">" makes look the
-// same. Calls go on meanwhile, since the bucket may take writes again before JetStream's API answers.
+// doubt asks whether a bucket that does not answer is gone or replaced, which looks like an election.
+// Calls go on meanwhile, since the bucket may take writes again before JetStream's API answers.
 func (s *Store) doubt(b *bucket) {
 	defer s.doubting.Store(false)
-	if _, err := s.identify(); errors.Is(err, jetstream.ErrStreamNotFound) {
+	if now, err := s.identify(); errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && now.id != b.identity.id {
 		s.opened.CompareAndSwap(b, nil)
 	}
 }
