@@ -34,7 +34,7 @@ type member struct {
 
 	carrier *carrier // nil unless the store has data from before its server had a name
 
-	unheard map[replica]time.Time // since when this server has led a replica without ever hearing it
+	unheard map[replica]time.Time // since when this server has seen that a replica which it leads is silent
 	mending map[string]bool       // streams for which it has asked for another replica
 }
 
@@ -126,15 +126,19 @@ func isWhole(s server.StreamDetail) bool {
 
 // deadReplica returns a replica that has been silent for too long, or nil. A leader has never heard the
 // one that it replaced, and NATS takes minutes to call a killed server offline, so it counts that silence itself.
+//
+// A server that answers keeps its replica, which may be slow to join, or seem silent to a leader that was
+// paused. It loses only one that has worked, and then stays silent for as long again.
 func (m *member) deadReplica(ctx context.Context, s server.StreamDetail, before map[replica]time.Time) (dead *server.PeerInfo) {
 	for _, r := range s.Cluster.Replicas {
-		silence := r.Active
-		if key := (replica{s.Name, r.Peer}); silence == 0 {
-			m.unheard[key] = cmp.Or(before[key], time.Now())
-			silence = time.Since(m.unheard[key])
+		heard := r.Active > 0
+		if heard && r.Active <= replaceAfter {
+			continue
 		}
-		// A new replica may be slow to join, though its server answers.
-		if silence > replaceAfter && (r.Active > 0 || m.ask(ctx, progressSubject(r.Name)) == nil) {
+		key := replica{s.Name, r.Peer}
+		m.unheard[key] = cmp.Or(before[key], time.Now())
+		lasting := time.Since(m.unheard[key]) > replaceAfter
+		if heard && lasting || (heard || lasting) && m.ask(ctx, progressSubject(r.Name)) == nil {
 			dead = r
 		}
 	}
