@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,7 +63,6 @@ type Node struct {
 	conn   *nats.Conn
 	server *natsserver.Server // nil with an external server
 	url    string
-	routes *routeWatch // nil without Routes
 
 	closeOnce sync.Once
 	closeErr  error
@@ -82,7 +80,6 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.system, err = actor.Start(ctx, n.conn, cfg.Bus)
 	}
 	if err != nil {
-		n.routes.stop()
 		if n.conn != nil {
 			n.conn.Close()
 		}
@@ -126,14 +123,7 @@ func (n *Node) connect(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	n.url = n.server.URL()
-	own := &ownServer{Server: n.server}
-	n.conn, err = natsconn.DialInProcess(ctx, own, cfg.logger(), opts...)
-	if err == nil && len(cfg.Routes) > 0 {
-		cfg.Routes = slices.Clone(cfg.Routes)
-		watching, cancel := context.WithCancel(context.Background())
-		n.routes = &routeWatch{cancel: cancel}
-		n.routes.running.Go(func() { own.watchRoutes(watching, n.conn, cfg) })
-	}
+	n.conn, err = natsconn.DialInProcess(ctx, n.server, cfg.logger(), opts...)
 	return err
 }
 
@@ -154,7 +144,6 @@ func (n *Node) URL() string { return n.url }
 // return what the first did.
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
-		n.routes.stop()
 		shutdown := func() {
 			n.closeErr = n.system.Shutdown(ctx)
 			n.conn.Close()

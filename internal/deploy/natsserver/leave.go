@@ -42,6 +42,7 @@ func (m *member) tellProgress(question *nats.Msg) {
 // Nodes that are shutting down too need a majority to record that they have left their pools. And a
 // member that has just been restarted may not have caught up, so that this one has the only whole copy.
 func (s *Server) Leave(ctx context.Context, shutdown func()) {
+	s.routes.stop()
 	m := s.member
 	if m == nil {
 		shutdown()

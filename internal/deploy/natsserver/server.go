@@ -42,9 +42,10 @@ type Server struct {
 	url     string
 	secure  bool
 	forTest bool
-	tempDir string  // to be removed; empty if the folder is the caller's
-	store   *store  // nil unless the folder is the caller's
-	member  *member // nil outside a cluster
+	tempDir string      // to be removed; empty if the folder is the caller's
+	store   *store      // nil unless the folder is the caller's
+	member  *member     // nil outside a cluster
+	routes  *routeWatch // nil without Routes
 }
 
 // Start returns a server that is ready for connections.
@@ -79,6 +80,9 @@ func Start(cfg Config) (*Server, error) {
 		if s.member, err = startMember(s, cfg.Token, len(cfg.Routes)); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
+	}
+	if len(cfg.Routes) > 0 {
+		s.routes = watchRoutes(cfg, s.member.conn, s.log)
 	}
 	if !opts.DontListen {
 		s.url = s.nats.ClientURL()
@@ -175,6 +179,7 @@ func isMailboxes(subject string) bool {
 // Close stops the server at once and removes its temporary folder. If that fails it only warns, since
 // the server's work is done.
 func (s *Server) Close() error {
+	s.routes.stop()
 	if s.member != nil {
 		s.member.stop()
 	}
