@@ -215,6 +215,7 @@ func (a *activation) makeValue(inc *incarnation, message payload) error {
 	}
 	inc.value, a.failure = value, nil
 	a.shard.failing.remove(a.key)
+	a.shard.host.created.Store(true)
 	c.mu.Lock()
 	if a.made, a.handed = true, nil; a.called {
 		a.setReview(a.shard.host.idle)

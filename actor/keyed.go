@@ -111,7 +111,8 @@ func (k *Keyed[A]) Stop(ctx context.Context) error { return k.shards().Stop(ctx)
 // Wait is as [Pool.Wait].
 func (k *Keyed[A]) Wait(ctx context.Context) error { return k.shards().Wait(ctx) }
 
-// Check is as [Pool.Check].
+// Check is as [Pool.Check]. It also fails while create has never succeeded in this process, and has
+// failed for three keys in the last five minutes. Only a call to a key runs create.
 func (k *Keyed[A]) Check(ctx context.Context) error { return k.shards().Check(ctx) }
 
 // WaitHosts is as [Pool.WaitHosts].

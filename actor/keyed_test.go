@@ -38,7 +38,7 @@ func newHotel() *hotel {
 
 func (h *hotel) create(ctx context.Context, key string) (*room, error) {
 	h.made.Add(1)
-	if key == "broken" && h.broken.Load() {
+	if strings.HasPrefix(key, "broken") && h.broken.Load() {
 		return nil, errRefused
 	}
 	if key == "vain" {
@@ -226,6 +226,19 @@ func TestKeyBacksOff(t *testing.T) {
 		}
 		h.broken.Store(false)
 		s.ok(actor.Do(s.ctx, set.Key("broken"), (*room).Note, 3))
+	})
+}
+
+func TestCheckFailsWhileNoKeyCanBeCreated(t *testing.T) {
+	inSets(t, inBubble, nil, func(s *stage, h *hotel, set *actor.Keyed[*room], _ func(string) actor.Ref[*room]) {
+		h.broken.Store(true)
+		for i := range 3 {
+			s.ok(set.Check(s.ctx))
+			s.fails(actor.Do(s.ctx, set.Key(fmt.Sprint("broken", i)), (*room).Note, 1), errRefused)
+		}
+		s.fails(set.Check(s.ctx), "3 keys", errRefused.Error())
+		s.ok(actor.Do(s.ctx, set.Key("well"), (*room).Note, 1))
+		s.ok(set.Check(s.ctx))
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/encoding/printable"
 	"github.com/troupe/troupe/internal/report/snapshot"
 )
 
@@ -14,6 +15,9 @@ const (
 	mostFailingKeys = 100
 	failureMemory   = 5 * time.Minute
 )
+
+// A host that has never created a key is not ready once so many have failed. Fewer may be a caller's bad keys.
+const failingKeysOfABadHost = 3
 
 // keyFailures tells the tools of a shard's keys that cannot be created. Such a key soon leaves memory.
 type keyFailures struct {
@@ -58,4 +62,21 @@ func (f *keyFailures) describe(keys *snapshot.Keys, node string) {
 	for key, failure := range f.keys {
 		keys.Add(snapshot.Keys{Failing: 1, Failure: &snapshot.KeyFailure{Key: key, Node: node, Cause: failure.cause}})
 	}
+}
+
+// trouble says so if create seems to fail for every key.
+func (h *keyHost) trouble() error {
+	if h.created.Load() {
+		return nil
+	}
+	var keys snapshot.Keys
+	for rank := range h.shards {
+		if s := h.shard(rank); s != nil {
+			s.failing.describe(&keys, "")
+		}
+	}
+	if keys.Failing < failingKeysOfABadHost {
+		return nil
+	}
+	return fmt.Errorf("create has failed here for %d keys, and succeeded for none; for %.80q: %s", keys.Failing, keys.Failure.Key, printable.Text(keys.Failure.Cause))
 }

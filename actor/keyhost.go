@@ -32,7 +32,8 @@ type keyHost struct {
 	entities *entity.Host // nil unless it is durable
 	member   *poolMember  // nil without a Name; set before it has a shard
 	shards   []atomic.Pointer[keyShard]
-	peers    sync.Map // *keyedSet by name
+	peers    sync.Map    // *keyedSet by name
+	created  atomic.Bool // some key has been
 
 	// For each key.
 	settings settings

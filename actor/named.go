@@ -35,7 +35,7 @@ const longestIdentity = 256
 // Identity lets a host that restarts take over from its own earlier process at once, without waiting
 // for that one's lease. The caller promises that no two live processes have the same id, as a
 // Kubernetes StatefulSet does for its pods' names. If they have, the older one is evicted, but both may
-// run and answer for up to DeadAfter: writes that are fenced stay so, and reads may be stale.
+// run and answer for up to DeadAfter: durable writes stay fenced, and reads may be stale.
 func Identity(id string) Option { return func(s *settings) { s.identity = &id } }
 
 // Epoch returns a number that grows each time a named pool's rank changes host, also from one pool

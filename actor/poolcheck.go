@@ -45,7 +45,8 @@ func (p *pool) readiness() error {
 	return troubleOf(cells)
 }
 
-// troubleOf names the ranks that have failed for good, or cannot be created.
+// troubleOf names the ranks that have failed for good, or cannot be created. If they are a set's
+// shards, it also looks at its keys.
 func troubleOf(cells []*actorCell) error {
 	var failed rankErrors
 	for _, c := range cells {
@@ -60,5 +61,8 @@ func troubleOf(cells []*actorCell) error {
 		}
 		failed.add(int(c.rank), c, err)
 	}
-	return failed.err()
+	if err := failed.err(); err != nil || len(cells) == 0 || cells[0].keyed == nil {
+		return err
+	}
+	return cells[0].keyed.trouble()
 }
