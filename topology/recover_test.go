@@ -94,6 +94,20 @@ func TestRecoverGoesOnAfterPanics(t *testing.T) {
 	})
 }
 
+func TestRecoverWarnsOfAJobWithoutSurvive(t *testing.T) {
+	onEachLoggedStage(t, func(t *testing.T, s stage, log *jobLog) {
+		twice := func(ctx context.Context, world *topology.Comm) error {
+			_, first := topology.Recover(ctx, world, passRound)
+			_, second := topology.Recover(ctx, world, passRound)
+			return errors.Join(first, second)
+		}
+		s.mustRun(4, twice, topology.Survive())
+		log.want(t, 0, "topology.Survive")
+		s.mustRun(4, twice)
+		log.want(t, 1, "topology.Survive")
+	})
+}
+
 func TestRecoverGoesOnAfterALostNode(t *testing.T) {
 	onBothPaths(t, 3, func(t *testing.T, s stage) {
 		errs := s.Run(t.Context(), 3, func(ctx context.Context, world *topology.Comm) error {

@@ -16,7 +16,7 @@ import (
 // [*RankError]. With that or with no error, the result is the ranks that are left: c itself, if all
 // are. Any other error is one of [Comm.Agree] or [Comm.Shrink], and comes with a nil result.
 //
-// All ranks of c call it. It needs JetStream, as Shrink does.
+// All ranks of c call it. It needs JetStream, as Shrink does. In a job without Survive it logs a warning.
 func Recover(ctx context.Context, c *Comm, body func(ctx context.Context, c *Comm) error) (*Comm, error) {
 	if body == nil {
 		return nil, c.insides().Fail("recover", comm.WithLine(errors.New("the body is nil")))

@@ -56,7 +56,8 @@ type Job struct {
 	surveyor   surveyor
 	news       news
 	refusal    refusal
-	profile    *profile // nil unless one is wanted
+	fragile    sync.Once // warns of Recover without Survive
+	profile    *profile  // nil unless one is wanted
 	ending
 
 	mu           sync.Mutex

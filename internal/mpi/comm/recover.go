@@ -22,6 +22,11 @@ func (c *Comm) Recover(ctx context.Context, body Body) (*Comm, error) {
 	if err := c.undecidable(); err != nil {
 		return nil, c.Fail(kindRecover, err)
 	}
+	if j := c.group.job; c.rank == 0 && !j.spec.Survive && !j.isTurn() {
+		j.fragile.Do(func() {
+			j.node.log.Warn("troupe: a rank that fails will end this job, even inside Recover: run the job with the option topology.Survive", "job", j.spec.Name)
+		})
+	}
 	for {
 		// Agreeing on a Dup of its own leaves c unrevoked, and is safe from what body does with its Dup.
 		control := c.Dup()
