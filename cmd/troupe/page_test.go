@@ -91,8 +91,7 @@ func expectLive(b *browser.Tab) {
 func expectOld(b *browser.Tab, status string, notices ...string) {
 	b.Shows("#notices", append(notices, "The picture below is old")...)
 	b.Shows("body.old #status", status)
-	// The last picture has no job if it was taken between the job's end and that of its process.
-	b.Await(`model.groups.length === 0 || document.querySelector("#why-card")?.innerText.includes("Who waited for whom")`)
+	b.Shows("#why-card", "Who waited for whom")
 }
 
 func TestPageSaysHowARunHasEnded(t *testing.T) {
@@ -119,6 +118,8 @@ func TestPageSaysHowARunHasEnded(t *testing.T) {
 			if c.exit != 0 { // a page that is out of sight does not poll
 				browser.Evaluate[any](b, "void Object.defineProperty(document, 'hidden', {value: true})")
 				b.Shows("#status", "waiting")
+				// This is a picture from between the job's end and that of its processes.
+				browser.Evaluate[any](b, "void take({status: 'live', age_ms: 0, picture: {...model, groups: []}}, Date.now())")
 			}
 		}
 		r.end(c.exit)

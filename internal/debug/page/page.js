@@ -5,6 +5,7 @@ const rememberFor = 60_000; // ms for which a trouble keeps its place in the ord
 
 let model = null;                    // the last picture
 let taken = 0;                       // when the nodes were asked for it
+let lastBusy = null;                 // the last model and taken that had a job or a pool
 let latest = {status: 'connecting'}; // the last answer, which may have had no picture
 let departed = null;                 // the job or pool that ended while on show, and when
 const troubledAt = new Map();        // by key
@@ -33,9 +34,14 @@ function inOrder(groups) {
 function take(answer, asked) {
   if (latest.final) return;
   latest = answer;
+  if (['ended', 'failed'].includes(answer.status) && model?.groups.length === 0 && lastBusy) {
+    [model, taken] = lastBusy; // a run's processes outlast its job
+    return show();
+  }
   if (!answer.picture) return showStatus();
   const now = Date.now();
   [model, taken] = [answer.picture, Math.min(asked, now - answer.age_ms)];
+  if (model.groups.length > 0) lastBusy = [model, taken];
   for (const g of model.groups) if (verdicts(g).length) troubledAt.set(g.key, now);
   for (const [key, at] of troubledAt) if (now - at > rememberFor) troubledAt.delete(key);
   const hosts = model.nodes.filter(n => onShow?.nodes.includes(n.name)); // only they can tell that it has ended
