@@ -9,11 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/rt/fsync"
 )
 
 // A folder is the path that a node has given to Open. Each checkpoint has a subfolder there.
@@ -146,7 +146,7 @@ func (f folder) write(n name, file string, fill func(*os.File) error) error {
 	if err = cmp.Or(err, out.Close()); err != nil {
 		return err
 	}
-	return syncFolder(f.path(n, ""))
+	return fsync.Folder(f.path(n, ""))
 }
 
 // commit gives a checkpoint its manifest, all at once.
@@ -165,7 +165,7 @@ func (f folder) commit(n name, m *manifest) error {
 	if err != nil {
 		return err
 	}
-	return syncFolder(f.path(n, ""))
+	return fsync.Folder(f.path(n, ""))
 }
 
 func (f folder) markComplete(n name) error {
@@ -226,23 +226,7 @@ func makeFolder(path string) error {
 	if err := os.MkdirAll(path, 0o777); err != nil { // another node may have been first
 		return err
 	}
-	return syncFolder(parent)
-}
-
-func syncFolder(path string) error {
-	if runtime.GOOS == "windows" { // which cannot open a folder for that
-		return nil
-	}
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// Some network file systems have no way to sync a folder.
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
+	return fsync.Folder(parent)
 }
 
 // probe returns the path of an empty file by which a node shows the others that this folder is its own too.

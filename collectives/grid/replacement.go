@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/troupe/troupe/internal/rt/fsync"
 )
 
 // A replacement is a file that is written under a temporary name, and takes its own once it is whole.
@@ -42,10 +44,15 @@ func (r *replacement) commit() error {
 	if err == nil {
 		err = os.Rename(r.Name(), r.path)
 	}
-	if err == nil {
-		r.File = nil
+	if err != nil {
+		return err
 	}
-	return err
+	r.File = nil
+	folder, _ := filepath.Split(r.path)
+	if err := fsync.Folder(folder + "."); !errors.Is(err, fs.ErrPermission) { // a folder may take files, and not be readable
+		return err
+	}
+	return nil
 }
 
 // discard removes the file, if it was created and not committed.
