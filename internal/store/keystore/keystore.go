@@ -34,6 +34,10 @@ const (
 
 	// headerRoom is what a write's headers take of max_payload.
 	headerRoom = 256
+
+	// format numbers the subjects, in the stream's metadata. A server before 2.10 keeps none, so none means 1.
+	formatKey = "troupe.format"
+	format    = "1"
 )
 
 // ErrNoSet means that a set has no stream.
@@ -142,6 +146,7 @@ func (s *Store) Open(ctx context.Context) error {
 	opener := s.client.Opener(jetstream.StreamConfig{
 		Name:              s.name,
 		Description:       "troupe's durable actors",
+		Metadata:          map[string]string{formatKey: format},
 		Subjects:          []string{s.prefix + ">"},
 		Storage:           jetstream.FileStorage,
 		MaxMsgsPerSubject: 1,
@@ -160,6 +165,9 @@ func (s *Store) Open(ctx context.Context) error {
 		}
 		info := found.CachedInfo()
 		c := info.Config
+		if stored, ok := c.Metadata[formatKey]; ok && stored != format {
+			return stream.Permanent(fmt.Errorf("the stream %s has format %.20q, and this release reads format %s: run a later one", s.name, stored, format))
+		}
 		if c.Storage != jetstream.FileStorage || c.MaxAge != 0 || c.Retention != jetstream.LimitsPolicy || c.MaxMsgsPerSubject != 1 ||
 			c.Discard != jetstream.DiscardNew || c.DiscardNewPerSubject {
 			return stream.Permanent(fmt.Errorf("the stream %s could forget a record: give it file storage, no max age, "+

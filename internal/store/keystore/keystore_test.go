@@ -156,6 +156,40 @@ func TestFewReplicasAreReported(t *testing.T) {
 	})
 }
 
+// These names are a promise to every later release.
+func TestFormat1(t *testing.T) {
+	running := natstest.Server(t, natstest.JetStream(t))
+	cfg := config(t, running, "Odd ns")
+	s, hint := open(t, cfg, "a.set"), record.Hint{Due: 7_200_000_001, ID: 0xabc}
+	err := errors.Join(write(s, "ö.1", "x", 0).Err, await(func(done func(keystore.Result)) { s.File("ö.1", hint, done) }).Err,
+		s.Hints(t.Context(), nil, nil, nil))
+	if err != nil {
+		t.Fatal(err)
+	}
+	js, _ := jetstream.New(cfg.Conn()) // it has no options to fail by
+	stored, err := js.Stream(t.Context(), "troupe_c0d6e41341e65adde44f29857f2ffce8")
+	if err != nil {
+		t.Fatal(err)
+	}
+	info, err := stored.Info(t.Context(), jetstream.WithSubjectFilter(">"))
+	const set = "Odd%20ns.state.a%2Eset."
+	want := map[string]uint64{set + "key.d.e.%C3%B6%2E1": 1, set + "hint.d.e.2.7200000001.abc.%C3%B6%2E1": 1, set + "scan": 1}
+	if err != nil || !maps.Equal(info.State.Subjects, want) || info.Config.Metadata["troupe.format"] != "1" {
+		t.Fatalf("got %+v, %v", info, err)
+	}
+	if name := keystore.New(config(t, running, "ns"), "set-1").Stream(); name != "troupe-ns_set-1" {
+		t.Errorf("plain names give %s", name)
+	}
+
+	info.Config.Metadata["troupe.format"] = "2"
+	if _, err := js.UpdateStream(t.Context(), info.Config); err != nil {
+		t.Fatal(err)
+	}
+	if err := s.Open(t.Context()); err == nil || !strings.Contains(err.Error(), `format "2"`) {
+		t.Errorf("a later format: %v", err)
+	}
+}
+
 func TestListings(t *testing.T) {
 	cfg := config(t, natstest.Server(t, natstest.JetStream(t)), "Odd ns")
 	s, keys, hints := open(t, cfg, "a.set"), map[string]bool{}, map[string]record.Hint{}
