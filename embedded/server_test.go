@@ -306,6 +306,21 @@ func TestTheOldestServer(t *testing.T) {
 		t.Errorf("the docs do not name %s as the oldest: %v", version, err)
 	}
 	check(t, errors.Join(runOn(t, nodes, passAndAgree, topology.Survive())...))
+	for i, n := range nodes { // the first stores a reminder, and the second gets it
+		set, err := actor.SpawnKeyed(t.Context(), n.System(), 1, func(context.Context, string) (*alarm, error) { return new(alarm), nil },
+			actor.Name("alarms"), actor.Durable())
+		check(t, err)
+		if i == 0 {
+			check(t, actor.Do(t.Context(), set.Key("ann"), (*alarm).Set, time.Now().Add(200*time.Millisecond)))
+		} else {
+			natstest.Eventually(t, "the reminder", func() bool {
+				rung, err := actor.Ask(t.Context(), set.Key("ann"), (*alarm).When, 0)
+				check(t, err)
+				return !rung.IsZero()
+			})
+		}
+		check(t, set.Stop(t.Context()))
+	}
 	var pools []*actor.Pool[*echo]
 	for _, n := range nodes {
 		pool, err := spawnEchoes(t, n, nil)
