@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded/troupetest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
@@ -26,15 +27,23 @@ func TestLargeMessagesOutlastReceivesThatGiveUp(t *testing.T) {
 		return values
 	}
 	troupetest.Run(t, 2, func(ctx context.Context, world *topology.Comm) error {
-		random, in := rand.New(rand.NewPCG(1, 1)), make([]int64, size)
-		for round := range 12 {
-			want := numbered(round)
-			if world.Rank() == 0 {
-				if err := errors.Join(recvErr[int](ctx, world, 1, 0), topology.Send(ctx, world, 1, 1, want), topology.Send(ctx, world, 1, 2, want[:round])); err != nil {
-					return err
-				}
-				continue
+		for world.Rank() == 0 {
+			round, _, err := topology.Recv[int](ctx, world, 1, 0)
+			if err != nil || round < 0 {
+				return err
 			}
+			want := numbered(round)
+			if err := errors.Join(topology.Send(ctx, world, 1, 1, want), topology.Send(ctx, world, 1, 2, want[:round])); err != nil {
+				return err
+			}
+		}
+		random, in := rand.New(rand.NewPCG(1, 1)), make([]int64, size)
+		direct, midway := actor.SystemOf(ctx).Bus().Config().Direct, 0
+		for round := 0; round < 12 || direct && midway == 0; round++ {
+			if round == 2000 {
+				return errors.New("no receive gave up with a part of its message, so this tests nothing")
+			}
+			want := numbered(round)
 			if err := topology.Send(ctx, world, 0, 0, round); err != nil {
 				return err
 			}
@@ -48,13 +57,16 @@ func TestLargeMessagesOutlastReceivesThatGiveUp(t *testing.T) {
 					clear(in[:cap(in)])
 					brief, cancel := context.WithTimeout(ctx, time.Duration(random.Int64N(int64(patience))))
 					_, err = topology.RecvInto(brief, world, 0, tag, &in)
-					cancel()
+					if cancel(); err != nil && in[:size][1] != 0 {
+						midway++
+					}
 				}
 				if err != nil || !slices.Equal(in, want[:[]int{1: len(want), 2: round}[tag]]) {
 					return fmt.Errorf("message %d of round %d is damaged: %w", tag, round, err)
 				}
 			}
 		}
-		return nil
+		t.Logf("%d receives gave up with a part of their message", midway)
+		return topology.Send(ctx, world, 0, 0, -1)
 	})
 }

@@ -61,7 +61,9 @@ func init() {
 					return err
 				}
 				if c.Rank() == 2 {
-					time.Sleep(1500 * time.Millisecond) // for a profile to be delivered
+					if err := awaitProfile(ctx); err != nil {
+						return err
+					}
 					fmt.Printf("pid %d .\n", os.Getpid())
 					<-ctx.Done()
 				}

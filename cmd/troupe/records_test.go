@@ -24,8 +24,10 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/debug/inspect"
 	"github.com/troupe/troupe/internal/debug/profile"
 	"github.com/troupe/troupe/internal/deploy/natsserver"
+	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -86,6 +88,22 @@ func init() {
 			return err
 		})
 	}
+}
+
+// awaitProfile returns when the server has a profile of this node's barrier, if the launcher wants one.
+func awaitProfile(ctx context.Context) error {
+	if os.Getenv(inspect.RunVariable) == "" {
+		return nil
+	}
+	bus := actor.SystemOf(ctx).Bus()
+	deliveries, err := bus.Conn().SubscribeSync("troupe.inspect.*")
+	for own := wire.AppendString(nil, bus.Self().Name); err == nil; {
+		var m *nats.Msg
+		if m, err = deliveries.NextMsgWithContext(ctx); err == nil && bytes.HasPrefix(m.Data, own) && bytes.Contains(m.Data, []byte("barrier")) {
+			return deliveries.Unsubscribe()
+		}
+	}
+	return err
 }
 
 // here prints its caller's line, the first time, and returns ctx.
