@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/rt/rankctx"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/ranks"
 )
 
@@ -333,7 +334,7 @@ func TestAbandonedAsksLeaveNothingBehind(t *testing.T) {
 		}
 		abandon(2 * askers)
 		before := liveHeap()
-		abandon(fewer(100_000, 1000))
+		abandon(testkit.UnderRace(1000, testkit.Full(10_000, 100_000)))
 		natstest.Eventually(s, "the heap returns to its baseline", func() bool { return liveHeap()-before < 2<<20 })
 	})
 }
@@ -342,7 +343,7 @@ func TestHotPathAllocations(t *testing.T) {
 	if !rankctx.Inherited {
 		t.Skip("without the linkname, finding a goroutine's seat allocates")
 	}
-	if raceDetector {
+	if testkit.Race {
 		t.Skip("the race detector empties sync.Pools at random")
 	}
 	s := oneNode(t, false)

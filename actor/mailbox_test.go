@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func upTo(n int) []int {
@@ -99,7 +100,7 @@ func actorsAreIdle() bool {
 
 func TestHandledPlusDroppedIsSent(t *testing.T) {
 	const senders = 8
-	each := fewer(100, 20) // together more than the largest mailbox
+	each := testkit.Size(20, 100) // together more than the largest mailbox
 	inLayouts(t, func(s *stage) {
 		for _, size := range []int{1, 2, 3, 10, 100} {
 			for _, policy := range []actor.Overflow{actor.Block, actor.Reject, actor.DropOldest} {
@@ -144,7 +145,7 @@ func TestHandledPlusDroppedIsSent(t *testing.T) {
 func TestLongStreamKeepsItsOrder(t *testing.T) {
 	inLayouts(t, func(s *stage) {
 		ref, j := s.spawn(actor.Mailbox(1000, actor.Block))
-		all := upTo(fewer(50_000, 3000))
+		all := upTo(testkit.Size(3000, 50_000))
 		s.tell(ref, all...)
 		s.finish(ref)
 		equal(s, j.messages(), all...)

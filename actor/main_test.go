@@ -3,9 +3,7 @@ package actor_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"log/slog"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -26,23 +24,8 @@ import (
 
 func TestMain(m *testing.M) {
 	// The parallel tests are those that wait for a lease or a heartbeat, so they need no core each.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
+	testkit.Parallel(6)
 	goleak.VerifyTestMain(m)
-}
-
-var raceDetector = func() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}()
-
-// fewer is n, or under the race detector the least that shows the same.
-func fewer(n, least int) int {
-	if raceDetector {
-		return least
-	}
-	return n
 }
 
 // A stage is where a test runs: actors are spawned on host, and called from caller.

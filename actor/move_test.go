@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func TestWaitAndRefFollowARankThatMoves(t *testing.T) {
@@ -109,7 +110,7 @@ func TestFullMailboxOfANamedRank(t *testing.T) {
 }
 
 func TestHostsComeAndGoAllAtOnce(t *testing.T) {
-	hosts := fewer(5, 3)
+	hosts := testkit.Size(3, 5)
 	f := newFleet(t, hosts+1, 11)
 	anchor := f.join(hosts)
 	var left atomic.Int32
@@ -117,7 +118,7 @@ func TestHostsComeAndGoAllAtOnce(t *testing.T) {
 	for node := range hosts {
 		churn = append(churn, later(func() error {
 			defer left.Add(1)
-			for round := range fewer(6, 2) {
+			for round := range testkit.Size(2, 6) {
 				pool, err := actor.SpawnPool(f.ctx, f.cluster.System(node), f.size, f.create, actor.Name("tenants"))
 				if err == nil && round%2 == 0 {
 					_, err = actor.AskTogether(f.ctx, pool, (*tenant).Sum, 1)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func TestNamedPoolIsCalledFromAnyProcess(t *testing.T) {
@@ -81,7 +82,7 @@ func TestPlannedMovesKeepOrderAndState(t *testing.T) {
 				}
 			}
 		})
-		for node := range fewer(3, 2) {
+		for node := range testkit.Size(2, 3) {
 			f.ok(pools[node].Stop(f.ctx))
 			f.ok(pools[node].Wait(f.ctx))
 			f.ok(f.join(node, actor.Mailbox(50, actor.Block)).WaitHosts(f.ctx, 3))
@@ -102,7 +103,7 @@ func TestPlannedMovesKeepOrderAndState(t *testing.T) {
 func TestRanksThatTellEachOtherCanMove(t *testing.T) {
 	f := newFleet(t, 2, 4)
 	first := f.join(0)
-	hops := fewer(300, 60)
+	hops := testkit.Size(60, 300)
 	f.ok(actor.Tell(f.ctx, first.Rank(0), (*tenant).Pass, hops))
 	second := f.join(1)
 	f.ok(f.cluster.System(0).Shutdown(f.ctx))

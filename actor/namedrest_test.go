@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"weak"
 
 	"github.com/troupe/troupe/actor"
@@ -29,31 +30,33 @@ func (f *fleet) awaitSubscriptions(node, count int) {
 }
 
 func TestPoolThatIsNotCalledIsNotFollowed(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 3, 2, impatient)
-	idle := f.subscriptions(2)
-	first, caller := f.join(0), f.lookUp(2)
-	f.ok(actor.Do(f.ctx, caller.Rank(1), (*tenant).Note, 1))
-	f.awaitSubscriptions(2, idle)
-	equal(f.stage, []string{caller.Rank(1).Node()}, "node0")
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 3, 2, impatient)
+		idle := f.subscriptions(2)
+		first, caller := f.join(0), f.lookUp(2)
+		f.ok(actor.Do(f.ctx, caller.Rank(1), (*tenant).Note, 1))
+		f.awaitSubscriptions(2, idle)
+		equal(f.stage, []string{caller.Rank(1).Node()}, "node0")
 
-	f.join(1)
-	f.ok(first.Stop(f.ctx))
-	f.ok(actor.Tell(f.ctx, caller.Rank(1), (*tenant).Note, 2))
-	equal(f.stage, f.survey(caller)[1].Log, 1, 2)
+		f.join(1)
+		f.ok(first.Stop(f.ctx))
+		f.ok(actor.Tell(f.ctx, caller.Rank(1), (*tenant).Note, 2))
+		equal(f.stage, f.survey(caller)[1].Log, 1, 2)
+	})
 }
 
 func TestRefFindsThePoolThatCameWhileItWasNotFollowed(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 2, 1, impatient)
-	idle := f.subscriptions(0)
-	pool := f.join(0)
-	f.ok(pool.Stop(f.ctx))
-	f.fails(actor.Tell(f.ctx, pool.Rank(0), (*tenant).Note, 1), actor.ErrNoPool)
-	f.awaitSubscriptions(0, idle)
-	f.join(1)
-	f.ok(actor.Tell(f.ctx, pool.Rank(0), (*tenant).Note, 2))
-	equal(f.stage, f.survey(pool)[0].Log, 2)
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, 1, impatient)
+		idle := f.subscriptions(0)
+		pool := f.join(0)
+		f.ok(pool.Stop(f.ctx))
+		f.fails(actor.Tell(f.ctx, pool.Rank(0), (*tenant).Note, 1), actor.ErrNoPool)
+		f.awaitSubscriptions(0, idle)
+		f.join(1)
+		f.ok(actor.Tell(f.ctx, pool.Rank(0), (*tenant).Note, 2))
+		equal(f.stage, f.survey(pool)[0].Log, 2)
+	})
 }
 
 func TestNewsThatIsLateDoesNotHideAPool(t *testing.T) {
@@ -73,32 +76,34 @@ func TestNewsThatIsLateDoesNotHideAPool(t *testing.T) {
 }
 
 func TestAnOccasionalCallerLearnsThatAllHostsHaveDied(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 2, 1, impatient)
-	idle, deadAfter := f.subscriptions(0), f.cluster.System(0).Bus().Config().DeadAfter
-	f.join(1)
-	caller := f.lookUp(0)
-	f.cluster.Crash(1)
-	var err error
-	for f.ctx.Err() == nil && !errors.Is(err, actor.ErrNoPool) {
-		f.awaitSubscriptions(0, idle)
-		ctx, cancel := context.WithTimeout(f.ctx, deadAfter)
-		err = actor.Do(ctx, caller.Rank(0), (*tenant).Note, 1)
-		cancel()
-	}
-	f.fails(err, actor.ErrNoPool)
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, 1, impatient)
+		idle, deadAfter := f.subscriptions(0), f.cluster.System(0).Bus().Config().DeadAfter
+		f.join(1)
+		caller := f.lookUp(0)
+		f.cluster.Crash(1)
+		var err error
+		for f.ctx.Err() == nil && !errors.Is(err, actor.ErrNoPool) {
+			f.awaitSubscriptions(0, idle)
+			ctx, cancel := context.WithTimeout(f.ctx, deadAfter)
+			err = actor.Do(ctx, caller.Rank(0), (*tenant).Note, 1)
+			cancel()
+		}
+		f.fails(err, actor.ErrNoPool)
+	})
 }
 
 func TestWaitKeepsAPoolFollowed(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 3, 1, impatient)
-	idle := f.subscriptions(2)
-	pool, caller := f.join(0), f.lookUp(1)
-	ended := later(func() error { return caller.Rank(0).Wait(f.ctx) })
-	f.survey(f.lookUp(2))
-	f.awaitSubscriptions(2, idle) // so the caller would have stopped following too
-	equal(f.stage, []int{len(ended)}, 0)
-	f.ok(errors.Join(pool.Rank(0).Stop(f.ctx), <-ended))
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 3, 1, impatient)
+		idle := f.subscriptions(2)
+		pool, caller := f.join(0), f.lookUp(1)
+		ended := later(func() error { return caller.Rank(0).Wait(f.ctx) })
+		f.survey(f.lookUp(2))
+		f.awaitSubscriptions(2, idle) // so the caller would have stopped following too
+		equal(f.stage, []int{len(ended)}, 0)
+		f.ok(errors.Join(pool.Rank(0).Stop(f.ctx), <-ended))
+	})
 }
 
 func TestPoolsThatHaveEndedLeaveNothing(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/collectives"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/ranks"
 	"github.com/troupe/troupe/topology"
 )
@@ -193,7 +194,7 @@ func TestTurnsDoNotMixWhileCallersCancel(t *testing.T) {
 		for caller := range 8 {
 			wg.Go(func() {
 				rng := rand.New(rand.NewPCG(uint64(caller), 0))
-				for i := range fewer(300, 30) {
+				for i := range testkit.Size(30, 300) {
 					ctx, cancel := context.WithCancel(s.ctx)
 					if caller%2 == 0 {
 						time.AfterFunc(time.Duration(rng.IntN(300))*time.Microsecond, cancel)

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -179,40 +180,42 @@ func TestTellToAStoppedActorIsADeadLetterThenAnError(t *testing.T) {
 }
 
 func TestLostNodeFailsAllThatWaitsForIt(t *testing.T) {
-	t.Parallel()
-	s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
-	ref, j := s.spawn(actor.Mailbox(1, actor.Block))
-	watcher, log := s.spawnUnder(s.caller)
-	actor.Watch(ref, watcher, (*probe).Exited)
-	asked, told, waited := make(chan error), make(chan error), make(chan error)
-	go func() { asked <- actor.Do(s.ctx, ref, (*probe).Linger, 0) }()
-	<-j.entered
-	s.tell(ref, 1)
-	go func() { told <- actor.Tell(s.ctx, ref, (*probe).Note, 2) }()
-	go func() { waited <- ref.Wait(s.ctx) }()
+	synctest.Test(t, func(t *testing.T) {
+		s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
+		ref, j := s.spawn(actor.Mailbox(1, actor.Block))
+		watcher, log := s.spawnUnder(s.caller)
+		actor.Watch(ref, watcher, (*probe).Exited)
+		asked, told, waited := make(chan error), make(chan error), make(chan error)
+		go func() { asked <- actor.Do(s.ctx, ref, (*probe).Linger, 0) }()
+		<-j.entered
+		s.tell(ref, 1)
+		go func() { told <- actor.Tell(s.ctx, ref, (*probe).Note, 2) }()
+		go func() { waited <- ref.Wait(s.ctx) }()
 
-	s.cluster.Crash(0)
-	s.fails(<-asked, natsbus.ErrNodeLost, "node0", actor.ErrOutcomeUnknown)
-	s.fails(<-told, natsbus.ErrNodeLost)
-	s.fails(<-waited, natsbus.ErrNodeLost)
-	s.fails((<-log.exits).Err, natsbus.ErrNodeLost)
-	natstest.Eventually(t, "the told message is reported", func() bool {
-		for _, d := range s.deadLetters() {
-			if strings.Contains(d.Err.Error(), "1 told message on the way") {
-				return true
+		s.cluster.Crash(0)
+		s.fails(<-asked, natsbus.ErrNodeLost, "node0", actor.ErrOutcomeUnknown)
+		s.fails(<-told, natsbus.ErrNodeLost)
+		s.fails(<-waited, natsbus.ErrNodeLost)
+		s.fails((<-log.exits).Err, natsbus.ErrNodeLost)
+		natstest.Eventually(t, "the told message is reported", func() bool {
+			for _, d := range s.deadLetters() {
+				if strings.Contains(d.Err.Error(), "1 told message on the way") {
+					return true
+				}
 			}
-		}
-		return false
+			return false
+		})
 	})
 }
 
 func TestLostAskerCancelsItsCall(t *testing.T) {
-	t.Parallel()
-	s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
-	ref, j := s.spawn()
-	go func() { <-j.entered; s.cluster.Crash(1) }()
-	s.fails(actor.Do(s.ctx, ref, (*probe).Linger, 0), actor.ErrOutcomeUnknown)
-	s.fails(<-j.ended, context.Canceled)
+	synctest.Test(t, func(t *testing.T) {
+		s := twoNodes(t, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Second })
+		ref, j := s.spawn()
+		go func() { <-j.entered; s.cluster.Crash(1) }()
+		s.fails(actor.Do(s.ctx, ref, (*probe).Linger, 0), actor.ErrOutcomeUnknown)
+		s.fails(<-j.ended, context.Canceled)
+	})
 }
 
 func TestShutdownTellsRemoteWatchers(t *testing.T) {

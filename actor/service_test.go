@@ -2,6 +2,7 @@ package actor_test
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,11 +29,17 @@ func plainClient(s *stage, url string) *nats.Conn {
 	return conn
 }
 
+func (s *tenant) Length(_ context.Context, data []byte) (int, error) { return len(data), nil }
+
+// The calls are in MessagePack, since so much JSON takes twenty seconds under the race detector.
 func TestABlockedRankShutsOutNoOther(t *testing.T) {
-	for name, c := range map[string]struct{ hosts, calls, size, taken int }{
-		"calls":              {1, 10_100, 1, 10_000},
-		"bytes":              {1, 80, 500_000, 67},
-		"bytes through both": {2, 80, 500_000, 67},
+	for name, c := range map[string]struct {
+		hosts, calls, size, taken int
+		length                    string // the size, in MessagePack
+	}{
+		"calls":              {1, 10_100, 1, 10_000, "\x01"},
+		"bytes":              {1, 80, 500_000, 67, "\xce\x00\x07\xa1\x20"},
+		"bytes through both": {2, 80, 500_000, 67, "\xce\x00\x07\xa1\x20"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, c.hosts, 2)
@@ -41,9 +48,10 @@ func TestABlockedRankShutsOutNoOther(t *testing.T) {
 			conn, request := plainClient(f.stage, f.cluster.URL()), f.outsider()
 			replies, err := conn.SubscribeSync("replies")
 			f.ok(err)
-			body := []byte(strings.Repeat(" ", c.size-1) + "1")
+			call := &nats.Msg{Subject: "troupe.to.tenants.0.Length", Reply: "replies", Header: nats.Header{"Content-Type": {"application/msgpack"}}}
+			call.Data = append(binary.BigEndian.AppendUint32([]byte{0xc6}, uint32(c.size)), make([]byte, c.size)...)
 			for range c.calls {
-				f.ok(conn.PublishRequest("troupe.to.tenants.0.Double", "replies", body))
+				f.ok(conn.PublishMsg(call))
 			}
 			expect := func(count int, code string) {
 				for range count {
@@ -58,7 +66,8 @@ func TestABlockedRankShutsOutNoOther(t *testing.T) {
 			}
 			f.gate <- struct{}{}
 			expect(c.taken, "")
-			equal(f.stage, []string{request("tenants.0.Double", string(body), "")}, "2")
+			length := request("tenants.0.Length", string(call.Data), "application/msgpack")
+			equal(f.stage, []string{length}, c.length)
 		})
 	}
 }

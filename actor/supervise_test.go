@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actor"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 var never = actor.Supervise(actor.Policy{})
@@ -228,7 +229,7 @@ func (f *forest) grow(ctx context.Context, parent actor.Parent, siblings *int, d
 }
 
 func TestShutdownAmidRestartsClosesEachOnceChildrenFirst(t *testing.T) {
-	for seed := range uint64(fewer(12, 5)) {
+	for seed := range uint64(testkit.Size(5, 12)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inBubble(t, func(s *stage) {
 				rng := rand.New(rand.NewPCG(seed, 0))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -108,22 +109,23 @@ func TestSubscriptionsFollowARankThatMoves(t *testing.T) {
 }
 
 func TestASubscriptionOutlivesARanksHostButNotAnActorsNode(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 2, 2, impatient)
-	f.caller = f.cluster.System(0)
-	pool := f.joinAll(2)[0]
-	rank := pool.Rank(f.rankOn(pool, 1))
-	_, err := actor.Subscribe(f.ctx, actor.NewTopic[int](f.caller, "numbers"), rank, (*tenant).Note)
-	f.ok(err)
-	lone, _ := f.spawnUnder(f.cluster.System(1))
-	f.subscribe(seenFrom(f.stage, f.caller, lone))
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, 2, impatient)
+		f.caller = f.cluster.System(0)
+		pool := f.joinAll(2)[0]
+		rank := pool.Rank(f.rankOn(pool, 1))
+		_, err := actor.Subscribe(f.ctx, actor.NewTopic[int](f.caller, "numbers"), rank, (*tenant).Note)
+		f.ok(err)
+		lone, _ := f.spawnUnder(f.cluster.System(1))
+		f.subscribe(seenFrom(f.stage, f.caller, lone))
 
-	f.cluster.Crash(1)
-	natstest.Eventually(t, "the rank's new host, and a dead letter", func() bool { return rank.Node() == "node0" && len(f.deadLetters()) > 0 })
-	f.fails(f.deadLetters()[0].Err, natsbus.ErrNodeLost, "the subscription has ended")
-	f.publish(f.caller, 1)
-	natstest.Eventually(t, "the message", func() bool { return len(f.ranOn(1)) > 0 })
-	equal(f.stage, f.ranOn(1), "node0")
+		f.cluster.Crash(1)
+		natstest.Eventually(t, "the rank's new host, and a dead letter", func() bool { return rank.Node() == "node0" && len(f.deadLetters()) > 0 })
+		f.fails(f.deadLetters()[0].Err, natsbus.ErrNodeLost, "the subscription has ended")
+		f.publish(f.caller, 1)
+		natstest.Eventually(t, "the message", func() bool { return len(f.ranOn(1)) > 0 })
+		equal(f.stage, f.ranOn(1), "node0")
+	})
 }
 
 func TestATopicGuardsAgainstCostlyJSON(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 // Splits shuffle the ranks, so a node's share of a communicator takes every shape.
 func TestRandomProgramsOnRandomPlacements(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(testkit.Size(2, testkit.Full(6, 12))) {
+	for seed := range uint64(testkit.Size(2, 12)) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			nodes := 1 + rng.IntN(9)

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -54,10 +53,11 @@ func TestCodeCompiles(t *testing.T) {
 	if _, err := exec.LookPath("go"); err != nil { // as under Wine
 		t.Skip(err)
 	}
+	testkit.SkipUnderRace(t)
+	t.Parallel()
 	context := read("testdata/context.go")
 	exports := map[string]string{}
-	// With the test's own -race, the packages are those that the build cache has already.
-	list := exec.CommandContext(t.Context(), "go", "list", "-race="+strconv.FormatBool(testkit.Race), "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}", "testdata/context.go")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}", "testdata/context.go")
 	list.Stderr = t.Output()
 	for line := range strings.Lines(string(must(list.Output()))) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")

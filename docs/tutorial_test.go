@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 var (
@@ -32,6 +34,10 @@ var (
 //   - In "```console", a line after "$ " is typed into bash and must succeed. The lines below it must
 //     then be printed, in any order and among others. "..." in them stands for any text.
 func TestTutorials(t *testing.T) {
+	if testkit.Race {
+		t.Skip("their programs are built without the race detector, so the plain run shows the same")
+	}
+	t.Parallel()
 	for _, page := range must(filepath.Glob("tutorial-*.md")) {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
@@ -110,6 +116,7 @@ go() {
 	esac
 }
 PATH=$PWD/.bin:$PATH
+export GOFLAGS="$(go env GOFLAGS) -ldflags=-s" # which links in half the time
 `
 
 type shell struct {

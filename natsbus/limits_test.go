@@ -47,6 +47,7 @@ func TestAnAccountWithOneReplicaGetsOneWithAWarning(t *testing.T) {
 }
 
 func TestAnAccountThatDemandsASizeGetsOne(t *testing.T) {
+	t.Parallel()
 	for _, limits := range []jwt.JetStreamLimits{
 		{DiskStorage: 1 << 30},
 		{DiskStorage: 1 << 20},
@@ -63,6 +64,7 @@ func TestAnAccountThatDemandsASizeGetsOne(t *testing.T) {
 }
 
 func TestAFullStoreIsNamedAndCanBeEmptied(t *testing.T) {
+	t.Parallel()
 	for want, limits := range map[string]jwt.JetStreamLimits{
 		"account's JetStream storage is full": {DiskStorage: 100_000, Streams: 10},
 		"the stream is full":                  {DiskStorage: 1 << 20, DiskMaxStreamBytes: 100_000, Streams: 10, MaxBytesRequired: true},
@@ -103,6 +105,7 @@ func TestAWatcherOfAllSubjectsHidesNothing(t *testing.T) {
 }
 
 func TestALoweredPayloadDoesNotEndTheNode(t *testing.T) {
+	t.Parallel()
 	s, reload := natstest.Reloadable(t, "")
 	a, b := start(t, s, natsbus.Config{}), start(t, s, natsbus.Config{})
 	heard := make(chan []byte, 1)

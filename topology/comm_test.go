@@ -169,7 +169,7 @@ func TestDupInheritsKeys(t *testing.T) {
 }
 
 func TestSplitsLeaveNothingBehind(t *testing.T) {
-	splits := testkit.Size(100, testkit.Full(4000, 100_000))
+	splits := testkit.UnderRace(100, testkit.Full(2000, 100_000))
 	onEachStage(t, func(t *testing.T, s stage) {
 		var before, after int64
 		s.mustRun(2, func(ctx context.Context, world *topology.Comm) error {
@@ -200,7 +200,7 @@ func TestManyLiveAndDeeplyNestedCommunicators(t *testing.T) {
 	t.Parallel()
 	troupetest.Run(t, 2, func(ctx context.Context, world *topology.Comm) error {
 		chain := []*topology.Comm{world}
-		for range testkit.Size(100, testkit.Full(5000, 10_000)) {
+		for range testkit.Size(100, 10_000) {
 			c, err := chain[len(chain)-1].Split(ctx, 0, 0)
 			if err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/collectives"
@@ -163,31 +164,32 @@ func TestShrinkOfMergedJobs(t *testing.T) {
 
 // Only node 0 gives node 1 up. Node 1 does not watch that one, and its other links stay sound.
 func TestNodeThatWasAnnouncedLostIsTold(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 9, func(cfg *natsbus.Config) {
-		if cfg.Node == "node0" {
-			cfg.DeadAfter = 2 * time.Second
+	synctest.Test(t, func(t *testing.T) {
+		s := newStage(t, 9, func(cfg *natsbus.Config) {
+			if cfg.Node == "node0" {
+				cfg.DeadAfter = 2 * time.Second
+			}
+		})
+		cut, out := make(chan func(), 1), make(chan struct{})
+		errs := s.Run(t.Context(), 9, func(ctx context.Context, world *topology.Comm) error {
+			switch err := collectives.Barrier(ctx, world); world.Rank() {
+			case 1:
+				defer close(out)
+				cut <- s.Cut(1)
+				return errors.Join(err, recvErr[int](ctx, world, 2, 0))
+			case 2:
+				err = recvErr[int](ctx, world, 1, 0)
+				(<-cut)()
+				<-out
+				return wantFailure(err, natsbus.ErrNodeLost, "node1")
+			}
+			return nil
+		}, topology.Survive(), topology.FailOnStall(time.Minute))
+		errs[1] = wantFailure(errs[1], natsbus.ErrEvicted)
+		if err := errors.Join(errs...); err != nil {
+			t.Error(err)
 		}
 	})
-	cut, out := make(chan func(), 1), make(chan struct{})
-	errs := s.Run(t.Context(), 9, func(ctx context.Context, world *topology.Comm) error {
-		switch err := collectives.Barrier(ctx, world); world.Rank() {
-		case 1:
-			defer close(out)
-			cut <- s.Cut(1)
-			return errors.Join(err, recvErr[int](ctx, world, 2, 0))
-		case 2:
-			err = recvErr[int](ctx, world, 1, 0)
-			(<-cut)()
-			<-out
-			return wantFailure(err, natsbus.ErrNodeLost, "node1")
-		}
-		return nil
-	}, topology.Survive(), topology.FailOnStall(time.Minute))
-	errs[1] = wantFailure(errs[1], natsbus.ErrEvicted)
-	if err := errors.Join(errs...); err != nil {
-		t.Error(err)
-	}
 }
 
 func TestJobThatAnotherHasEvictedLivesOnAndRejoins(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -80,30 +81,32 @@ func crashAndShrink(s stage, before func()) []error {
 }
 
 func TestEvictionsLeaveOneKeyBetweenThem(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 3, jobtest.Impatient)
-	if err := errors.Join(crashAndShrink(s, func() {})...); err != nil {
-		t.Fatal(err)
-	}
-	natstest.Eventually(t, "the calls' keys to go", func() bool {
-		keys, err := s.System(1).Bus().Keys(t.Context(), "")
-		return err == nil && slices.Equal(keys, []string{"evictions"})
+	synctest.Test(t, func(t *testing.T) {
+		s := newStage(t, 3, jobtest.Impatient)
+		if err := errors.Join(crashAndShrink(s, func() {})...); err != nil {
+			t.Fatal(err)
+		}
+		natstest.Eventually(t, "the calls' keys to go", func() bool {
+			keys, err := s.System(1).Bus().Keys(t.Context(), "")
+			return err == nil && slices.Equal(keys, []string{"evictions"})
+		})
 	})
 }
 
 func TestNodesThatMayBeEvictedBeyondTheRecordDoNotGoOn(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, 3, jobtest.Impatient)
-	dropRecent := func() {
-		// The format, and a header with the time of the latest eviction that was dropped.
-		header := binary.AppendUvarint(nil, uint64(time.Now().Unix()))
-		if _, err := s.System(0).Bus().CompareAndSwap(t.Context(), "evictions", 0, append([]byte{1, byte(len(header))}, header...)); err != nil {
-			t.Error(err)
+	synctest.Test(t, func(t *testing.T) {
+		s := newStage(t, 3, jobtest.Impatient)
+		dropRecent := func() {
+			// The format, and a header with the time of the latest eviction that was dropped.
+			header := binary.AppendUvarint(nil, uint64(time.Now().Unix()))
+			if _, err := s.System(0).Bus().CompareAndSwap(t.Context(), "evictions", 0, append([]byte{1, byte(len(header))}, header...)); err != nil {
+				t.Error(err)
+			}
 		}
-	}
-	for _, err := range crashAndShrink(s, dropRecent) {
-		if err := wantFailure(err, natsbus.ErrEvicted, "list of evictions goes back"); err != nil {
-			t.Error(err)
+		for _, err := range crashAndShrink(s, dropRecent) {
+			if err := wantFailure(err, natsbus.ErrEvicted, "list of evictions goes back"); err != nil {
+				t.Error(err)
+			}
 		}
-	}
+	})
 }

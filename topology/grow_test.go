@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -409,25 +410,26 @@ func TestAJoinerThatDiesAfterApplyingIsPassedOver(t *testing.T) {
 }
 
 func TestAJobThatWasCutOffCanJoinAgain(t *testing.T) {
-	t.Parallel()
-	f := newFragileFair(t, 2)
-	met, lost := make(chan struct{}), make(chan struct{})
-	master := f.startOn(0, 1, admitting(1, func(ctx context.Context, world, all *topology.Comm) error {
-		err := recvErr[int](ctx, all, 1, 0)
-		close(met)
-		err = cmp.Or(err, wantFailed(recvErr[int](ctx, all, 1, 0), 1))
-		close(lost)
-		return cmp.Or(err, admitting(1, answersAs("m", "m0 w0"))(ctx, world))
-	}))
-	worker := f.startOn(1, 1, joining(func(ctx context.Context, world, all *topology.Comm) error {
-		return cmp.Or(topology.Send(ctx, all, 0, 0, 0), wantFailed(recvErr[int](ctx, all, 0, 0), 0),
-			joining(answersAs("w", "m0 w0"))(ctx, world))
-	}))
-	<-met
-	heal := f.Cut(1)
-	<-lost
-	heal()
-	f.succeed(master, worker)
+	synctest.Test(t, func(t *testing.T) {
+		f := newFragileFair(t, 2)
+		met, lost := make(chan struct{}), make(chan struct{})
+		master := f.startOn(0, 1, admitting(1, func(ctx context.Context, world, all *topology.Comm) error {
+			err := recvErr[int](ctx, all, 1, 0)
+			close(met)
+			err = cmp.Or(err, wantFailed(recvErr[int](ctx, all, 1, 0), 1))
+			close(lost)
+			return cmp.Or(err, admitting(1, answersAs("m", "m0 w0"))(ctx, world))
+		}))
+		worker := f.startOn(1, 1, joining(func(ctx context.Context, world, all *topology.Comm) error {
+			return cmp.Or(topology.Send(ctx, all, 0, 0, 0), wantFailed(recvErr[int](ctx, all, 0, 0), 0),
+				joining(answersAs("w", "m0 w0"))(ctx, world))
+		}))
+		<-met
+		heal := f.Cut(1)
+		<-lost
+		heal()
+		f.succeed(master, worker)
+	})
 }
 
 func TestRanksThatMissedTheDecisionCountAsFailed(t *testing.T) {

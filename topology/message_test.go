@@ -158,7 +158,7 @@ func TestBadMessagesAreRefusedInEveryLayout(t *testing.T) {
 func TestSenderIsHeldBackWithinTheMailboxLimit(t *testing.T) {
 	const mailbox = 4 << 20
 	type kibibyte [128]int
-	total := testkit.Size(6000, testkit.Full(50_000, 1_000_000)) // more than the mailbox holds
+	total := testkit.Size(6000, 1_000_000) // more than the mailbox holds
 	onEachStage(t, func(_ *testing.T, s stage) {
 		var sent atomic.Int64
 		full := make(chan struct{})

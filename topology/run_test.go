@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -125,25 +126,26 @@ func TestWaitingForAFinishedRankFails(t *testing.T) {
 }
 
 func TestLostNodeEndsTheJobWithItsName(t *testing.T) {
-	t.Parallel()
-	for _, victim := range []int{0, 4} {
-		s := newStage(t, 6, jobtest.Impatient)
-		var started sync.WaitGroup
-		started.Add(6)
-		go func() {
-			started.Wait()
-			s.Crash(victim)
-		}()
-		errs := s.Run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
-			started.Done()
-			return recvErr[int](ctx, world, victim, 0)
-		})
-		for node, err := range errs {
-			if wrong := wantFailure(err, natsbus.ErrNodeLost, fmt.Sprint("node", victim)); wrong != nil && node != victim {
-				t.Errorf("node %d: %v", node, wrong)
+	synctest.Test(t, func(t *testing.T) {
+		for _, victim := range []int{0, 4} {
+			s := newStage(t, 6, jobtest.Impatient)
+			var started sync.WaitGroup
+			started.Add(6)
+			go func() {
+				started.Wait()
+				s.Crash(victim)
+			}()
+			errs := s.Run(t.Context(), 6, func(ctx context.Context, world *topology.Comm) error {
+				started.Done()
+				return recvErr[int](ctx, world, victim, 0)
+			})
+			for node, err := range errs {
+				if wrong := wantFailure(err, natsbus.ErrNodeLost, fmt.Sprint("node", victim)); wrong != nil && node != victim {
+					t.Errorf("node %d: %v", node, wrong)
+				}
 			}
 		}
-	}
+	})
 }
 
 func TestRunWaitsForRanksOfOtherNodes(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/troupe/troupe/internal/testing/browser"
 	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
@@ -64,8 +65,8 @@ func TestMain(m *testing.M) {
 	if signal.Ignored(os.Interrupt) {
 		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	}
-	testkit.Parallel(testkit.Size(6, 12))
-	goleak.VerifyTestMain(m)
+	testkit.Parallel(testkit.UnderRace(6, 12))
+	goleak.VerifyTestMain(browser.Keep(m))
 }
 
 // A transcript is a process's output so far.

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/collectives"
@@ -41,7 +42,7 @@ func saveUntilKilled(dir string) {
 func TestAKillAtAnyMomentLeavesTheLastCheckpointOrTheNext(t *testing.T) {
 	t.Parallel()
 	b, r, dirs := newBench(t, 1), rand.New(rand.NewPCG(1, 1)), tempDirs(t, 1)
-	for round := range testkit.Full(testkit.Size(5, 20), 60) {
+	for round := range testkit.Size(5, 60) {
 		if round%4 == 0 {
 			dirs = tempDirs(t, 1)
 		}
@@ -99,38 +100,39 @@ func TestACancelledSaveEndsOnAllRanks(t *testing.T) {
 }
 
 func TestRecoverGoesOnFromACheckpoint(t *testing.T) {
-	t.Parallel()
-	const steps = 6
-	cluster, dirs := jobtest.NewCluster(t, 3, jobtest.Impatient), tempDirs(t, 3)
-	var resumed atomic.Int64
-	errs := cluster.RunPlaced(t.Context(), []int{0, 0, 1, 2, 2}, func(ctx context.Context, world *topology.Comm) error {
-		dir := dirs[world.Node(world.Rank())[len("node")]-'0']
-		_, err := topology.Recover(ctx, world, func(ctx context.Context, c *topology.Comm) error {
-			store, err := checkpoint.Open(ctx, c, dir)
-			if err != nil {
-				return err
-			}
-			s := newState(ctx, c, 20)
-			step, err := s.load(ctx, store)
-			resumed.Store(int64(step))
-			for ; err == nil && step < steps; step++ {
-				if _, err = store.Start(ctx, s.set(step+1).parts()...); step == 3 && c.Size() == 5 && c.Rank() == 0 {
-					cluster.Crash(0)
+	synctest.Test(t, func(t *testing.T) {
+		const steps = 6
+		cluster, dirs := jobtest.NewCluster(t, 3, jobtest.Impatient), tempDirs(t, 3)
+		var resumed atomic.Int64
+		errs := cluster.RunPlaced(t.Context(), []int{0, 0, 1, 2, 2}, func(ctx context.Context, world *topology.Comm) error {
+			dir := dirs[world.Node(world.Rank())[len("node")]-'0']
+			_, err := topology.Recover(ctx, world, func(ctx context.Context, c *topology.Comm) error {
+				store, err := checkpoint.Open(ctx, c, dir)
+				if err != nil {
+					return err
 				}
-			}
-			if err == nil {
-				step, err = s.load(ctx, store)
-			}
-			if err == nil && step != steps {
-				err = fmt.Errorf("the last step is %d", step)
-			}
+				s := newState(ctx, c, 20)
+				step, err := s.load(ctx, store)
+				resumed.Store(int64(step))
+				for ; err == nil && step < steps; step++ {
+					if _, err = store.Start(ctx, s.set(step+1).parts()...); step == 3 && c.Size() == 5 && c.Rank() == 0 {
+						cluster.Crash(0)
+					}
+				}
+				if err == nil {
+					step, err = s.load(ctx, store)
+				}
+				if err == nil && step != steps {
+					err = fmt.Errorf("the last step is %d", step)
+				}
+				return err
+			})
 			return err
-		})
-		return err
-	}, topology.Survive())
-	if err := errors.Join(errs[1:]...); err != nil || resumed.Load() < 3 {
-		t.Errorf("resumed at step %d: %v", resumed.Load(), err)
-	}
+		}, topology.Survive())
+		if err := errors.Join(errs[1:]...); err != nil || resumed.Load() < 3 {
+			t.Errorf("resumed at step %d: %v", resumed.Load(), err)
+		}
+	})
 }
 
 func TestASecondJobInTheFolderIsRefused(t *testing.T) {

@@ -199,7 +199,7 @@ func TestAgainstSerialModel(t *testing.T) {
 	for size := 1; size <= 13; size++ {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			t.Parallel()
-			run(t, size, randomCases(testkit.Full(testkit.Size(4, 16), 60)))
+			run(t, size, randomCases(testkit.Size(4, 60)))
 		})
 	}
 }

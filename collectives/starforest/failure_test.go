@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -264,23 +265,24 @@ func TestANeighbourThatHasReturnedIsNamed(t *testing.T) {
 }
 
 func TestALostNeighbourIsNamed(t *testing.T) {
-	t.Parallel()
-	cluster := jobtest.NewCluster(t, 2, jobtest.Impatient)
-	planned, outcome := make(chan struct{}), errors.New("rank 0 made no exchange")
-	cluster.Run(t.Context(), 2, func(ctx context.Context, c *topology.Comm) error {
-		f, err := ring(ctx, c)
-		if c.Rank() == 1 {
-			<-planned
-			cluster.Crash(1)
+	synctest.Test(t, func(t *testing.T) {
+		cluster := jobtest.NewCluster(t, 2, jobtest.Impatient)
+		planned, outcome := make(chan struct{}), errors.New("rank 0 made no exchange")
+		cluster.Run(t.Context(), 2, func(ctx context.Context, c *topology.Comm) error {
+			f, err := ring(ctx, c)
+			if c.Rank() == 1 {
+				<-planned
+				cluster.Crash(1)
+				return err
+			}
+			close(planned)
+			outcome = fails(echo(ctx, f, 1), natsbus.ErrNodeLost, "node1")
 			return err
+		})
+		if outcome != nil {
+			t.Error(outcome)
 		}
-		close(planned)
-		outcome = fails(echo(ctx, f, 1), natsbus.ErrNodeLost, "node1")
-		return err
 	})
-	if outcome != nil {
-		t.Error(outcome)
-	}
 }
 
 func TestTheMessageLimitHoldsInEveryLayout(t *testing.T) {

@@ -152,7 +152,7 @@ func seeded(t *testing.T, property func(ctx context.Context, c *topology.Comm, r
 	for _, size := range []int{1, 3, 7} {
 		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
 			run(t, size, func(ctx context.Context, c *topology.Comm) error {
-				for seed := range testkit.Size(2, testkit.Full(8, 16)) {
+				for seed := range testkit.Size(2, 16) {
 					scale := choose(seed == 0 && size == 3, testkit.Size(5000, 20_000), choose(seed%2 == 0, testkit.Size(60, 200), 8))
 					if err := property(ctx, c, rand.New(rand.NewPCG(uint64(seed), uint64(size))), scale); err != nil {
 						return fmt.Errorf("seed %d: %w", seed, err)

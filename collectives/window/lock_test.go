@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/troupe/troupe/actor"
@@ -200,12 +201,13 @@ func TestLocksOfAFailedRankAreReleased(t *testing.T) {
 }
 
 func TestLocksOfALostNodeAreReleased(t *testing.T) {
-	t.Parallel()
-	c := jobtest.NewCluster(t, 2, jobtest.Impatient)
-	errs := c.RunPlaced(t.Context(), []int{0, 0, 1}, leaveLocked(func() { c.Crash(1) }), topology.Survive())
-	if errs[0] != nil {
-		t.Error(errs[0])
-	}
+	synctest.Test(t, func(t *testing.T) {
+		c := jobtest.NewCluster(t, 2, jobtest.Impatient)
+		errs := c.RunPlaced(t.Context(), []int{0, 0, 1}, leaveLocked(func() { c.Crash(1) }), topology.Survive())
+		if errs[0] != nil {
+			t.Error(errs[0])
+		}
+	})
 }
 
 // awaitWaiters returns once the account of who waits for whom has that text.

@@ -18,7 +18,21 @@ import (
 	"github.com/troupe/troupe/topology"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// Even class S takes seconds under the race detector, so the tests add a tiny one, T. Where it differs
+// from S, its results are not NASA's: they come from a serial program in NumPy.
+func TestMain(m *testing.M) {
+	e, f := epClasses["S"], ftClasses["S"]
+	e.pairs, e.accepted, e.sumX, e.sumY = 1<<14, 12799, 125.543392615981, 133.362546833950
+	f.nx, f.ny, f.nz, f.checksums = 16, 16, 16, []complex128{499.25457534614 + 515.86840646031i, 499.30896544851 + 515.60247585643i}
+	epClasses["T"], ftClasses["T"] = e, f
+	cgClasses["T"] = cgClass{n: 150, nonzeros: 4, iterations: 2, shift: 10, zeta: 3.3495604321750}
+	mgClasses["T"], isClasses["T"] = mgClasses["S"], isClasses["S"]
+	classes = append(classes, "T")
+	goleak.VerifyTestMain(m)
+}
+
+// small is the class of the tests that run many times.
+var small = []string{"T", "S"}[testkit.Size(0, 1)]
 
 // verifies wants a line for each kernel, which it prints only if its result is NASA's.
 func verifies(class string, names ...string) jobtest.Body {
@@ -39,22 +53,22 @@ func verifies(class string, names ...string) jobtest.Body {
 	}
 }
 
-func TestClassSInEveryLayout(t *testing.T) {
-	troupetest.Run(t, 4, verifies("S", order...))
+func TestEveryLayout(t *testing.T) {
+	troupetest.Run(t, 4, verifies(small, order...))
 }
 
 // With 37 ranks, some have no cells even on the finest level of mg, and with 70 none of ft.
 func TestAnyNumberOfRanks(t *testing.T) {
 	for _, ranks := range []int{1, 7, 18, 37, 70}[:testkit.Size(2, 5)] {
-		jobtest.MustRun(t, make([]int, ranks), verifies("S", "cg", "mg", "ft", "is"))
+		jobtest.MustRun(t, make([]int, ranks), verifies(small, "cg", "mg", "ft", "is"))
 	}
 }
 
-func TestClassW(t *testing.T) {
-	if testkit.Race || testkit.Full(0, 1) == 0 {
-		t.Skip("set TROUPE_TEST_FULL, and leave out -race")
+func TestNASAsResults(t *testing.T) {
+	if testkit.Race {
+		t.Skip("slow with -race, and class T runs the same code")
 	}
-	jobtest.MustRun(t, []int{0, 0, 1}, verifies("W", order...))
+	jobtest.MustRun(t, []int{0, 0, 1}, verifies([]string{"S", "W"}[testkit.Full(0, 1)], order...))
 }
 
 func TestGeneratorAgainstBigIntegers(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
-var seeds = flag.Int("seeds", testkit.Size(100, testkit.Full(300, 10_000)), "how many schedules to simulate")
+var seeds = flag.Int("seeds", testkit.UnderRace(100, testkit.Full(300, 10_000)), "how many schedules to simulate")
 
 // The last key is only ever read.
 var keys = []string{"0", "1", "2", "3"}

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/actors/placement"
 	"github.com/troupe/troupe/internal/actors/shard"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -26,7 +27,7 @@ import (
 // each packet takes. Goroutines that are due at one instant run in the scheduler's order, so a seed
 // that has failed may need -count to fail again.
 
-var seeds = flag.Uint64("seeds", 20, "how many schedules each simulation runs")
+var seeds = flag.Uint64("seeds", uint64(testkit.Size(6, 20)), "how many schedules each simulation runs")
 
 const (
 	poolSize  = 5

@@ -34,7 +34,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(testkit.Size(6, 12))
+	testkit.Parallel(testkit.UnderRace(6, 12))
 	goleak.VerifyTestMain(m)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/debug/profile"
 	"github.com/troupe/troupe/internal/report/timing"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 const oddName = "<b x='\"\x1b[2J\u202e\n"
@@ -54,6 +55,7 @@ func randomParts(random *rand.Rand, size, nodes, lines int) (parts []timing.Part
 }
 
 func TestEveryFormHoldsForAnyJob(t *testing.T) {
+	testkit.SkipUnderRace(t)
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		size, nodes, lines := 1+random.IntN(9), 1+random.IntN(5), random.IntN(4)

@@ -9,6 +9,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(testkit.Size(4, 8))
+	testkit.Parallel(testkit.UnderRace(4, 8))
 	goleak.VerifyTestMain(m)
 }

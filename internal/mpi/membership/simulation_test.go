@@ -61,7 +61,7 @@ func (w *world) inflict(m mishap) {
 // simulate runs programs among some mishaps, and checks at three quiet points that nobody is left waiting.
 func simulate(t *testing.T, kinds []mishap, check func(*world)) {
 	t.Parallel()
-	for seed := range uint64(testkit.Full(testkit.Size(200, 1000), 50_000)) {
+	for seed := range uint64(testkit.Full(testkit.UnderRace(200, 1000), 50_000)) {
 		w := newWorld(t, seed)
 		for range w.IntN(200) {
 			switch n := w.anyNode(); {

@@ -8,11 +8,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 // Two nodes, whose clocks differ by hours and drift apart, exchange packets that are often held up.
 func TestPeerClockNeedsNoAgreement(t *testing.T) {
-	for seed := range uint64(50) {
+	for seed := range uint64(testkit.UnderRace(10, 50)) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		offset, drift := time.Duration(random.Int64N(int64(48*time.Hour))), (random.Float64()-0.5)*100e-6
 		delay := time.Duration(random.Int64N(int64(20 * time.Millisecond)))

@@ -42,6 +42,17 @@ var shared struct {
 	users   int
 }
 
+// Keep makes all the tests of m share one browser, whether or not they overlap. TestMain runs the result.
+func Keep(m *testing.M) interface{ Run() int } { return keeper{m} }
+
+type keeper struct{ m *testing.M }
+
+func (k keeper) Run() int {
+	shared.users++
+	defer release()
+	return k.m.Run()
+}
+
 var findChromium = sync.OnceValue(func() string {
 	for _, name := range []string{os.Getenv("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
 		// Some distributions have a stub of that name.
@@ -58,21 +69,24 @@ func share(t *testing.T) *process {
 	}
 	shared.Lock()
 	defer shared.Unlock()
-	if shared.users == 0 {
+	if shared.process == nil {
 		var err error
 		if shared.process, err = start(findChromium()); err != nil {
 			t.Fatal(err)
 		}
 	}
 	shared.users++
-	t.Cleanup(func() {
-		shared.Lock()
-		defer shared.Unlock()
-		if shared.users--; shared.users == 0 {
-			shared.process.stop()
-		}
-	})
+	t.Cleanup(release)
 	return shared.process
+}
+
+func release() {
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.users--; shared.users == 0 && shared.process != nil {
+		shared.process.stop()
+		shared.process = nil
+	}
 }
 
 func start(path string) (p *process, err error) {

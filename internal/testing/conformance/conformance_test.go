@@ -32,7 +32,7 @@ func TestBuiltInCasesAreComplete(t *testing.T) {
 			})
 		})
 	}
-	if want := testkit.Size(663/5, 663); len(ids) != 663 || int(passed.Load()) < want {
+	if want := testkit.UnderRace(663/5, 663); len(ids) != 663 || int(passed.Load()) < want {
 		t.Errorf("found %d cases and passed on %d, want 663 and %d", len(ids), passed.Load(), want)
 	}
 }

@@ -8,8 +8,12 @@ import (
 	"testing"
 )
 
-// Size returns light under the race detector, which is ten to twenty times slower, and otherwise usual.
-func Size(light, usual int) int {
+// Size returns full in CI's run without the race detector, and otherwise light, which must reach the
+// same cases.
+func Size(light, full int) int { return UnderRace(light, Full(light, full)) }
+
+// UnderRace returns light under the race detector, which is ten to twenty times slower, and otherwise usual.
+func UnderRace(light, usual int) int {
 	if Race {
 		return light
 	}

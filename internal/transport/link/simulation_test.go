@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/transport/frame"
 )
 
-var schedules = flag.Int("schedules", testkit.Size(16, testkit.Full(200, 10_000)), "how many fault schedules to simulate")
+var schedules = flag.Int("schedules", testkit.UnderRace(16, testkit.Full(200, 10_000)), "how many fault schedules to simulate")
 
 // TestFaultSchedules sends random traffic through random faults and switches of path. The network checks order and
 // uniqueness all along. Once the faults end, every link must finish its work or be lost on both sides.
