@@ -78,6 +78,7 @@ func TestACancelledSaveEndsOnAllRanks(t *testing.T) {
 		for range testkit.Full(5, 15) {
 			store := must(checkpoint.Open(ctx, c, dir))
 			step := must(s.load(ctx, store))
+			check(collectives.Barrier(ctx, c)) // or a rank that gives up early would revoke another's load
 			victim, after := r.IntN(c.Size()), time.Duration(r.Int64N(int64(20*time.Millisecond)))
 			if c.Rank() != victim {
 				after = time.Hour
