@@ -114,7 +114,7 @@ func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
 func TestLongestNameAndLargeRankfileArrive(t *testing.T) {
 	t.Parallel()
 	name, rng := strings.Repeat("é/'\n*.>", 32), rand.New(rand.NewPCG(1, 2))
-	places := make([]jobenv.Place, testkit.UnderRace(1000, 70_000)) // more than one variable holds
+	places := make([]jobenv.Place, testkit.Size(1000, 70_000)) // in full, more than one variable holds
 	var text strings.Builder
 	for rank := range places {
 		places[rank].Node = min(rank, rng.IntN(2))

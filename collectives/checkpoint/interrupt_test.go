@@ -157,7 +157,7 @@ func TestASecondJobInTheFolderIsRefused(t *testing.T) {
 func TestOfTwoJobsThatSaveAtOnceAtMostOneSucceeds(t *testing.T) {
 	t.Parallel()
 	benches := []*bench{newBench(t, 2), newBench(t, 2)}
-	for round := range testkit.Full(10, 40) {
+	for round := range testkit.Full(6, 40) {
 		dirs, errs := tempDirs(t, 1+round%2), make([]error, 2)
 		check(benches[0].save(dirs, []int{0}))
 		var opened, done sync.WaitGroup

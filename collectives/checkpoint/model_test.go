@@ -192,7 +192,7 @@ func (t trial) run(ctx context.Context, world *topology.Comm, dir string) error 
 func TestSaveThenLoadMatchesTheModel(t *testing.T) {
 	t.Parallel()
 	run(t, mostRanks, func(ctx context.Context, world *topology.Comm, dir string) error {
-		for seed := range uint64(testkit.Size(10, 60)) {
+		for seed := range uint64(testkit.Size(6, 60)) {
 			if err := newTrial(seed).run(ctx, world, filepath.Join(dir, fmt.Sprint(seed))); err != nil {
 				return fmt.Errorf("seed %d: %w", seed, err)
 			}

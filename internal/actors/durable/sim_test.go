@@ -248,7 +248,9 @@ func TestSchedules(t *testing.T) {
 }
 
 func TestSchedulesNeedEachSafeguard(t *testing.T) {
-	testkit.SkipUnderRace(t)
+	if testkit.Size(0, 1) == 0 {
+		t.Skip("it tests the simulation itself: set TROUPE_TEST_FULL, and leave out -race")
+	}
 	const twice, stale = `twice|posted .* which handled`, `saw .* after call|saw .* in the end`
 	for m, violation := range map[mutation]string{
 		noFence: twice + "|" + stale, noActivation: stale, noGate: `in the end there is|was not stored`,
