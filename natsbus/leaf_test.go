@@ -80,7 +80,6 @@ func TestOfTwoBucketsOneIsGivenUp(t *testing.T) {
 }
 
 func TestABucketThatWasMadeAgainIsNoSecondOne(t *testing.T) {
-	t.Parallel()
 	s := natstest.Server(t, natstest.JetStream(t))
 	nodes := []*node{start(t, s, natsbus.Config{})}
 	for range 5 {

@@ -47,7 +47,6 @@ func TestAnAccountWithOneReplicaGetsOneWithAWarning(t *testing.T) {
 }
 
 func TestAnAccountThatDemandsASizeGetsOne(t *testing.T) {
-	t.Parallel()
 	for _, limits := range []jwt.JetStreamLimits{
 		{DiskStorage: 1 << 30},
 		{DiskStorage: 1 << 20},
@@ -64,7 +63,6 @@ func TestAnAccountThatDemandsASizeGetsOne(t *testing.T) {
 }
 
 func TestAFullStoreIsNamedAndCanBeEmptied(t *testing.T) {
-	t.Parallel()
 	for want, limits := range map[string]jwt.JetStreamLimits{
 		"account's JetStream storage is full": {DiskStorage: 100_000, Streams: 10},
 		"the stream is full":                  {DiskStorage: 1 << 20, DiskMaxStreamBytes: 100_000, Streams: 10, MaxBytesRequired: true},
@@ -105,7 +103,6 @@ func TestAWatcherOfAllSubjectsHidesNothing(t *testing.T) {
 }
 
 func TestALoweredPayloadDoesNotEndTheNode(t *testing.T) {
-	t.Parallel()
 	s, reload := natstest.Reloadable(t, "")
 	a, b := start(t, s, natsbus.Config{}), start(t, s, natsbus.Config{})
 	heard := make(chan []byte, 1)
