@@ -89,7 +89,7 @@ func TestPagePutsTroubleFirst(t *testing.T) {
 }
 
 func TestPageDrawsInterleavedCommunicatorsAsHalves(t *testing.T) {
-	b, c := watchAlone(t, 1)                             // with so many goroutines, other tests would get no source lines
+	b, c := watchAlone(t, 1)         // with so many goroutines, other tests would get no source lines
 	size := testkit.Size(1500, 5000) // either way, several ranks share a pixel
 	startJob(t, c, "halves", 1, size, straggle(size-1))
 	b.Await("model?.groups[0]?.comms.length === 3 && model.groups[0].comms.every(c => c.ranks.length === 1 || c.ranks.length === c.size)")
