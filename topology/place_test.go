@@ -18,9 +18,15 @@ import (
 // On a direct link a large message is read into the slice that waits for it. A receive that gives up
 // meanwhile, or that wants another message, must leave it whole.
 func TestLargeMessagesOutlastReceivesThatGiveUp(t *testing.T) {
+	// A short message may always come between two receives. Rounds are then added whose message is longer
+	// than a link's window, and so cannot come in one piece.
+	const rounds, long = 12, 5 << 17
 	size := testkit.Size(1<<15, 1<<18)
 	numbered := func(round int) []int64 {
 		values := make([]int64, size-round)
+		if round >= rounds {
+			values = make([]int64, long)
+		}
 		for i := range values {
 			values[i] = int64(i*100 + round)
 		}
@@ -39,8 +45,11 @@ func TestLargeMessagesOutlastReceivesThatGiveUp(t *testing.T) {
 		}
 		random, in := rand.New(rand.NewPCG(1, 1)), make([]int64, size)
 		direct, midway := actor.SystemOf(ctx).Bus().Config().Direct, 0
-		for round := 0; round < 12 || direct && midway == 0; round++ {
-			if round == 2000 {
+		for round := 0; round < rounds || direct && midway == 0; round++ {
+			switch round {
+			case rounds:
+				in = make([]int64, long)
+			case 200:
 				return errors.New("no receive gave up with a part of its message, so this tests nothing")
 			}
 			want := numbered(round)
