@@ -137,13 +137,7 @@ func (a *localAsk[A, M, R]) invoke(ctx context.Context, inc *incarnation) {
 }
 
 func (a *localAsk[A, M, R]) respond(reply any, o outcome) {
-	if reply != nil && a.method.Ask != nil {
-		var ok bool
-		if a.reply, ok = reply.(R); !ok {
-			o = wrongReply(reply, typeName[R]())
-		}
-	}
-	a.outcome = o
+	a.reply, a.outcome = deferredReply(a.method, reply, o)
 	a.done.open()
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/report/tap"
 )
 
@@ -170,6 +171,15 @@ func Defer[R any](ctx context.Context) (reply func(R, error)) {
 			k.conclude(reply, outcome{ran, err})
 		}
 	}
+}
+
+// deferredReply gives what a call's respond has got the type of the method's reply.
+func deferredReply[A, M, R any](m *method.Typed[A, M, R], reply any, o outcome) (R, outcome) {
+	typed, ok := reply.(R)
+	if !ok && reply != nil && m.Ask != nil {
+		o = wrongReply(reply, typeName[R]())
+	}
+	return typed, o
 }
 
 func wrongReply(reply any, want string) outcome {

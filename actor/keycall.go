@@ -134,12 +134,7 @@ func (a *unencodedAsk[A, M, R]) invoke(ctx context.Context, inc *incarnation) {
 }
 
 func (a *unencodedAsk[A, M, R]) respond(reply any, o outcome) {
-	if reply != nil && a.method.Ask != nil {
-		var ok bool
-		if a.reply, ok = reply.(R); !ok {
-			o = wrongReply(reply, typeName[R]())
-		}
-	}
+	a.reply, o = deferredReply(a.method, reply, o)
 	a.cell.key.reply(a.caller, response{outcome: o})
 }
 
