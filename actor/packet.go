@@ -97,16 +97,18 @@ type request struct {
 	body   []byte
 }
 
-// appendHeader appends all but the body.
+// appendTell appends what goes before a told message.
+func appendTell(b []byte, actor uint64, method, trace string) []byte {
+	if trace == "" {
+		return wire.AppendString(wire.AppendUint(append(b, byte(kindTell)), actor), method)
+	}
+	return wire.AppendString(wire.AppendString(wire.AppendUint(append(b, byte(kindTracedTell)), actor), method), trace)
+}
+
+// appendHeader appends all but the body of any request but a tell.
 func (r *request) appendHeader(b []byte) []byte {
 	start := len(b)
 	b = wire.AppendString(wire.AppendUint(append(b, byte(r.kind)), r.actor), r.method)
-	switch r.kind {
-	case kindTell:
-		return b
-	case kindTracedTell:
-		return wire.AppendString(b, r.trace)
-	}
 	b = wire.AppendUint(wire.AppendUint(b, r.number), uint64(max(r.period, 0)))
 	b = wire.AppendInt(b, len(r.chain))
 	for _, h := range r.chain {

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/rt/park"
+	"github.com/troupe/troupe/natsbus"
 )
 
 // This file is the caller's side of the protocol between nodes.
@@ -18,11 +19,13 @@ const rememberedClosed = 1024
 // headerRoom fits most headers, which then stay on the stack.
 const headerRoom = 96
 
-func (l location) peer() *peer {
-	if p := l.via.peers.recent.Load(); p != nil && p.link.Peer() == l.node && p.link.Err() == nil {
+func (l location) peer() *peer { return l.via.peerAt(l.node) }
+
+func (n *node) peerAt(to natsbus.Node) *peer {
+	if p := n.peers.recent.Load(); p != nil && p.link.Peer() == to && p.link.Err() == nil {
 		return p
 	}
-	return l.via.peerOn(l.via.bus.Link(l.node))
+	return n.peerOn(n.bus.Link(to))
 }
 
 type sentRequest struct {
@@ -185,18 +188,14 @@ func shareOf(to *location) int {
 }
 
 func (l location) tell(ctx context.Context, method string, body []byte) outcome {
-	req := request{kind: kindTell, actor: l.id, method: method, trace: carrierOf(ctx), body: body}
-	if req.trace != "" {
-		req.kind = kindTracedTell
-	}
+	trace := carrierOf(ctx)
 	if l.whenFull == Reject { // only the mailbox can say whether it is full
-		req.kind = kindOffer
-		return roundTrip(ctx, l, req).outcome
+		return roundTrip(ctx, l, request{kind: kindOffer, actor: l.id, method: method, trace: trace, body: body}).outcome
 	}
-	p := l.peer()
-	err := p.borrow(ctx, l, method)
+	p := l.via.peerAt(l.node)
+	err := p.borrow(ctx, &l, method)
 	if err == nil {
-		if err = p.link.Send(ctx, inbox, req.appendHeader(make([]byte, 0, headerRoom)), body); err != nil {
+		if err = p.link.Send(ctx, inbox, appendTell(make([]byte, 0, headerRoom), l.id, method, trace), body); err != nil {
 			p.credited(l.id, 1, nil)
 		}
 	}
@@ -204,11 +203,11 @@ func (l location) tell(ctx context.Context, method string, body []byte) outcome 
 }
 
 // borrow takes the credit for one tell. The link keeps the message, and bounds its bytes.
-func (p *peer) borrow(ctx context.Context, to location, method string) error {
+func (p *peer) borrow(ctx context.Context, to *location, method string) error {
 	p.mu.Lock()
 	defer p.unlock()
 	var a *account
-	limit := flow.Limit{Share: shareOf(&to), HoldsUp: func() bool { return holdsUp(ctx, to.identity()) }}
+	limit := flow.Limit{Share: shareOf(to), HoldsUp: func() bool { return holdsUp(ctx, to.identity()) }}
 	err := flow.Borrow(ctx, &p.mu, limit, 0, func() (*flow.Credit, error) {
 		if p.lost {
 			return nil, p.link.Err()
@@ -217,7 +216,7 @@ func (p *peer) borrow(ctx context.Context, to location, method string) error {
 			return nil, err
 		}
 		if a = p.accounts[to.id]; a == nil {
-			a = &account{to: to}
+			a = &account{to: *to}
 			p.accounts[to.id] = a
 		}
 		return &a.Credit, nil
