@@ -15,7 +15,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -72,11 +71,13 @@ func New(cfg Config, set string) *Store {
 func token(s string) string        { return string(natspath.AppendEscaped(nil, s, '%')) }
 func root(namespace string) string { return token(namespace) + ".state." }
 
-var plainName = regexp.MustCompile(`^[a-z0-9-]{1,48}$`)
+func isPlain(name string) bool {
+	return name != "" && len(name) <= 48 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
 
 // streamName shows the names if they are safe in that of a folder on any system, and else their hash.
 func streamName(namespace, set string) string {
-	if plainName.MatchString(namespace) && plainName.MatchString(set) {
+	if isPlain(namespace) && isPlain(set) {
 		return "troupe-" + namespace + "_" + set
 	}
 	sum := sha256.Sum256([]byte(token(namespace) + "." + token(set)))
