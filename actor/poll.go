@@ -50,7 +50,7 @@ func (p *poller) begin(arrived *park.Signal) *mux.Mux {
 	l.Mux().Parking()
 	if alone && p.cores.Count() > 1 && time.Since(p.epoch)-time.Duration(p.ended.Load()) < pollWithin {
 		if src := l.Source(); src != nil {
-			p.waiter.Poll(0, src, arrived)
+			p.waiter.Poll(0, src, arrived.Take)
 		}
 	}
 	return l.Mux()

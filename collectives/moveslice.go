@@ -87,18 +87,19 @@ func broadcastBytes(ctx context.Context, k *call, buf []byte) error {
 		l := leaderOf(r)
 		defer l.forget()
 		return l.inStripes(len(buf), 1, 1, func() error {
-			items := l.items
+			var err error
 			if pos, here := r.Position(k.Root); here {
-				items = append(items, comm.Item{From: k.Root, To: comm.Everyone, Data: l.stripe.of(r.Data(pos))})
+				l.items, err = r.Open(append(l.items, comm.Item{From: k.Root, To: comm.Everyone, Data: l.stripe.of(r.Data(pos))}), nil)
+			} else {
+				l.items, err = r.OpenInto(l.items, l.stripe.of(r.Data(0)))
 			}
-			items, err := l.open(items, nil)
 			if err != nil {
 				return err
 			}
-			if len(items) != 1 || len(items[0].Data) != len(l.stripe.of(buf)) {
+			if len(l.items) != 1 || len(l.items[0].Data) != len(l.stripe.of(buf)) {
 				return comm.ErrGarbled
 			}
-			return l.spread(items[0].Data)
+			return l.spread(l.items[0].Data)
 		})
 	})
 }
@@ -166,12 +167,11 @@ func (l *leader) swapWithProcs() error {
 
 func (l *leader) swapStripe() error {
 	r, items := l.r, l.items
-	for to := range r.Size() {
-		if _, here := r.Position(to); here || len(r.Data(0)) == 0 {
-			continue
-		}
-		for pos, from := range r.Ranks() {
-			items = append(items, comm.Item{From: from, To: to, Data: l.block(pos, to)})
+	for pos, from := range r.Ranks() { // in the order of memory, so that neighbouring blocks leave as one
+		for to := range r.Size() {
+			if _, here := r.Position(to); !here && len(r.Data(0)) > 0 {
+				items = append(items, comm.Item{From: from, To: to, Data: l.block(pos, to)})
+			}
 		}
 	}
 	items, err := l.open(items, nil)

@@ -30,7 +30,7 @@ type localGroup struct {
 
 	splits   int // the leader's, like privates and round
 	privates int
-	round    Round
+	round    *Round // made by the first
 	work     work
 	port     atomic.Pointer[Port]
 	arrivals arrivals // of the latest round, if the job has a profile; written as outcome is
@@ -245,7 +245,10 @@ func (c *Comm) doomedAt(proc int) error {
 
 // lead runs a round and releases the other ranks, even if an Op panics or exits its goroutine.
 func (lg *localGroup) lead(ctx context.Context, c *Comm, state uint64, planned bool, lead func(*Round) error) (err error) {
-	r := &lg.round
+	if lg.round == nil {
+		lg.round = new(Round)
+	}
+	r := lg.round
 	r.begin(ctx, c)
 	tasks := lg.work.number
 	err = errGoexit

@@ -56,7 +56,7 @@ func (v *pendingMerge) roster(source *group, groups []rendezvous.Group) *roster 
 			process := d.Processes[d.ProcessOf[rank]]
 			a := addressOf(process)
 			if a.run == j.run {
-				peers[a] = j.byNode[a.node]
+				peers[a] = j.byNode[a.node.ID]
 			} else if peers[a] == nil {
 				c := v.claim(a, process.ViaNATS)
 				peers[a], claims = c.peer, append(claims, c)

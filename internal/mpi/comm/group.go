@@ -8,6 +8,8 @@ import (
 
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/mpi/match"
+	"github.com/troupe/troupe/internal/transport/link"
+	"github.com/troupe/troupe/internal/transport/mux"
 )
 
 // A group is one job's share of a communicator. Its ranks' handles keep it alive.
@@ -122,18 +124,31 @@ func (g *group) header(b []byte, kind packetKind, to *peer) []byte {
 // post sends a packet of a group: a request if replyTo names a mailbox. A packet for a lost peer is
 // dropped, since those who wait for that peer learn of the loss.
 func (p *peer) post(mailbox, replyTo string, parts ...[]byte) error {
+	if l := p.sending(); l != nil {
+		return unlessLost(l, l.Post(link.Route{Mailbox: mailbox, ReplyTo: replyTo}, parts))
+	}
+	return nil
+}
+
+// lend is post for parts that may stay in use until the loan ends.
+func (p *peer) lend(mailbox, replyTo string, parts [][]byte, loan *mux.Loan) error {
+	if l := p.sending(); l != nil {
+		return unlessLost(l, l.Lend(link.Route{Mailbox: mailbox, ReplyTo: replyTo}, parts, loan))
+	}
+	return nil
+}
+
+// sending counts a packet of a group, and returns the link for it, or nil if it is to be dropped.
+func (p *peer) sending() *mux.Link {
 	if p.Silenced() {
 		return nil
 	}
-	link := p.connect()
 	p.sent.Add(1)
-	var err error
-	if replyTo == "" {
-		err = link.Post(mailbox, parts...)
-	} else {
-		err = link.Request(mailbox, replyTo, parts...)
-	}
-	if err != nil && link.Err() != nil {
+	return (*mux.Link)(p.connect())
+}
+
+func unlessLost(l *mux.Link, err error) error {
+	if err != nil && l.Err() != nil {
 		return nil
 	}
 	return err

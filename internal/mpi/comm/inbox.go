@@ -1,10 +1,9 @@
 package comm
 
 import (
+	"github.com/troupe/troupe/internal/encoding/wire"
 	"slices"
 	"time"
-
-	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // An inbox holds the packets of rounds from one process. Both sides of each step know that it happens,
@@ -58,45 +57,12 @@ func (lg *localGroup) next(proc int) (pkt roundPacket, ok bool) {
 	return pkt, ok
 }
 
-func (r *Round) heardFrom(proc int) bool {
-	lg := r.leader.local
+func (r *Round) heardFrom(proc int) bool { return r.leader.local.heardFrom(proc) }
+
+func (lg *localGroup) heardFrom(proc int) bool {
 	lg.mu.Lock()
 	defer lg.mu.Unlock()
 	return len(lg.inbox(proc).packets) > 0
-}
-
-// send posts a packet of the verdict, if any, and the items that are wanted; nil wants all.
-func (r *Round) send(proc int, request bool, v *verdict, items []Item, wanted func(Item) bool) error {
-	g, to := r.leader.group, &r.leader.group.procs[proc]
-	var (
-		headRoom  [256]byte
-		partsRoom [8][]byte
-	)
-	head := g.header(headRoom[:0], packetRound, to.peer)
-	head = wire.AppendInt(wire.AppendInt(head, to.ranks[0]), r.Proc())
-	head = r.appendArrival(head, to.peer)
-	if v != nil {
-		head = v.append(head)
-	}
-	parts := partsRoom[:2]
-	for _, item := range items {
-		if wanted == nil || wanted(item) {
-			head = wire.AppendInt(wire.AppendBool(head, true), item.From)
-			head = wire.AppendLength(wire.AppendSigned(wire.AppendSigned(head, item.To), item.Mark), item.Data)
-			if parts = append(parts, item.Data); len(item.Data)%alignment != 0 {
-				parts = append(parts, padding(len(item.Data)))
-			}
-		}
-	}
-	parts[0] = wire.AppendBool(head, false)
-	parts[1] = padding(len(parts[0]))
-
-	replyTo := ""
-	if request {
-		replyTo = g.mailbox(r.Ranks()[0])
-	}
-	r.leader.self.waiter.Queued()
-	return to.peer.post(g.mailbox(to.ranks[0]), replyTo, parts...)
 }
 
 // receive waits for a process's next packet, merges its verdict into v, if any, and appends its items.
@@ -104,16 +70,11 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	c := r.leader
 	c.group.procs[proc].peer.follow()
 	f, ok := c.local.next(proc)
-	for !ok {
-		err := c.Await(r.ctx, &c.local.arrival, Waiting{
-			Idle:     len(r.Ranks()) - 1,
-			From:     Origin{proc + 1},
-			Doomed:   func() error { return c.doomedAt(proc) },
-			Describe: func() Wait { return c.awaiting(proc) },
-		})
-		if f, ok = c.local.next(proc); !ok && err != nil {
+	if !ok {
+		if err := r.await(proc); err != nil {
 			return nil, err
 		}
+		f, _ = c.local.next(proc)
 	}
 	if f.large != nil {
 		r.large = append(r.large, f.large)
@@ -122,34 +83,70 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 	if v != nil {
 		v.merge(readVerdict(&f.body, v))
 	}
-	items = readItems(&f.packet, c.Size(), items)
+	items = readItems(&f.packet, c.Size(), items, r.placer.room)
 	return items, f.body.Err()
+}
+
+// await waits until a process's inbox has a packet. It leaves that there, which keeps a later one from being placed.
+func (r *Round) await(proc int) error {
+	c := r.leader
+	if l := r.placer.expect(proc); l != nil {
+		defer l.Retract(&r.placer)
+	}
+	for {
+		err := c.Await(r.ctx, &c.local.arrival, Waiting{
+			Idle:     len(r.Ranks()) - 1,
+			From:     Origin{proc + 1},
+			Doomed:   func() error { return c.doomedAt(proc) },
+			Describe: func() Wait { return c.awaiting(proc) },
+		})
+		if r.heardFrom(proc) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // Recycle says that nothing refers to the data of the items received so far. It is optional, and
 // speeds up a run of large rounds.
-func (r *Round) Recycle() {
+func (r *Round) Recycle() { r.dropPackets(false) }
+
+// dropPackets lets go of the packets received so far. kept says that their data may still be in use.
+func (r *Round) dropPackets(kept bool) {
 	for _, m := range r.large {
-		m.Recycle(false)
+		m.Recycle(kept)
 	}
-	r.large = nil
+	clear(r.large)
+	r.large = r.large[:0]
 }
 
-// readItems reads the list of items, and then their data, which follows it.
-func readItems(pkt *packet, size int, items []Item) []Item {
+// readItems reads the list of items, and then their data, which follows it unless it has been put in placed.
+func readItems(pkt *packet, size int, items []Item, placed []byte) []Item {
 	var room [8]int
-	r, first, lengths := &pkt.body, len(items), room[:0]
+	first := len(items)
+	items, lengths := readItemList(&pkt.body, size, items, room[:0])
+	for i, length := range lengths {
+		switch pkt.skipPadding(); {
+		case length < 0:
+		case placed != nil && length == len(placed) && pkt.body.Len() == 0:
+			items[first+i].Data = placed
+		default:
+			items[first+i].Data = pkt.body.Take(length)
+		}
+	}
+	return items
+}
+
+// readItemList appends items without their data, and the length of that, or -1 if it is nil.
+func readItemList(r *wire.Reader, size int, items []Item, lengths []int) ([]Item, []int) {
 	for r.Bool() {
 		item := Item{From: r.Below(size), To: r.Signed(), Mark: r.Signed()}
 		if item.To < Everyone || item.To >= size {
 			r.Reject()
 		}
-		items, lengths = append(items, item), append(lengths, r.Int())
+		items, lengths = append(items, item), append(lengths, r.Int()-1)
 	}
-	for i, length := range lengths {
-		if pkt.skipPadding(); length > 0 {
-			items[first+i].Data = r.Take(length - 1)
-		}
-	}
-	return items
+	return items, lengths
 }

@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/troupe/troupe/internal/encoding/fault"
-
+	"github.com/troupe/troupe/internal/mpi/kernel"
 	"github.com/troupe/troupe/internal/report/tap"
 )
 
@@ -40,6 +40,10 @@ type inlineSlots struct {
 	stacks []inlineSlot // room to fold in, for each rank that may do so at once
 	result *inlineSlot
 	height int
+}
+
+func (d *inlineSlots) slot(rank int, stamp uint64) *inlineSlot {
+	return &d.slots[2*rank+int(stamp>>1&1)]
 }
 
 func (lg *localGroup) newInlineSlots() *inlineSlots {
@@ -115,7 +119,7 @@ type inlineCall struct {
 	began  time.Duration // as Comm.Begin says
 }
 
-func (t *inlineCall) slot(rank int) *inlineSlot { return &t.inline.slots[2*rank+int(t.stamp>>1&1)] }
+func (t *inlineCall) slot(rank int) *inlineSlot { return t.inline.slot(rank, t.stamp) }
 
 func (t *inlineCall) allPublished() bool {
 	for rank := range t.c.local.comms {
@@ -139,6 +143,7 @@ func (t *inlineCall) amongFew(ctx context.Context, length int, op Folder) (*inli
 			return nil, err
 		}
 	}
+	kernel.Claim(unsafe.Pointer(t.inline.slot(c.rank, t.stamp+2))) // for the next call; nobody reads it any more
 	return t.fold(t.inline.stacks[c.rank*t.inline.height:], length, op)
 }
 

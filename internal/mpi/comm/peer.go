@@ -45,16 +45,16 @@ func newPeer(j *Job, a address) *peer {
 // A peerTable holds the processes of a job's own run. It never changes.
 type peerTable struct {
 	self   *peer
-	peers  []*peer // by node index
-	byNode map[natsbus.Node]*peer
+	peers  []*peer          // by node index
+	byNode map[uint64]*peer // by its ID
 }
 
 func newPeerTable(j *Job, places []Place, self int) peerTable {
-	t := peerTable{peers: make([]*peer, len(places)), byNode: make(map[natsbus.Node]*peer, len(places))}
+	t := peerTable{peers: make([]*peer, len(places)), byNode: make(map[uint64]*peer, len(places))}
 	for i, place := range places {
 		p := newPeer(j, address{place.Node, j.run})
 		p.viaNATS = place.ViaNATS
-		t.peers[i], t.byNode[place.Node] = p, p
+		t.peers[i], t.byNode[place.Node.ID] = p, p
 	}
 	t.self = t.peers[self]
 	return t
@@ -71,7 +71,7 @@ func (t *peerTable) states() []*membership.Peer[*peer] {
 
 // peerAt returns the peer that is known at an address, or a new foreign one.
 func (j *Job) peerAt(a address) *peer {
-	if p := j.byNode[a.node]; p != nil && a.run == j.run {
+	if p := j.byNode[a.node.ID]; p != nil && a == p.address {
 		return p
 	}
 	j.mu.Lock()

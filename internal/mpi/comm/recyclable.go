@@ -17,13 +17,13 @@ type recyclable struct {
 
 var recyclables sync.Pool
 
-// largePacket is the size from which any packet is worth recycling. A user's message is as soon as it
-// has memory of its own, since most receives copy it out.
+// largePacket is the size from which any packet is worth recycling. A user's message or a round's packet is
+// as soon as it has memory of its own, since most are copied out.
 const largePacket = 32 << 10
 
 // newRecyclable returns nil for a packet that is not worth it.
 func newRecyclable(m natsbus.Message, kind packetKind) *recyclable {
-	if len(m.Data) < frame.Aligned || len(m.Data) < largePacket && kind != packetMessage {
+	if len(m.Data) < frame.Aligned || len(m.Data) < largePacket && kind != packetMessage && kind != packetRound {
 		return nil
 	}
 	r, ok := recyclables.Get().(*recyclable)

@@ -18,6 +18,8 @@ type roster struct {
 
 	indexOnce sync.Once
 	index     map[globalRank]int
+
+	oneProc [1]procGroup // the memory of procs, if that is enough
 }
 
 type member struct {
@@ -36,6 +38,7 @@ type procGroup struct {
 
 func newRoster(size int, at func(rank int) identity) *roster {
 	r := &roster{members: make([]member, size)}
+	r.procs = r.oneProc[:0]
 	var (
 		procOf  = map[*peer]int{}
 		lengths = make([]int, 0, 8) // by process

@@ -20,6 +20,7 @@ type Round struct {
 	leader  *Comm
 	verdict verdict
 	large   []*recyclable
+	placer  roundPlacer
 	judged  bool // the verdict is that of all processes, and all know it
 }
 
@@ -58,7 +59,10 @@ func (c *Comm) verdict() verdict {
 	}
 }
 
-func (r *Round) end() { r.ctx, r.large = nil, nil }
+func (r *Round) end() {
+	r.ctx = nil
+	r.dropPackets(true)
+}
 
 // fail revokes the communicator, and returns the error of the process's ranks.
 func (r *Round) fail(err error) error {
@@ -154,13 +158,8 @@ func keep(items []Item, wanted func(Item) bool) []Item {
 }
 
 func (r *Round) openDirectly(items []Item) ([]Item, error) {
-	for proc := range r.Procs() {
-		if proc != r.Proc() {
-			// Requests that cross answer each other, which saves half of a round trip.
-			if err := r.send(proc, !r.heardFrom(proc), &r.verdict, items, r.at(proc)); err != nil {
-				return nil, err
-			}
-		}
+	if err := r.sendToAll(items); err != nil {
+		return nil, err
 	}
 	for proc := range r.Procs() {
 		if proc != r.Proc() {

@@ -118,8 +118,8 @@ func (r *Round) appendArrival(b []byte, to *peer) []byte {
 func (r *Round) readArrival(pkt *roundPacket, proc int) {
 	first := r.RanksAt(proc)[0]
 	late, at := first, pkt.sent
-	if rank := pkt.body.Below(r.Size()+1) - 1; rank >= 0 {
-		late, at = rank, at-time.Duration(pkt.body.Uint())
+	if rank, ago := readLatest(&pkt.body, r.Size()); rank >= 0 {
+		late, at = rank, at-ago
 	}
 	if r.leader.timer == nil {
 		return
@@ -131,4 +131,12 @@ func (r *Round) readArrival(pkt *roundPacket, proc int) {
 	if pkt.took > a.longest {
 		a.longest, a.farthest = pkt.took, first
 	}
+}
+
+// readLatest reads which of a process's ranks came last, and how long before the packet left. The rank is -1 without a profile.
+func readLatest(r *wire.Reader, size int) (rank int, ago time.Duration) {
+	if rank = r.Below(size+1) - 1; rank >= 0 {
+		ago = time.Duration(r.Uint())
+	}
+	return rank, ago
 }

@@ -43,7 +43,7 @@ func (c *Comm) Await(ctx context.Context, s *park.Signal, w Waiting) error {
 	began := c.waitBegins()
 	defer c.waitEnds(began, w.Describe)
 	if l := c.group.linkTo(w.From); l != nil {
-		if src := l.Source(); src != nil && r.waiter.Poll(w.Idle, src, s) {
+		if src := l.Source(); src != nil && r.waiter.Poll(w.Idle, src, s.Take) {
 			return nil
 		}
 		l.Mux().Parking()

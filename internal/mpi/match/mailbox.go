@@ -34,7 +34,7 @@ type Mailbox struct {
 	run        run
 	roomUnused atomic.Int32 // by how many receives in a row that had more than ringBytes of it
 	firstTaken atomic.Bool
-	first      Receive // saves the usual, single receive an allocation
+	first      atomic.Pointer[Receive] // saves the usual, single receive an allocation; made by the first such
 }
 
 // A Repayer carries credit back to a rank of another process, whose own mailbox takes it by Repaid.
@@ -176,10 +176,7 @@ func (b *Mailbox) MatchExactly(from, tag int, want *codec.Type, room []byte, wai
 }
 
 func (b *Mailbox) match(from, tag int, want *codec.Type, room []byte, exact bool, wait WaitFunc) (*Receive, error) {
-	r := &b.first
-	if b.firstTaken.Swap(true) {
-		r = new(Receive)
-	}
+	r := b.newReceive()
 	r.from, r.tag, r.want, r.room, r.exact = from, tag, want, room, exact
 
 	b.mu.Lock()
@@ -216,6 +213,16 @@ func (b *Mailbox) match(from, tag int, want *codec.Type, room []byte, exact bool
 	return r, nil
 }
 
+func (b *Mailbox) newReceive() *Receive {
+	if b.firstTaken.Swap(true) {
+		return new(Receive)
+	}
+	if b.first.Load() == nil {
+		b.first.Store(&new(paddedReceive).Receive)
+	}
+	return b.first.Load()
+}
+
 // withdraw reports whether r was still waiting.
 func (b *Mailbox) withdraw(r *Receive) bool {
 	b.mu.Lock()
@@ -229,7 +236,7 @@ func (b *Mailbox) Release(r *Receive) {
 		b.noteRoomy(len(r.got.data))
 	}
 	r.got.data, r.got.recycle, r.room = nil, nil, nil
-	if r == &b.first {
+	if r == b.first.Load() {
 		b.firstTaken.Store(false)
 	}
 }

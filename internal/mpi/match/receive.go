@@ -22,6 +22,12 @@ type Receive struct {
 	serial uint64
 }
 
+// A paddedReceive shares no cache line with that of another rank.
+type paddedReceive struct {
+	Receive
+	_ [64]byte
+}
+
 // Envelope returns that of the message that has matched.
 func (r *Receive) Envelope() Envelope { return r.got.Envelope }
 

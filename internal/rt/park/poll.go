@@ -5,8 +5,14 @@ import (
 	"time"
 )
 
-// mostPolling ends a poll whose source stays busy with what others wait for.
-const mostPolling = 5 * time.Millisecond
+const (
+	// mostPolling ends a poll whose source stays busy with what others wait for.
+	mostPolling = 5 * time.Millisecond
+
+	// pollYieldAfter is yieldAfter for a poll. It is longer than a round trip on one host, whose answer
+	// would otherwise often come during a yield.
+	pollYieldAfter = 25 * time.Microsecond
+)
 
 // A Source is a connection that a waiter can read for itself.
 type Source interface {
@@ -18,10 +24,10 @@ type Source interface {
 	Poll() (busy bool)
 }
 
-// Poll is Spin for a signal that something from src will fire. It goes on for as long as src is busy,
+// Poll is Spin for what only something from src can bring about. It goes on for as long as src is busy,
 // within reason. One core will do, since the sender has its own. If the host has none to spare, the
 // yields take long, and the budget soon ends the polling.
-func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
+func (w *Waiter) Poll(idle int, src Source, ready func() bool) bool {
 	if w.cores.Ranks()-idle > w.cores.Count() || !w.pollBudget.allow() {
 		return false
 	}
@@ -31,7 +37,7 @@ func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
 	began := now()
 	for last, yielded := began, began; ; {
 		busy := src.Poll()
-		if s.Take() {
+		if ready() {
 			w.pollBudget.hit()
 			return true
 		}
@@ -43,7 +49,7 @@ func (w *Waiter) Poll(idle int, src Source, s *Signal) bool {
 			if last = at; w.cores.Count() == 1 {
 				runtime.Gosched() // for those whom it has woken
 			}
-		case at-max(last, yielded) > yieldAfter: // not each time round: a yield takes longer than a poll
+		case at-max(last, yielded) > pollYieldAfter: // not each time round: a yield takes longer than a poll
 			yieldThread()
 			yielded = at
 		}

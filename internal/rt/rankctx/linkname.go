@@ -30,12 +30,12 @@ func (s *Seat) Take() {
 
 // Leave takes the calling goroutine out of its seat. A goroutine that serves many ranks calls it
 // first, so as not to keep the rank of the one that happened to start it.
-func Leave() { setLabels(nil) }
+func Leave() { pprof.SetGoroutineLabels(context.Background()) }
 
 // Outside calls f in no seat, and then gives the goroutine its labels back.
 func Outside(f func()) {
 	defer setLabels(goroutineLabels())
-	setLabels(nil)
+	Leave()
 	f()
 }
 

@@ -102,7 +102,7 @@ func (n *node) post(to *node, mailbox string, size int) *Link {
 	*posts = append(*posts, post{r, size})
 	if size += len(label); size <= Small {
 		n.Post(l, r, size, parts)
-	} else if place, ok := n.Reserve(l, r, size); ok {
+	} else if place, ok := n.Reserve(l, r, size, n.net.rng.IntN(2) == 0); ok {
 		n.sendReserved(l, place, r, size, parts)
 	} else {
 		n.PostPacked(l, Pack(r, size, parts))

@@ -11,7 +11,10 @@ import (
 // is kept for resending. So the copy is made while the peer reads, and not before.
 //
 // Until [Endpoint.Fill], nothing behind the unsent part of a Reservation can leave.
-type Reservation struct{ b *block }
+type Reservation struct {
+	b   *block
+	ask bool
+}
 
 // places holds blocks that have no buf.
 var places = sync.Pool{New: func() any { return new(block) }}
@@ -23,8 +26,8 @@ func (b *block) vacate() {
 }
 
 // Reserve queues the place of a message of more than [Small] bytes, if l is direct and has sent all else.
-// The place holds [frame.MaxLength] bytes of length, and then the message.
-func (e *Endpoint) Reserve(l *Link, r Route, size int) (Reservation, bool) {
+// The place holds [frame.MaxLength] bytes of length, and then the message. With ask, the peer acknowledges its end at once.
+func (e *Endpoint) Reserve(l *Link, r Route, size int, ask bool) (Reservation, bool) {
 	if !l.direct || l.out.cursor != nil {
 		return Reservation{}, false
 	}
@@ -32,7 +35,7 @@ func (e *Endpoint) Reserve(l *Link, r Route, size int) (Reservation, bool) {
 	b := places.Get().(*block)
 	b.Route, b.reserved = r, frame.MaxLength+size
 	l.out.push(b)
-	return Reservation{b}, true
+	return Reservation{b, ask}, true
 }
 
 // NextReserved fills p with the header of a frame for the direct path. Its body is the n bytes at
@@ -45,7 +48,15 @@ func (e *Endpoint) NextReserved(p *Outgoing, l *Link, r Reservation, limit int) 
 	if n = min(l.allowed(), limit); n == 0 {
 		return 0, 0
 	}
+	if r.ask && l.out.sent+uint64(n) == r.b.end() {
+		l.flags |= frame.Ask
+	}
 	return int(e.emitDirect(p, l, n) - r.b.start), n
+}
+
+// InFlight reports whether all of the reserved place has been sent, and some of it is not acknowledged.
+func (l *Link) InFlight(r Reservation) bool {
+	return l.lost == 0 && l.out.acked < r.b.end() && r.b.end() <= l.out.sent
 }
 
 // Skippable returns how much of the reserved place needs no copy, as [PackFrom] wants it.

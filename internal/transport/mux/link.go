@@ -27,6 +27,7 @@ type Link struct {
 
 	// Under Mux.mu.
 	state   *link.Link
+	checked link.Route // the latest that has passed check
 	sent    Traffic
 	copying int64         // bytes that are about to be queued
 	room    chan struct{} // if not nil, closed when Send should look again
@@ -94,12 +95,23 @@ func (l *Link) Err() error {
 // Post queues a copy of the parts as one message. It never blocks, never calls a Handler, and limits
 // neither the message nor the queue.
 func (l *Link) Post(r link.Route, parts [][]byte) error {
-	if err := l.relay.Check(r); err != nil {
-		return err
-	}
 	l.mux.mu.Lock()
 	defer l.mux.unlock()
-	return l.enqueue(r, sizeOf(parts), parts)
+	if err := l.check(r); err != nil {
+		return err
+	}
+	return l.enqueue(r, sizeOf(parts), parts, nil)
+}
+
+// check refuses a route that the relay cannot carry. The caller holds Mux.mu.
+func (l *Link) check(r link.Route) error {
+	if r.Mailbox == "" || r != l.checked {
+		if err := l.relay.Check(r); err != nil {
+			return err
+		}
+		l.checked = r
+	}
+	return nil
 }
 
 // Send is Post with limits: it refuses what [Config.CheckSize] does, and waits while the link holds
@@ -109,14 +121,14 @@ func (l *Link) Send(ctx context.Context, r link.Route, parts [][]byte) error {
 	if err := m.cfg.CheckSize(int64(size)); err != nil {
 		return err
 	}
-	if err := l.relay.Check(r); err != nil {
-		return err
-	}
 	m.mu.Lock()
 	defer m.unlock()
+	if err := l.check(r); err != nil {
+		return err
+	}
 	for ctx.Err() == nil {
 		if l.usable() != nil || l.hasRoom() {
-			return l.enqueue(r, size, parts)
+			return l.enqueue(r, size, parts, nil)
 		}
 		if l.room == nil {
 			l.room = make(chan struct{})
@@ -142,7 +154,8 @@ func sizeOf(parts [][]byte) (size int) {
 }
 
 // enqueue is called with mu held. It lets go of it while it writes, or copies a large message.
-func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
+// If there is a loan, and all of the message was written, it opens that in place of copying.
+func (l *Link) enqueue(r link.Route, size int, parts [][]byte, loan *Loan) error {
 	m := l.mux
 	if err := l.usable(); err != nil {
 		return err
@@ -160,9 +173,12 @@ func (l *Link) enqueue(r link.Route, size int, parts [][]byte) error {
 		return nil
 	}
 	if d != nil && d.canWrite() {
-		if place, ok := m.endpoint.Reserve(l.state, r, size); ok {
-			d.writeReserved(place, size, parts)
-			l.fill(place, r, size, parts)
+		if place, ok := m.endpoint.Reserve(l.state, r, size, loan != nil); ok {
+			if d.writeReserved(place, size, parts); loan != nil && l.state.InFlight(place) {
+				loan.link, loan.place = l, place
+			} else {
+				l.fill(place, r, size, parts)
+			}
 			return nil
 		}
 	}

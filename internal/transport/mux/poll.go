@@ -17,15 +17,19 @@ import (
 // usually microseconds away: until nobody has polled it for muteFor, or some waiter parks.
 const muteFor = time.Millisecond
 
+// A timer looks for such connections. Its thread takes the core of a rank for as long as several round trips.
+// So while it finds none it waits twice as long each time, up to mostMutePeriod.
+const mostMutePeriod = 8 * muteFor
+
 // pollReads is how often one call of Poll reads, so that a flood cannot hold a waiter whose message has come.
 const pollReads = 16
 
 // pollState is a connection's share of polling.
 type pollState struct {
 	pollers atomic.Int32
-	polled  atomic.Bool // since the timer last looked
-	muted   atomic.Bool // written under muting.mu
-	unread  atomic.Bool // the last Poll stopped before the end
+	polled  atomic.Int64 // when the latest poll began, by Mux.now
+	muted   atomic.Bool  // written under muting.mu
+	unread  atomic.Bool  // the last Poll stopped before the end
 }
 
 // muting is the set of muted connections.
@@ -33,9 +37,10 @@ type muting struct {
 	parked atomic.Int32 // waiters that rely on the connections' own readers
 	any    atomic.Bool
 
-	mu    sync.Mutex
-	conns []*directConn
-	timer *time.Timer
+	mu     sync.Mutex
+	conns  []*directConn
+	timer  *time.Timer
+	period time.Duration
 }
 
 func (s *muting) mute(d *directConn) {
@@ -46,6 +51,7 @@ func (s *muting) mute(d *directConn) {
 	}
 	d.conn.Mute(true)
 	s.conns = append(s.conns, d)
+	s.period = muteFor
 	switch {
 	case s.any.Swap(true):
 	case s.timer == nil:
@@ -56,7 +62,7 @@ func (s *muting) mute(d *directConn) {
 }
 
 // unmute gives the connections that nobody polls back to their readers. The timer spares those that
-// were polled since it last looked.
+// were polled lately.
 func (s *muting) unmute(byTimer bool) {
 	if !s.any.Load() {
 		return
@@ -64,7 +70,7 @@ func (s *muting) unmute(byTimer bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.conns = slices.DeleteFunc(s.conns, func(d *directConn) bool {
-		if byTimer && d.polled.Swap(false) || d.pollers.Load() > 0 {
+		if byTimer && d.link.mux.now()-time.Duration(d.polled.Load()) < muteFor || d.pollers.Load() > 0 {
 			return false
 		}
 		d.muted.Store(false)
@@ -73,7 +79,8 @@ func (s *muting) unmute(byTimer bool) {
 	})
 	switch {
 	case len(s.conns) > 0 && byTimer:
-		s.timer.Reset(muteFor)
+		s.period = min(2*s.period, mostMutePeriod)
+		s.timer.Reset(s.period)
 	case len(s.conns) == 0 && s.any.Swap(false):
 		s.timer.Stop()
 	}
@@ -103,9 +110,7 @@ func (l *Link) Source() park.Source {
 // Begin implements park.Source.
 func (d *directConn) Begin() {
 	d.pollers.Add(1)
-	if !d.polled.Load() {
-		d.polled.Store(true)
-	}
+	d.polled.Store(int64(d.link.mux.now()))
 	if !d.muted.Load() {
 		d.link.mux.muting.mute(d)
 	}

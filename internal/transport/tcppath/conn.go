@@ -24,7 +24,7 @@ type Conn struct {
 	started bool      // the handshake is over
 
 	// The writer's.
-	numbers  map[string]uint16 // of mailboxes
+	numbers  mailboxNumbers
 	gathered []byte
 
 	// unsent is what the socket has not taken yet. It has a lock since TLS may write while it reads.
@@ -37,7 +37,7 @@ type Conn struct {
 	fetched []byte // without a socket, what Serve has read ahead
 }
 
-func newConn(conn net.Conn) *Conn { return &Conn{conn: conn, numbers: map[string]uint16{}} }
+func newConn(conn net.Conn) *Conn { return &Conn{conn: conn} }
 
 // stream returns the connection as the handshake uses it.
 func (c *Conn) stream() io.ReadWriter {
