@@ -1,14 +1,18 @@
 package comm
 
 import (
-	"github.com/troupe/troupe/internal/encoding/wire"
 	"slices"
 	"time"
+
+	"github.com/troupe/troupe/internal/encoding/wire"
 )
 
 // An inbox holds the packets of rounds from one process. Both sides of each step know that it happens,
 // and a link keeps order, so packets need no numbers.
-type inbox struct{ packets []roundPacket }
+type inbox struct {
+	packets []roundPacket
+	placed  int // how much of the packet under way is read into a roundPlacer's room
+}
 
 // A roundPacket has, for a profile, when it was sent and how long it took.
 type roundPacket struct {
@@ -21,14 +25,14 @@ func (g *group) receiveRound(pkt *packet) {
 	if pkt.body.Err() != nil {
 		return
 	}
-	var sent, now time.Duration
-	if g.job.profile != nil {
-		sent, now = g.procs[from].peer.sentAt(stamp, pkt.size)
-	}
 	lg := c.local
 	lg.mu.Lock()
 	in := lg.inbox(from)
-	in.packets = append(in.packets, roundPacket{*pkt, sent, now - sent})
+	var sent, now time.Duration
+	if g.job.profile != nil {
+		sent, now = g.procs[from].peer.sentAt(stamp, max(pkt.size, in.placed))
+	}
+	in.packets, in.placed = append(in.packets, roundPacket{*pkt, sent, now - sent}), 0
 	lg.mu.Unlock()
 	lg.arrival.Fire()
 }
@@ -76,8 +80,8 @@ func (r *Round) receive(proc int, v *verdict, items []Item) ([]Item, error) {
 		}
 		f, _ = c.local.next(proc)
 	}
-	if f.large != nil {
-		r.large = append(r.large, f.large)
+	if f.memory != nil {
+		r.memory = append(r.memory, f.memory)
 	}
 	r.readArrival(&f, proc)
 	if v != nil {
@@ -115,11 +119,11 @@ func (r *Round) Recycle() { r.dropPackets(false) }
 
 // dropPackets lets go of the packets received so far. kept says that their data may still be in use.
 func (r *Round) dropPackets(kept bool) {
-	for _, m := range r.large {
+	for _, m := range r.memory {
 		m.Recycle(kept)
 	}
-	clear(r.large)
-	r.large = r.large[:0]
+	clear(r.memory)
+	r.memory = r.memory[:0]
 }
 
 // readItems reads the list of items, and then their data, which follows it unless it has been put in placed.

@@ -60,7 +60,7 @@ type packet struct {
 	to, from runID
 	size     int // of the whole message, from whose start data is aligned
 	body     wire.Reader
-	large    *recyclable // set if the memory is worth recycling
+	memory   *recyclable // set if that is worth recycling
 }
 
 // headerRoom is a stack buffer that holds most headers.
@@ -77,7 +77,7 @@ func appendHeader(b []byte, kind packetKind, to, from runID) []byte {
 func parse(m natsbus.Message) (packet, error) {
 	pkt := packet{link: m.Link, size: len(m.Data), body: wire.Read(m.Data)}
 	pkt.kind = packetKind(pkt.body.Byte())
-	pkt.large = newRecyclable(m, pkt.kind)
+	pkt.memory = newRecyclable(m, pkt.kind)
 	pkt.to = readRun(&pkt.body)
 	if pkt.from = pkt.to; pkt.body.Bool() {
 		pkt.from = readRun(&pkt.body)

@@ -95,5 +95,8 @@ func (p *roundPlacer) Place(first []byte, size uint64) []byte {
 	if pkt.body.Err() != nil || len(lengths) != 1 || lengths[0] != len(p.room) || uint64(len(first)-pkt.body.Len()+len(p.room)) != size {
 		return nil
 	}
+	lg.mu.Lock()
+	defer lg.mu.Unlock()
+	lg.inbox(p.from).placed = len(p.room)
 	return p.room
 }

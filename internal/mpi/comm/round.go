@@ -19,7 +19,7 @@ type Round struct {
 	ctx     context.Context
 	leader  *Comm
 	verdict verdict
-	large   []*recyclable
+	memory  []*recyclable // of the packets received
 	placer  roundPlacer
 	judged  bool // the verdict is that of all processes, and all know it
 }

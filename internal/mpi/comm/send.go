@@ -156,8 +156,8 @@ func (g *group) receiveMessage(pkt *packet) {
 	if g.job.profile != nil {
 		m.Sent, _ = g.identity(m.Source).peer.sentAt(uint64(m.Sent), len(m.Data))
 	}
-	if pkt.large != nil {
-		m.Recycle = pkt.large.Recycle
+	if pkt.memory != nil {
+		m.Recycle = pkt.memory.Recycle
 	}
 	c.box.Arrive(&m)
 }

@@ -8,7 +8,7 @@ import (
 
 // A Reservation is a large message's place in a link's stream, while its bytes are still the sender's.
 // The sender writes them to the direct path from its own memory, and only then makes the copy that
-// is kept for resending. So the copy is made while the peer reads, and not before.
+// is kept for resending. So the copy is made while the peer reads, and leaves out what that has acknowledged.
 //
 // Until [Endpoint.Fill], nothing behind the unsent part of a Reservation can leave.
 type Reservation struct {

@@ -14,7 +14,7 @@ import (
 
 // A goroutine that waits for a message may read the link's direct connection itself, which spares two
 // threads from waking. The connection is muted meanwhile. It stays so afterwards, since the next wait is
-// usually microseconds away: until nobody has polled it for muteFor, or some waiter parks.
+// usually microseconds away: until no poll has begun for muteFor, or some waiter parks.
 const muteFor = time.Millisecond
 
 // A timer looks for such connections. Its thread takes the core of a rank for as long as several round trips.
@@ -51,9 +51,9 @@ func (s *muting) mute(d *directConn) {
 	}
 	d.conn.Mute(true)
 	s.conns = append(s.conns, d)
-	s.period = muteFor
-	switch {
-	case s.any.Swap(true):
+	due := s.any.Swap(true) && s.period == muteFor
+	switch s.period = muteFor; {
+	case due:
 	case s.timer == nil:
 		s.timer = time.AfterFunc(muteFor, func() { s.unmute(true) })
 	default:
