@@ -186,6 +186,9 @@ func TestGraceIsTheTimeToSave(t *testing.T) {
 		pids := endless.await(4, `pid (\d+) `)
 		endless.signal(syscall.SIGTERM)
 		endless.expect(143)
+		if said := endless.stderr.String(); !strings.Contains(said, "killing nodes 0-1, still running 10ms after") {
+			t.Errorf("the launcher does not say whom it has killed:\n%s", said)
+		}
 		expectGone(t, pids)
 		expectLines(t, slow.expect(143), "hi", "hi", "saved", "saved")
 	})

@@ -83,6 +83,9 @@ func run(_ context.Context, cmd *cli.Command) (err error) {
 	if !cmd.Args().Present() {
 		return usageError(cmd, "name a program to run")
 	}
+	if value := cmd.Args().First(); cmd.IsSet("direct") && cmd.NArg() > 1 && (value == "true" || value == "false") {
+		return usageError(cmd, "write -direct=%s: without the =, %[1]s is the program to run", value)
+	}
 	layout, err := readLayout(cmd)
 	if err != nil {
 		return err

@@ -276,6 +276,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		{"run -env NO_SUCH_VARIABLE true", 2, "not set here"},
 		{"run -restarts -1 true", 2, "-restarts is -1"},
 		{"run -grace -1s true", 2, "-grace is -1s"},
+		{"run -direct false true", 2, "write -direct=false"},
 		{"run -slurm true", 2, "sbatch or salloc"},
 		{"run -slurm -hosts a true", 2, "neither -hosts"},
 		{"run -file no-such-file true", 1, "no-such-file"},

@@ -129,7 +129,6 @@ type run struct {
 	logins    chan struct{} // has a value for each login under way
 	hosts     map[string]*hostTurns
 	listening chan struct{} // closed once node 0 serves at Hosted
-	sayFolder sync.Once
 
 	stopping      context.Context // done once the nodes are to stop
 	stop          func()

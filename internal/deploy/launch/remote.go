@@ -131,7 +131,7 @@ func (r *run) explain(err error, s *session) error {
 	case status == loginFailed:
 		exit.Reason += ", or " + r.Carrier.Program() + " lost its connection"
 	case (status == 126 || status == 127) && r.Shipment != nil:
-		exit.Reason += ": if the copy cannot run there, build it with CGO_ENABLED=0, and see that the host's cache folder allows programs"
+		exit.Reason += ": if the copy cannot run there, build it with CGO_ENABLED=0 or check a script's #! line, and see that the host's cache folder allows programs"
 		return notStarted{err}
 	case status == 126 || status == 127:
 		exit.Reason += ": the program must be at the same path on every host, unless -ship copies it"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -126,8 +127,9 @@ func (r *run) copyAll(node int, s *session) error {
 			return fmt.Errorf("copy %s: %w", f.given, err)
 		}
 	}
-	if r.Shipment.inputs != nil {
-		r.sayFolder.Do(func() { r.out.say("the nodes run beside their input files, in %s/work/%s", store, r.Shipment.folder) })
+	// Node 0 is the likeliest to write the results, and another host's folder may differ.
+	if r.Shipment.inputs != nil && node == slices.IndexFunc(r.Nodes, func(n Node) bool { return n.Host.Name != "" }) {
+		r.out.say("the nodes run beside their input files, in %s/work/%s on %s", store, r.Shipment.folder, host)
 	}
 	return nil
 }

@@ -57,6 +57,11 @@ func (r *run) supervise() error {
 		r.procs.stop(sig)
 		ask, kill = nil, time.After(r.Grace)
 	}
+	killAll := func() {
+		r.procs.stop(syscall.SIGKILL)
+		r.endGrace()
+		kill, hangUp = nil, time.After(carrierExit)
+	}
 	for left := len(r.Nodes); left > 0; {
 		select {
 		case e := <-r.endings:
@@ -76,9 +81,8 @@ func (r *run) supervise() error {
 		case <-ask:
 			askToStop(syscall.SIGTERM)
 		case <-kill:
-			r.procs.stop(syscall.SIGKILL)
-			r.endGrace()
-			hangUp = time.After(carrierExit)
+			r.nameKilledNodes(o.ended)
+			killAll()
 		case <-hangUp:
 			r.procs.stopCarriers(false)
 			abandon = time.After(carrierExit)
@@ -89,7 +93,7 @@ func (r *run) supervise() error {
 			case r.passOn(sig):
 			case time.Since(r.interruptedAt) < sameRequest:
 			case r.interrupted:
-				kill = time.After(0)
+				killAll()
 			default:
 				if r.interrupted, r.interruptedAt = true, time.Now(); o.failure == nil || r.Survive {
 					o.failure = interruption(sig)
@@ -159,6 +163,17 @@ func (r *run) nameLateNodes(ended []int) {
 	if late != nil && slices.ContainsFunc(ended, r.Exits.Finished) && r.stopping.Err() == nil {
 		r.out.say("waiting for %s, still in the job that the others have left; if a node is frozen, kill it or interrupt this command", nameNodes(late))
 	}
+}
+
+// nameKilledNodes says which nodes have outlasted their grace. One may have been saving its work.
+func (r *run) nameKilledNodes(ended []int) {
+	var running []int
+	for node := range r.Nodes {
+		if !slices.Contains(ended, node) {
+			running = append(running, node)
+		}
+	}
+	r.out.say("killing %s, still running %v after being asked to stop: -grace gives more time", nameNodes(running), r.Grace)
 }
 
 func (r *run) result(o outcome) error {
