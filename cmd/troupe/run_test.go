@@ -55,7 +55,7 @@ func dribbled(node string) []string {
 	for i := range lines {
 		lines[i] = fmt.Sprintf("node%s line %d %s", node, i, strings.Repeat("x", i*7))
 	}
-	lines[100] += strings.Repeat("y", testkit.Size(1<<17, 1<<20))
+	lines[100] += strings.Repeat("y", testkit.UnderRace(1<<17, 1<<20)) // not Size, whose variable ssh does not pass on
 	return lines
 }
 
