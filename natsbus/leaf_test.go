@@ -8,6 +8,7 @@ import (
 	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/internal/store/kv"
@@ -213,5 +214,23 @@ func TestACutOffLeaderGivesNoOldValue(t *testing.T) {
 	heal()
 	if value, _, err := nodes[leader].Load(t.Context(), "key"); string(value) != "new" {
 		t.Errorf("got %q, %v", value, err)
+	}
+}
+
+// Just after a cut has healed, the former leader answers beside the new one. A subscriber stands in for it.
+func TestAFormerLeadersAnswerIsNotTaken(t *testing.T) {
+	t.Parallel()
+	servers, _ := natstest.SplittableCluster(t, 3, natstest.JetStream(t))
+	for _, s := range servers {
+		n := start(t, s, natsbus.Config{})
+		key := n.Self().Name
+		must(n.Decide(t.Context(), key, []byte("value")))
+		former := must(n.Conn().Subscribe("$JS.API.STREAM.MSG.GET.KV_"+n.Bucket(), func(m *nats.Msg) {
+			_ = m.Respond([]byte(`{"error": {"code": 404, "err_code": 10037, "description": "no message found"}}`))
+		}))
+		check(t, former.AutoUnsubscribe(1))
+		if value, _, err := n.Load(t.Context(), key); string(value) != "value" {
+			t.Errorf("got %q, %v", value, err)
+		}
 	}
 }

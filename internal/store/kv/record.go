@@ -50,10 +50,7 @@ func (k keyRef) put(ctx context.Context, revision uint64, data []byte) (uint64, 
 }
 
 func (k keyRef) get(ctx context.Context) (record, error) {
-	if err := k.confirmLeader(ctx); err != nil {
-		return record{}, err
-	}
-	m, err := k.stream.GetLastMsgForSubject(ctx, k.subject)
+	m, err := k.last(ctx)
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
 		return record{}, nil
@@ -68,14 +65,4 @@ func (k keyRef) get(ctx context.Context) (record, error) {
 		return record{}, stream.Permanent(fmt.Errorf("the stored value has format %d, and this node reads %d: build every node with the same release", version, recordVersion))
 	}
 	return record{revision: m.Sequence, write: write, value: bytes.Clone(value)}, nil
-}
-
-// confirmLeader returns once the bucket's leader has heard from most replicas. One that is cut off from
-// them answers reads for ten seconds, from what it last knew. A purge goes through the replicas' log as a
-// write does, and one of a subject that no key has stores nothing, so it also works in a full account.
-func (k keyRef) confirmLeader(ctx context.Context) error {
-	if !k.clustered {
-		return nil
-	}
-	return k.stream.Purge(ctx, jetstream.WithPurgeSubject("$KV."+k.store.name+".="))
 }
