@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/actors/background"
 )
 
 // The parts of JetStream's API that nats.go lacks.
@@ -18,6 +20,9 @@ const (
 
 	// chunkTimeout is how long each step of a copy may take. The last waits for the disk.
 	chunkTimeout = 30 * time.Second
+
+	// restoreWait is how long a server keeps a restore open without a chunk.
+	restoreWait = 5 * time.Second
 )
 
 // A response is one of the server's types for the answers of its API.
@@ -83,9 +88,19 @@ func relay(ctx context.Context, chunks *nats.Subscription, to *nats.Conn, subjec
 		if cause := chunk.Header.Get("Description"); cause != "" {
 			return fmt.Errorf("the snapshot broke off: %s", cause)
 		}
-		if err := exchange(ctx, to, subject, chunk.Data, &server.ApiResponse{}); err != nil || len(chunk.Data) == 0 {
+		if err := sendChunk(ctx, to, subject, chunk.Data); err != nil || len(chunk.Data) == 0 {
 			return err
 		}
 		_ = chunk.Respond(nil) // the last chunks ask for no answer
+	}
+}
+
+// sendChunk waits for a restore to listen. Its server's answer can come before word of its subscription does.
+func sendChunk(ctx context.Context, to *nats.Conn, subject string, data []byte) error {
+	for began := time.Now(); ; {
+		err := exchange(ctx, to, subject, data, &server.ApiResponse{})
+		if !errors.Is(err, nats.ErrNoResponders) || time.Since(began) > restoreWait || !background.Pause(ctx, 5*time.Millisecond) {
+			return err
+		}
 	}
 }
