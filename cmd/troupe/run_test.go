@@ -50,12 +50,13 @@ func init() {
 
 func digest(data []byte) string { return fmt.Sprintf("%d %x", len(data), sha256.Sum256(data)) }
 
+// dribbled does not use testkit.Size, whose variable ssh does not pass on.
 func dribbled(node string) []string {
-	lines := make([]string, testkit.Size(110, 300))
+	lines := make([]string, testkit.UnderRace(110, 300))
 	for i := range lines {
 		lines[i] = fmt.Sprintf("node%s line %d %s", node, i, strings.Repeat("x", i*7))
 	}
-	lines[100] += strings.Repeat("y", testkit.UnderRace(1<<17, 1<<20)) // not Size, whose variable ssh does not pass on
+	lines[100] += strings.Repeat("y", testkit.UnderRace(1<<17, 1<<20))
 	return lines
 }
 
