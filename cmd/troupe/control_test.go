@@ -112,9 +112,7 @@ func (p *process) asJob() *process {
 }
 
 func TestJobPausesAndGoesOn(t *testing.T) {
-	if _, err := exec.LookPath("ps"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "ps")
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		// The shell stays between the launcher and the program, as a wrapper script would.
 		p := withEndlessInput(run("-env", "TROUPE_DEAD_AFTER=2s", "sh", "-c", `trap : USR1; "$0" barriers; exit $?`, self)).asJob().start()
@@ -135,9 +133,7 @@ func TestJobPausesAndGoesOn(t *testing.T) {
 }
 
 func TestKillingAPausedLauncherLeavesNoProcess(t *testing.T) {
-	if _, err := exec.LookPath("ps"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "ps")
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		p := run("-grace", "0s", "sh", "-c", `sleep 100 & echo "pid $! ."; wait`).asJob().start()
 		pids := p.await(2, `pid (\d+) `)
@@ -168,7 +164,7 @@ func TestNodesGetTheSignalThatTheLauncherDid(t *testing.T) {
 	for sig, name := range map[syscall.Signal]string{syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT"} {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, func(t *testing.T, run func(...string) *process) {
-				p := run("-grace", "1h", "sh", "-c", `trap 'echo got; kill $!; exit' `+name+`; sleep 100 & echo hi; wait`).start()
+				p := run("-grace", "1h", "sh", "-c", `trap 'echo got; kill $!; exit' `+name+`; { echo hi; exec sleep 100; } & wait`).start()
 				p.await(2, "(hi)")
 				p.signal(sig)
 				expectLines(t, p.expect(128+int(sig)), "hi", "hi", "got", "got")
@@ -179,7 +175,7 @@ func TestNodesGetTheSignalThatTheLauncherDid(t *testing.T) {
 
 func TestGraceIsTheTimeToSave(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
-		slow := run("-grace", "1h", "sh", "-c", `trap 'sleep 4; echo saved; exit' TERM; sleep 100 & echo hi; wait`).start()
+		slow := run("-grace", "1h", "sh", "-c", `trap 'sleep 4; echo saved; exit' TERM; { echo hi; exec sleep 100; } & wait`).start()
 		endless := run("-grace", "10ms", "sh", "-c", stubborn).start()
 		slow.await(2, "(hi)")
 		slow.signal(syscall.SIGTERM)
@@ -196,7 +192,7 @@ func TestGraceIsTheTimeToSave(t *testing.T) {
 
 func TestWrappedProgramMaySaveThoughAskedTwice(t *testing.T) {
 	t.Parallel()
-	const program = `trap 'trap "" TERM; sleep 1; echo saved; exit' TERM HUP; sleep 100 & echo hi; wait`
+	const program = `trap 'trap "" TERM; sleep 1; echo saved; exit' TERM HUP; { echo hi; exec sleep 100; } & wait`
 	p := troupe(t, "run", "-grace", "1h", "sh", "-c", `sh -c "$0"; :`, program).start()
 	p.await(1, "(hi)")
 	p.signal(syscall.SIGTERM)
@@ -205,32 +201,54 @@ func TestWrappedProgramMaySaveThoughAskedTwice(t *testing.T) {
 	expectLines(t, p.stdout.String(), "hi", "saved")
 }
 
+// slowSaver takes a folder. It makes the file upN there, and half a second after SIGTERM savedN. That may come twice.
+// In scripts like this it is the child that reports, since until it has dropped its parent's traps it loses signals.
+const slowSaver = `trap 'trap "" TERM; sleep 0.5; : >"$0/saved$TROUPE_NODE"; exit' TERM; { : >"$0/up$TROUPE_NODE"; exec sleep 100; } & wait`
+
+func bothHave(dir, name string) bool {
+	files, _ := filepath.Glob(filepath.Join(dir, name+"?"))
+	return len(files) == 2
+}
+
+func TestNodeWhoseStartIsNotYetKnownIsStoppedToo(t *testing.T) {
+	t.Parallel()
+	needTools(t, "ps", "setsid", "timeout")
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		dir := t.TempDir()
+		// The answer with node 0's process id is held back until node 1 has saved.
+		substitute := writeFile(t, `for last; do :; done; case "$*" in *beta*) exec sh -c "$last";; esac
+			sh -c "$last" | { read -r a; echo "$a"; read -r a; until [ -e `+dir+`/saved1 ]; do sleep 0.02; done; echo "$a"; cat; }`)
+		p := troupe(t, "run", "-ssh", "sh "+substitute, "-hosts", "alpha,beta", "-grace", "1h", "timeout", "100", "sh", "-c", slowSaver, dir).start()
+		if !eventually(func() bool { return bothHave(dir, "up") }) {
+			t.Fatalf("the nodes have not started: %s", &p.stderr)
+		}
+		if p.signal(sig); sig == syscall.SIGKILL {
+			eventually(func() bool { return bothHave(dir, "saved") })
+		} else {
+			p.expect(143)
+		}
+		if !bothHave(dir, "saved") {
+			t.Errorf("%v: not both nodes have saved: %s", sig, &p.stderr)
+		}
+	}
+}
+
 func TestWrapperDoesNotShortenTheGrace(t *testing.T) {
-	// timeout moves to a process group of its own, and passes a signal on twice.
-	const program = `trap 'trap "" TERM; sleep 0.5; : >"$0/saved$TROUPE_NODE"; exit' TERM; sleep 100 & echo "pid $$ ." >"$0/up$TROUPE_NODE"; wait`
 	for name, wrapper := range map[string][]string{
 		"script":  {"sh", "-c", `"$@" >/dev/null 2>&1; :`, "sh"},
-		"timeout": {"timeout", "100"},
+		"timeout": {"timeout", "100"}, // which moves to a process group of its own
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, tool := range []string{"ps", wrapper[0]} {
-				if _, err := exec.LookPath(tool); err != nil {
-					t.Skip(err)
-				}
-			}
+			needTools(t, "ps", wrapper[0])
 			bothWays(t, func(t *testing.T, run func(...string) *process) {
 				dir := t.TempDir()
-				both := func(name string) bool {
-					files, _ := filepath.Glob(filepath.Join(dir, name+"?"))
-					return len(files) == 2
-				}
 				// With input, node 0 on another host is controlled by a second login.
-				p := withEndlessInput(run(slices.Concat([]string{"-grace", "1h"}, wrapper, []string{"sh", "-c", program, dir})...)).start()
-				if !eventually(func() bool { return both("up") }) {
+				p := withEndlessInput(run(slices.Concat([]string{"-grace", "1h"}, wrapper, []string{"sh", "-c", slowSaver, dir})...)).start()
+				if !eventually(func() bool { return bothHave(dir, "up") }) {
 					t.Fatalf("the nodes have not started: %s", &p.stderr)
 				}
 				p.signal(syscall.SIGTERM)
-				if p.expect(143); !both("saved") {
+				if p.expect(143); !bothHave(dir, "saved") {
 					t.Errorf("not both nodes have saved: %s", &p.stderr)
 				}
 			})
@@ -263,11 +281,7 @@ func TestWrappedProgramIsKilledAfterTheGrace(t *testing.T) {
 
 func TestProgramInAGroupOfItsOwnPausesAndEndsWithTheLauncher(t *testing.T) {
 	t.Parallel()
-	for _, tool := range []string{"ps", "timeout", "setsid"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			t.Skip(err)
-		}
-	}
+	needTools(t, "ps", "timeout", "setsid")
 	p := overSSH(t, "-hosts", "alpha", "timeout", "100", "sh", "-c", `echo "pid $$ ."; exec sleep 100`).asJob().start()
 	pids := p.await(1, `pid (\d+) `)
 	p.signal(syscall.SIGTSTP)

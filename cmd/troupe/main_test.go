@@ -172,6 +172,15 @@ func eventually(done func() bool) bool {
 	return true
 }
 
+func needTools(t *testing.T, tools ...string) {
+	t.Helper()
+	for _, tool := range tools {
+		if _, err := exec.LookPath(tool); err != nil {
+			t.Skip(err)
+		}
+	}
+}
+
 func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n

@@ -220,7 +220,7 @@ func TestSignalDuringStartUpLeavesNoProcess(t *testing.T) {
 
 func TestNodesMayCleanUpAfterASignal(t *testing.T) {
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
-		p := withEndlessInput(run("sh", "-c", `trap 'echo bye; exit' TERM; sleep 100 & echo hi; wait`)).start()
+		p := withEndlessInput(run("sh", "-c", `trap 'echo bye; exit' TERM; { echo hi; exec sleep 100; } & wait`)).start()
 		p.await(2, "(hi)")
 		p.signal(syscall.SIGTERM)
 		expectLines(t, p.expect(143, "stopped the job"), "hi", "hi", "bye", "bye")

@@ -86,6 +86,21 @@ func TestShipMendsAndPrunesItsCopies(t *testing.T) {
 	ship()
 }
 
+func TestShellThatIsKilledLeavesNothingThatTouchesTheCopies(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	writeFiles(t, dir, "prog", "#!/bin/sh\n", "sleeper", "")
+	setUp := "export XDG_CACHE_HOME=" + t.TempDir() + ";" +
+		replace(t, "sleep", "echo $PPID >>"+dir+"/sleeper; exec sleep 0.02") +
+		replace(t, "head", "until [ -s "+dir+"/sleeper ]; do :; done; kill -KILL $PPID")
+	withHost(t, setUp, "-ship", dir+"/prog").expect(255)
+	sleepers, err := os.ReadFile(dir + "/sleeper")
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectGone(t, strings.Fields(string(sleepers))[:1])
+}
+
 func TestCopyThatFailsIsNeverRun(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()

@@ -79,9 +79,7 @@ func overSSH(t *testing.T, args ...string) *process {
 
 func TestTokenIsOnNoCommandLine(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("ps"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "ps")
 	p := withEndlessInput(overSSH(t, "-hosts", "alpha,beta", "sh", "-c", `echo "token $NATS_TOKEN."; sleep 100`)).start()
 	token := p.await(2, `token (\w{20,})\.`)[0]
 	all, err := exec.Command("ps", "-A", "-ww", "-o", "args").Output()
@@ -114,9 +112,7 @@ func TestRemoteNodesStartInTheLaunchersFolder(t *testing.T) {
 
 func TestSubstituteForSSHSignalsNoOtherNode(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("setsid"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "setsid")
 	// Unlike sshd, it leaves all the nodes in one process group.
 	substitute := writeFile(t, `for last; do :; done; sh -c "$last"; exit $?`)
 	p := troupe(t, "run", "-ssh", "sh "+substitute, "-listen", "127.0.0.1:0", "-hosts", "a,b,c", "sh", "-c", "sleep 0.$TROUPE_NODE; echo $TROUPE_NODE")
@@ -168,9 +164,7 @@ func TestLoginThatIsDroppedIsTriedAgain(t *testing.T) {
 // withHost returns a launcher whose one host is this one's shell, after a line of script.
 func withHost(t *testing.T, setUp string, args ...string) *process {
 	t.Helper()
-	if _, err := exec.LookPath("setsid"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "setsid")
 	substitute := writeFile(t, setUp+"\n"+`for last; do :; done; exec sh -c "$last"`)
 	return troupe(t, append([]string{"run", "-ssh", "sh " + substitute, "-hosts", "alpha"}, args...)...)
 }

@@ -60,9 +60,7 @@ func (term terminal) press(keys string) {
 }
 
 func TestKeysOfATerminal(t *testing.T) {
-	if _, err := exec.LookPath("ps"); err != nil {
-		t.Skip(err)
-	}
+	needTools(t, "ps")
 	bothWays(t, func(t *testing.T, run func(...string) *process) {
 		const node = `echo "pid $$ ."; [ $TROUPE_NODE = 1 ] || { printf 'How many? '; read n; echo "$n it is"; }; exec sleep 100`
 		term := onTerminal(run("sh", "-c", node), `"$@"; echo paused; read -r line; echo "the shell got $line"; fg >/dev/null`)

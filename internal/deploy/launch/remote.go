@@ -31,6 +31,10 @@ func (r *run) runRemote(node int) (err error) {
 			defer func() { endSecondSession(control, err) }()
 		}
 	}
+	// Once the node may be running, a stop must reach it as a signal, and wait for its end.
+	if err == nil && (!s.keep() || control != s && !control.keep()) {
+		err = errStopping
+	}
 	var pid int
 	if err == nil {
 		pid, err = r.startRemote(node, s, nodeScript(p, r.environ(node, s), control != s))
@@ -40,8 +44,6 @@ func (r *run) runRemote(node int) (err error) {
 		_ = s.close() // err says more
 		return cmp.Or(r.stopping.Err(), err)
 	}
-	s.keep()
-	control.keep()
 	defer r.procs.add(newRemote(control.stdin, pid))()
 	r.out.relay(r.stream(node, r.out.stdout), s.stdout)
 	if control != s {

@@ -21,12 +21,14 @@ const progressEvery = 3 * time.Second
 // The launcher sends a file's bytes right after the line that calls take, and nothing more until it has
 // the answer, so head cannot read too far. If take fails the shell must exit, or it would run the rest.
 //
-// A copy's folder is touched every few minutes while it is in use. Of those that have not been touched
-// for half an hour, prune keeps only what is among the four newest, and that for 30 days.
+// A copy's folder is touched every few minutes for as long as the shell lives. Of those that have not been
+// touched for half an hour, prune keeps only what is among the four newest, and that for 30 days.
+//
+// The launcher hangs up as soon as it reads a refusal, which must not keep refuse from ending its group.
 var shipScript = oneLine(`
 	store=${XDG_CACHE_HOME:-$HOME/.cache}/troupe;
 	case $store in /*) ;; *) store=$HOME/.cache/troupe;; esac;
-	refuse() { echo "` + ready + ` failed $*"; fail; };
+	refuse() { trap '' TERM PIPE; echo "` + ready + ` failed $*"; fail; };
 	sum() { { sha256sum || shasum -a 256 || sha256 || openssl dgst -sha256; } 2>/dev/null <"$1"; };
 	good() { [ -f "$2" ] && case $(sum "$2") in *$1*) ;; *) false;; esac; };
 	use() {
@@ -35,7 +37,7 @@ var shipScript = oneLine(`
 			(umask 077; mkdir -p "$store/copies/$hash") && touch "$store/copies/$hash" ||
 				refuse "cannot write to $store: set XDG_CACHE_HOME there to a folder that can be written";
 		done;
-		(cd "$store/copies" && while sleep 300; do touch -c "$@"; done) </dev/null >/dev/null 2>&1 &
+		(cd "$store/copies" && while sleep 300 && kill -0 $$; do touch -c "$@"; done) </dev/null >/dev/null 2>&1 &
 		prune 2>/dev/null; echo "` + ready + ` $store";
 	};
 	prune() (
