@@ -20,8 +20,8 @@ var (
 )
 
 // OfRanks returns, by group and rank, the user's line on each goroutine that has a rank's profiler
-// labels and a function whose name contains inside among its callers. In a process with very many
-// goroutines it returns nil.
+// labels and a function whose name contains inside among its callers. Labels do not tell jobs of one
+// name apart, so a rank that is at two lines gets none. In a process with very many goroutines it returns nil.
 func OfRanks(inside string) map[string]map[int]string {
 	var profile strings.Builder
 	if runtime.NumGoroutine() > mostGoroutines || pprof.Lookup("goroutine").WriteTo(&profile, 1) != nil {
@@ -43,7 +43,11 @@ func OfRanks(inside string) map[string]map[int]string {
 				if lines[group] == nil {
 					lines[group] = map[int]string{}
 				}
-				lines[group][rank] = fmt.Sprintf("%s:%s", path.Base(frame.File), f[3])
+				line := fmt.Sprintf("%s:%s", path.Base(frame.File), f[3])
+				if other, seen := lines[group][rank]; seen && other != line {
+					line = ""
+				}
+				lines[group][rank] = line
 				break
 			}
 		}
