@@ -8,7 +8,6 @@ import (
 	"github.com/troupe/troupe/internal/actors/flow"
 	"github.com/troupe/troupe/internal/encoding/wire"
 	"github.com/troupe/troupe/internal/rt/park"
-	"github.com/troupe/troupe/natsbus"
 )
 
 // This file is the caller's side of the protocol between nodes.
@@ -19,13 +18,11 @@ const rememberedClosed = 1024
 // headerRoom fits most headers, which then stay on the stack.
 const headerRoom = 96
 
-func (l location) peer() *peer { return l.via.peerAt(l.node) }
-
-func (n *node) peerAt(to natsbus.Node) *peer {
-	if p := n.peers.recent.Load(); p != nil && p.link.Peer() == to && p.link.Err() == nil {
+func (l location) peer() *peer {
+	if p := l.via.peers.recent.Load(); p != nil && p.link.Peer() == l.node && p.link.Err() == nil {
 		return p
 	}
-	return n.peerOn(n.bus.Link(to))
+	return l.via.peerOn(l.via.bus.Link(l.node))
 }
 
 type sentRequest struct {
@@ -192,7 +189,7 @@ func (l location) tell(ctx context.Context, method string, body []byte) outcome 
 	if l.whenFull == Reject { // only the mailbox can say whether it is full
 		return roundTrip(ctx, l, request{kind: kindOffer, actor: l.id, method: method, trace: trace, body: body}).outcome
 	}
-	p := l.via.peerAt(l.node)
+	p := l.peer()
 	err := p.borrow(ctx, &l, method)
 	if err == nil {
 		if err = p.link.Send(ctx, inbox, appendTell(make([]byte, 0, headerRoom), l.id, method, trace), body); err != nil {

@@ -32,12 +32,11 @@ func (p *placer) Place(first []byte, size uint64) []byte {
 
 // expect has the next long message from a rank placed, if its link is direct. It returns that link, for retract.
 func (c *Comm) expect(from int) *mux.Link {
-	l := c.group.linkTo(c.OriginOf(from))
-	if l == nil || !l.Direct() {
-		return nil
+	l := c.group.directLinkTo(c.OriginOf(from))
+	if l != nil {
+		c.placer = placer{c, c.group.identity(from).peer}
+		l.Expect(&c.placer)
 	}
-	c.placer = placer{c, c.group.identity(from).peer}
-	l.Expect(&c.placer)
 	return l
 }
 
@@ -68,12 +67,11 @@ func (p *roundPlacer) expect(proc int) *mux.Link {
 	if p.room == nil {
 		return nil
 	}
-	l := p.local.group.linkTo(Origin{proc + 1})
-	if l == nil || !l.Direct() {
-		return nil
+	l := p.local.group.directLinkTo(Origin{proc + 1})
+	if l != nil {
+		p.from = proc
+		l.Expect(p)
 	}
-	p.from = proc
-	l.Expect(p)
 	return l
 }
 

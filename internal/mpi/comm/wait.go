@@ -89,6 +89,14 @@ func (g *group) linkTo(o Origin) *mux.Link {
 	return (*mux.Link)(g.procs[o.procPlusOne-1].peer.link.Load())
 }
 
+// directLinkTo is linkTo, but nil unless the link is direct.
+func (g *group) directLinkTo(o Origin) *mux.Link {
+	if l := g.linkTo(o); l != nil && l.Direct() {
+		return l
+	}
+	return nil
+}
+
 func (j *Job) wakeAll() {
 	for i := range j.ranks {
 		j.ranks[i].waiter.Wake()

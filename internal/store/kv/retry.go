@@ -115,7 +115,7 @@ func (s *Store) refusal(old error) error {
 	case inbox:
 		return fmt.Errorf("%w: allow this user its inboxes, or set the prefix that it is held to (NATS_INBOX_PREFIX)", err)
 	case ours && !errors.Is(err, old):
-		return fmt.Errorf("%w: allow this user the arbiter's subjects, which the documentation of package natsbus lists", err)
+		return fmt.Errorf("%w: allow this user the arbiter's subjects, which docs/servers.md lists", err)
 	}
 	return nil
 }

@@ -27,7 +27,6 @@ type Link struct {
 
 	// Under Mux.mu.
 	state   *link.Link
-	checked link.Route // the latest that has passed check
 	sent    Traffic
 	copying int64         // bytes that are about to be queued
 	room    chan struct{} // if not nil, closed when Send should look again
@@ -95,23 +94,12 @@ func (l *Link) Err() error {
 // Post queues a copy of the parts as one message. It never blocks, never calls a Handler, and limits
 // neither the message nor the queue.
 func (l *Link) Post(r link.Route, parts [][]byte) error {
-	l.mux.mu.Lock()
-	defer l.mux.unlock()
-	if err := l.check(r); err != nil {
+	if err := l.relay.Check(r); err != nil {
 		return err
 	}
+	l.mux.mu.Lock()
+	defer l.mux.unlock()
 	return l.enqueue(r, sizeOf(parts), parts, nil)
-}
-
-// check refuses a route that the relay cannot carry. The caller holds Mux.mu.
-func (l *Link) check(r link.Route) error {
-	if r.Mailbox == "" || r != l.checked {
-		if err := l.relay.Check(r); err != nil {
-			return err
-		}
-		l.checked = r
-	}
-	return nil
 }
 
 // Send is Post with limits: it refuses what [Config.CheckSize] does, and waits while the link holds
@@ -121,11 +109,11 @@ func (l *Link) Send(ctx context.Context, r link.Route, parts [][]byte) error {
 	if err := m.cfg.CheckSize(int64(size)); err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.unlock()
-	if err := l.check(r); err != nil {
+	if err := l.relay.Check(r); err != nil {
 		return err
 	}
+	m.mu.Lock()
+	defer m.unlock()
 	for ctx.Err() == nil {
 		if l.usable() != nil || l.hasRoom() {
 			return l.enqueue(r, size, parts, nil)

@@ -18,12 +18,13 @@ type Loan struct {
 }
 
 // Lend is [Link.Post], but may open the loan. Then parts must stay as they are until that ends.
+// Post does not call it, since a loan keeps parts, which would move them to the heap for every caller.
 func (l *Link) Lend(r link.Route, parts [][]byte, loan *Loan) error {
-	l.mux.mu.Lock()
-	defer l.mux.unlock()
-	if err := l.check(r); err != nil {
+	if err := l.relay.Check(r); err != nil {
 		return err
 	}
+	l.mux.mu.Lock()
+	defer l.mux.unlock()
 	size := sizeOf(parts)
 	if size < leastLoan {
 		loan = nil

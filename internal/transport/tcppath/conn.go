@@ -24,7 +24,7 @@ type Conn struct {
 	started bool      // the handshake is over
 
 	// The writer's.
-	numbers  mailboxNumbers
+	numbers  map[string]uint16 // of mailboxes
 	gathered []byte
 
 	// unsent is what the socket has not taken yet. It has a lock since TLS may write while it reads.

@@ -28,39 +28,19 @@ var order = binary.LittleEndian
 
 // AppendRecord appends all of a record but the frame's body. Records must be written in the order of these calls.
 func (c *Conn) AppendRecord(b []byte, mailbox string, head []byte, body int) []byte {
-	number, known := c.numbers.of(mailbox)
-	if known {
+	number, known := c.numbers[mailbox]
+	if known || mailbox == "" {
 		mailbox = ""
+	} else {
+		if c.numbers == nil || len(c.numbers) == maxMailboxes {
+			c.numbers = map[string]uint16{}
+		}
+		number = uint16(len(c.numbers) + 1)
+		c.numbers[mailbox] = number
 	}
 	b = order.AppendUint16(order.AppendUint32(b, uint32(body)), uint16(len(head)))
 	b = order.AppendUint16(order.AppendUint16(b, number), uint16(len(mailbox)))
 	return append(append(b, mailbox...), head...)
-}
-
-// mailboxNumbers are those that a connection's writer has given out.
-type mailboxNumbers struct {
-	byName map[string]uint16
-	latest string // spares a run of messages the map
-	number uint16 // its
-}
-
-// of returns the number of a mailbox, and whether the reader knows it.
-func (n *mailboxNumbers) of(mailbox string) (number uint16, known bool) {
-	switch mailbox {
-	case "":
-		return 0, true
-	case n.latest:
-		return n.number, true
-	}
-	if number, known = n.byName[mailbox]; !known {
-		if n.byName == nil || len(n.byName) == maxMailboxes {
-			n.byName = map[string]uint16{}
-		}
-		number = uint16(len(n.byName) + 1)
-		n.byName[mailbox] = number
-	}
-	n.latest, n.number = mailbox, number
-	return number, known
 }
 
 // A Piece is a frame, or a part of a long one that is a frame in its own right.
