@@ -296,6 +296,7 @@ func TestStateOutlastsItsHosts(t *testing.T) {
 }
 
 func TestWhatAMethodLeavesBehind(t *testing.T) {
+	t.Parallel()
 	inBank(t, 1, func(b *bank) {
 		set := b.open(0, 2)
 		ann, bob := set.Key("ann"), set.Key("bob")
@@ -502,6 +503,7 @@ func TestOnceIsRepeatedAfterALostHost(t *testing.T) {
 var manyTransfers = flag.Int("transfers", testkit.Size(1000, 2000), "after how many transfers records must still be small")
 
 func TestRecordsStaySmall(t *testing.T) {
+	t.Parallel()
 	b := newBank(t, 2, func(cfg *natsbus.Config) { cfg.Direct = true })
 	b.ctx = t.Context()
 	sets := []*actor.Keyed[*wallet]{b.open(0, 8), b.open(1, 8)}
@@ -811,6 +813,7 @@ func TestAnActorThatStoresItself(t *testing.T) {
 
 // A host lists only the hints of the present hours again, and so must not pass one over.
 func TestRemindersComeAfterHours(t *testing.T) {
+	t.Parallel()
 	testkit.SkipUnderRace(t)
 	synctest.Test(t, func(t *testing.T) {
 		b := newBank(t, 1, func(cfg *natsbus.Config) { cfg.DeadAfter = time.Hour })

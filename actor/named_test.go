@@ -155,6 +155,7 @@ func TestPoolEndsWithItsLastHostButEpochsGoOn(t *testing.T) {
 }
 
 func TestBadUsesOfNameAreRefused(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, 2, 3)
 	sys := f.cluster.System(1)
 	_, err := actor.SpawnPool(f.ctx, sys, 3, func(context.Context) (*tenant, error) { return nil, errRefused }, actor.Name("tenants"))

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/internal/deploy/natsserver"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -74,6 +75,7 @@ func TestABlockedRankShutsOutNoOther(t *testing.T) {
 
 // A stalled connection is to the server what a stopped process is.
 func TestAStoppedHostLeavesTheQueueGroup(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	f := fleetOf(t, 4)
 	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})

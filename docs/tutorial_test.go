@@ -34,8 +34,8 @@ var (
 //   - In "```console", a line after "$ " is typed into bash and must succeed. The lines below it must
 //     then be printed, in any order and among others. "..." in them stands for any text.
 func TestTutorials(t *testing.T) {
-	if testkit.Race {
-		t.Skip("their programs are built without the race detector, so the plain run shows the same")
+	if testkit.Size(0, 1) == 0 {
+		t.Skip("they build seven programs, none with the race detector: set TROUPE_TEST_FULL, and leave out -race")
 	}
 	t.Parallel()
 	for _, page := range must(filepath.Glob("tutorial-*.md")) {
@@ -112,7 +112,7 @@ go() {
 			command go mod edit -module "$3" -require "$module@v0.0.0" -replace "$module=$tree" ;;
 	"mod tidy") ;;
 	install*) GOBIN=$PWD/.bin command go -C "$tree" install "${2%@*}" ;;
-	*) command go "$@" ;;
+	*) GOGC=off command go "$@" ;;
 	esac
 }
 PATH=$PWD/.bin:$PATH

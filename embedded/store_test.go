@@ -105,6 +105,7 @@ func (c *cluster) awaitHolders(asker int) (holders []int) {
 }
 
 func TestClusterOutlivesRestarts(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	for name, folder := range map[string]string{"temporary": "", "stored": t.TempDir()} {
 		t.Run(name, func(t *testing.T) {
@@ -127,6 +128,7 @@ func TestClusterOutlivesRestarts(t *testing.T) {
 }
 
 func TestAMemberNamesTheRoutesThatItWaitsFor(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	c := newCluster(t, 3, t.TempDir())
 	log, warning := testkit.FirstWarning()
@@ -158,6 +160,7 @@ func TestAMemberNamesTheRoutesThatItWaitsFor(t *testing.T) {
 }
 
 func TestAReplicaThatStaysDeadIsReplaced(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	c := newCluster(t, 5, "")
 	c.start(0, 1, 2, 3, 4)
@@ -171,6 +174,7 @@ func TestAReplicaThatStaysDeadIsReplaced(t *testing.T) {
 }
 
 func TestABucketMadeOnTooFewServersGrows(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	c := newCluster(t, 3, "")
 	c.configs[0].Routes, c.configs[1].Routes = c.configs[0].Routes[:2], c.configs[0].Routes[:2]
@@ -240,6 +244,7 @@ func TestAnOldStoreOpens(t *testing.T) {
 }
 
 func TestAnOldClustersStoresOpen(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	c := newCluster(t, 3, oldStores(t))
 	for i := range c.configs {

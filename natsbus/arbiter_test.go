@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -62,6 +63,7 @@ func TestDecisionsAreUniqueThroughElections(t *testing.T) {
 }
 
 func TestASmallClusterGetsFewerReplicas(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	a := start(t, natstest.Cluster(t, 2, natstest.JetStream(t))[0], natsbus.Config{})
 	contest(t, []*node{a}, "key")

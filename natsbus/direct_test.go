@@ -104,6 +104,7 @@ func TestDirectListenFixesThePort(t *testing.T) {
 }
 
 func TestANodeCutOffFromNATSIsLostAlthoughItsLinkIsDirect(t *testing.T) {
+	t.Parallel()
 	s, cfg := natstest.Server(t), direct
 	proxy := natstest.NewProxy(t, natstest.Addr(s))
 	cfg.DeadAfter = time.Second

@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/internal/store/kv"
 	"github.com/troupe/troupe/internal/testing/natstest"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
 
@@ -182,6 +183,7 @@ func TestASmallerPayloadOnTheWayIsFoundOut(t *testing.T) {
 }
 
 func TestACutOffLeaderGivesNoOldValue(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	servers, cut := natstest.SplittableCluster(t, 3, natstest.JetStream(t))
 	var nodes []*node

@@ -18,7 +18,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(testkit.UnderRace(3, 6)) // the parallel tests wait for elections and timeouts
+	testkit.Parallel(testkit.UnderRace(3, 10)) // the parallel tests wait for elections and timeouts
 	goleak.VerifyTestMain(m)
 }
 

@@ -24,7 +24,7 @@ const patience = 40 * time.Second
 const secret = "the-contents-of-a-message"
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(testkit.UnderRace(2, 4))
+	testkit.Parallel(testkit.UnderRace(2, 7))
 	goleak.VerifyTestMain(m)
 }
 

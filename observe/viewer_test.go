@@ -232,6 +232,7 @@ func TestPageStaysOnAPoolThroughCallsAndReloads(t *testing.T) {
 }
 
 func TestPageOutlivesAJobUnderThePointer(t *testing.T) {
+	testkit.Slow(t)
 	b, c := watch(t, 1)
 	for _, under := range []string{"#grid", "#why li", "#comms tr", "#matrix"} {
 		ctx, cancel := context.WithCancel(t.Context())

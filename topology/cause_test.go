@@ -36,6 +36,7 @@ func TestAFailureThatIsSurvivedIsLogged(t *testing.T) {
 }
 
 func TestAStallAfterAFailureIsReported(t *testing.T) {
+	t.Parallel()
 	onEachStage(t, func(t *testing.T, s stage) {
 		errs := s.Run(t.Context(), 3, func(ctx context.Context, c *topology.Comm) error {
 			if c.Rank() == 0 {

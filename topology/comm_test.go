@@ -169,7 +169,7 @@ func TestDupInheritsKeys(t *testing.T) {
 }
 
 func TestSplitsLeaveNothingBehind(t *testing.T) {
-	splits := testkit.UnderRace(100, testkit.Full(2000, 100_000))
+	splits := testkit.UnderRace(100, testkit.Full(1000, 100_000))
 	onEachStage(t, func(t *testing.T, s stage) {
 		var before, after int64
 		s.mustRun(2, func(ctx context.Context, world *topology.Comm) error {

@@ -9,6 +9,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(6)
+	testkit.Parallel(testkit.UnderRace(6, 16))
 	goleak.VerifyTestMain(m)
 }

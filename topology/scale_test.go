@@ -14,7 +14,7 @@ import (
 
 // If any of these cost the square of the number of ranks, it would take minutes.
 func TestTroubleInALargeJob(t *testing.T) {
-	s, size := newStage(t, 1), testkit.UnderRace(500, testkit.Full(10_000, 30_000))
+	s, size := newStage(t, 1), testkit.UnderRace(500, testkit.Full(3000, 30_000))
 
 	s.mustRun(size, func(ctx context.Context, world *topology.Comm) error {
 		alone, err := world.Split(ctx, world.Rank(), 0)

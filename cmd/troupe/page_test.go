@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/collectives"
 	"github.com/troupe/troupe/embedded"
 	"github.com/troupe/troupe/internal/testing/browser"
+	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/topology"
 )
 
@@ -95,6 +96,7 @@ func expectOld(b *browser.Tab, status string, notices ...string) {
 }
 
 func TestPageSaysHowARunHasEnded(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	tabs := []*browser.Tab{browser.New(t), browser.New(t)} // one waits for the end, and tells the other
 	for _, c := range []struct {
@@ -130,6 +132,7 @@ func TestPageSaysHowARunHasEnded(t *testing.T) {
 }
 
 func TestPageShowsItsAgeWhileANodeKeepsItWaiting(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	b, server := browser.New(t), serverURL(t)
 	r := startLate(t, []string{server}, "-nodes", "2")
@@ -168,6 +171,7 @@ func TestPageShowsItsAgeWhileANodeKeepsItWaiting(t *testing.T) {
 }
 
 func TestPageSaysThatNobodyAnswers(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	b, r := browser.New(t), startLate(t, ownRuns(t))
 	r.openWeb(b)
@@ -189,6 +193,7 @@ func TestPageSaysThatNobodyAnswers(t *testing.T) {
 }
 
 func TestPageFollowsFromRunToRun(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	b, first := browser.New(t), startLate(t, ownRuns(t), "-job", "first")
 	first.openWeb(b)
@@ -207,6 +212,7 @@ func TestPageFollowsFromRunToRun(t *testing.T) {
 }
 
 func TestWebWarnsOfANameThatNothingHas(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	b, r := browser.New(t), startLate(t, ownRuns(t), "-job", "solve")
 	web := r.openWeb(b, "nosuchjob")

@@ -190,6 +190,7 @@ func TestEachDocumentedPermissionIsNeededAndMissedByName(t *testing.T) {
 }
 
 func TestMembersWithTLSWarnOnlyOfTheRouteThatIsMissing(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	routes := []string{testkit.FreeAddress(t), testkit.FreeAddress(t), testkit.FreeAddress(t)}
 	env := append(newCertificate(t).variables(), "NATS_TOKEN=secret", "TROUPE_ROUTES="+strings.Join(routes, ","))

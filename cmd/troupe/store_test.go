@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/actor"
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/testing/testkit"
 )
 
 func init() {
@@ -34,6 +35,7 @@ func init() {
 }
 
 func TestStoreListsAndRemovesWhatNobodyUses(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	env, long := []string{serverURL(t)}, strings.Repeat("é", 100)
 	store := func(args ...string) *process {

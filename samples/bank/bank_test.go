@@ -105,6 +105,7 @@ func TestAlone(t *testing.T) {
 }
 
 func TestThreeReplicas(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	routes := []string{testkit.FreeAddress(t), testkit.FreeAddress(t), testkit.FreeAddress(t)}
 	var replicas []*replica

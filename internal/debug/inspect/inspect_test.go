@@ -308,6 +308,7 @@ rank 2 wait in recv map[comm:world]
 }
 
 func TestTracingStopsWhenTheAskerVanishes(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	s, c := newStage(t, 2, "nodes")
 	ctx, stop := context.WithCancel(t.Context())

@@ -134,6 +134,7 @@ func TestALimitOnSubscriptionsIsNamed(t *testing.T) {
 }
 
 func TestFewReplicasAreReported(t *testing.T) {
+	t.Parallel()
 	cfg := config(t, natstest.Cluster(t, 3, natstest.JetStream(t))[0], "ns")
 	var warned string
 	cfg.Warn = func(text string, _ ...any) { warned = text }

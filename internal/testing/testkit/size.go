@@ -29,6 +29,15 @@ func Full(quick, full int) int {
 	return quick
 }
 
+// Slow marks a test that waits five seconds or more for a timer that it cannot shorten, such as that of an
+// election in NATS. It runs with TROUPE_TEST_FULL and under the race detector, so both of CI's runs have it.
+func Slow(t *testing.T) {
+	t.Helper()
+	if !Race && Full(0, 1) == 0 {
+		t.Skip("it waits long on the real clock: set TROUPE_TEST_FULL, or use -race")
+	}
+}
+
 // SkipUnderRace skips a long test that has one goroutine, and so no race to find.
 func SkipUnderRace(t *testing.T) {
 	t.Helper()
