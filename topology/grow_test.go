@@ -196,7 +196,6 @@ func TestEveryRankCountsAfterEachOfTwentyJoins(t *testing.T) {
 // A rank that gives up waits a second for the rest of its group. Parallel tests can keep ranks from the
 // process's cores for longer than that, so this test and the next run alone.
 func TestOneRankGivingUpWithdrawsItsGroupAndRevokesNothing(t *testing.T) {
-	t.Parallel()
 	calls := map[string]func(context.Context, *topology.Comm) error{
 		"admit":   func(ctx context.Context, c *topology.Comm) error { _, err := c.Admit(ctx, "a", 1); return err },
 		"join":    func(ctx context.Context, c *topology.Comm) error { _, err := c.Join(ctx, "b"); return err },
@@ -225,7 +224,6 @@ func TestOneRankGivingUpWithdrawsItsGroupAndRevokesNothing(t *testing.T) {
 }
 
 func TestCancellingAtTheDecisionLeavesBothSidesAgreed(t *testing.T) {
-	t.Parallel()
 	troupetest.Run(t, 4, func(ctx context.Context, world *topology.Comm) error {
 		half, err := world.Split(ctx, world.Rank()%2, 0)
 		for round := 0; round < 8 && err == nil; round++ {

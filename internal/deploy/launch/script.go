@@ -34,7 +34,7 @@ const (
 // signal when the launcher goes, but the input ends. Then watch asks the group to stop, and kills it.
 //
 // The function targets names the group for kill, and any that the node's own process, $node, has made
-// for itself, as timeout does. If the launcher goes before it has said which that is, watch looks for it.
+// for itself, as timeout does.
 //
 // The function pause stops the group until the next line. The group has no parent in its session, so
 // SIGTSTP would be discarded, and SIGSTOP must come from outside it. Without setsid only the program stops.
@@ -49,9 +49,7 @@ func loginScript(carrier Carrier, grace time.Duration) string {
 		fail() { kill -TERM 0; exit 1; };
 		targets() { [ -n "$node" ] && kill -0 -$node && [ $(ps -o ppid= -p $node) = $group ] && echo -$node; echo -$group; };
 		watch() {
-			trap '' PIPE; obey;
-			node=${node:-$(ps -A -o pid= -o pgid= -o ppid= | awk -v shell=$group '$3 == shell && $1 == $2 { print $1 }')};
-			kill -TERM $(targets); i=0;
+			trap '' PIPE; obey; kill -TERM $(targets); i=0;
 			while kill -0 -$group; do [ $i -lt %[1]d ] || { kill -KILL $(targets); break; }; sleep 1; i=$((i+1)); done;
 		};
 		pause() {
