@@ -213,23 +213,17 @@ func bothHave(dir, name string) bool {
 func TestNodeWhoseStartIsNotYetKnownIsStoppedToo(t *testing.T) {
 	t.Parallel()
 	needTools(t, "ps", "setsid", "timeout")
-	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		dir := t.TempDir()
-		// The answer with node 0's process id is held back until node 1 has saved.
-		substitute := writeFile(t, `for last; do :; done; case "$*" in *beta*) exec sh -c "$last";; esac
-			sh -c "$last" | { read -r a; echo "$a"; read -r a; until [ -e `+dir+`/saved1 ]; do sleep 0.02; done; echo "$a"; cat; }`)
-		p := troupe(t, "run", "-ssh", "sh "+substitute, "-hosts", "alpha,beta", "-grace", "1h", "timeout", "100", "sh", "-c", slowSaver, dir).start()
-		if !eventually(func() bool { return bothHave(dir, "up") }) {
-			t.Fatalf("the nodes have not started: %s", &p.stderr)
-		}
-		if p.signal(sig); sig == syscall.SIGKILL {
-			eventually(func() bool { return bothHave(dir, "saved") })
-		} else {
-			p.expect(143)
-		}
-		if !bothHave(dir, "saved") {
-			t.Errorf("%v: not both nodes have saved: %s", sig, &p.stderr)
-		}
+	dir := t.TempDir()
+	// The answer with node 0's process id is held back until node 1 has saved.
+	substitute := writeFile(t, `for last; do :; done; case "$*" in *beta*) exec sh -c "$last";; esac
+		sh -c "$last" | { read -r a; echo "$a"; read -r a; until [ -e `+dir+`/saved1 ]; do sleep 0.02; done; echo "$a"; cat; }`)
+	p := troupe(t, "run", "-ssh", "sh "+substitute, "-hosts", "alpha,beta", "-grace", "1h", "timeout", "100", "sh", "-c", slowSaver, dir).start()
+	if !eventually(func() bool { return bothHave(dir, "up") }) {
+		t.Fatalf("the nodes have not started: %s", &p.stderr)
+	}
+	p.signal(syscall.SIGTERM)
+	if p.expect(143); !bothHave(dir, "saved") {
+		t.Errorf("not both nodes have saved: %s", &p.stderr)
 	}
 }
 

@@ -86,19 +86,17 @@ func TestShipMendsAndPrunesItsCopies(t *testing.T) {
 	ship()
 }
 
-func TestShellThatIsKilledLeavesNothingThatTouchesTheCopies(t *testing.T) {
+func TestCopyThatIsBrokenOffLeavesNoProcess(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	writeFiles(t, dir, "prog", "#!/bin/sh\n", "sleeper", "")
-	setUp := "export XDG_CACHE_HOME=" + t.TempDir() + ";" +
-		replace(t, "sleep", "echo $PPID >>"+dir+"/sleeper; exec sleep 0.02") +
-		replace(t, "head", "until [ -s "+dir+"/sleeper ]; do :; done; kill -KILL $PPID")
-	withHost(t, setUp, "-ship", dir+"/prog").expect(255)
-	sleepers, err := os.ReadFile(dir + "/sleeper")
-	if err != nil {
-		t.Fatal(err)
+	for killed, sleep := range map[string]string{"shell": "0.02", "launcher": "$1"} {
+		dir := t.TempDir()
+		writeFiles(t, dir, "prog", "#!/bin/sh\n", "toucher", "")
+		setUp := "export shell=$$ launcher=$PPID XDG_CACHE_HOME=" + t.TempDir() + ";" +
+			replace(t, "sleep", "echo $PPID >>"+dir+"/toucher; exec sleep "+sleep) +
+			replace(t, "head", "until [ -s "+dir+"/toucher ]; do :; done; kill -KILL $"+killed+"; cat >/dev/null")
+		_ = withHost(t, setUp, "-ship", dir+"/prog").start().wait() // it fails either way
+		expectGone(t, strings.Fields(string(must(os.ReadFile(dir + "/toucher"))))[:1])
 	}
-	expectGone(t, strings.Fields(string(sleepers))[:1])
 }
 
 func TestCopyThatFailsIsNeverRun(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -177,6 +178,17 @@ func replace(t *testing.T, tool, script string) string {
 		t.Fatal(err)
 	}
 	return "PATH=" + dir + ":$PATH;"
+}
+
+func TestNodeWithInputEndsWhenItsCarrierIsKilled(t *testing.T) {
+	t.Parallel()
+	needTools(t, "setsid")
+	substitute := writeFile(t, `for last; do :; done; CARRIER=$$ sh -c "$last"; exit $?`)
+	p := withEndlessInput(troupe(t, "run", "-ssh", "sh "+substitute, "-hosts", "alpha", "sh", "-c", `echo "pid $CARRIER pid $$ ."; exec sleep 100`)).start()
+	pids := p.await(2, `pid (\d+) `)
+	kill(t, pids[0], syscall.SIGKILL)
+	p.expect(137)
+	expectGone(t, pids)
 }
 
 func TestLinkLocalAddressMakesAURL(t *testing.T) {

@@ -19,16 +19,16 @@ func (r *run) name(node int) string {
 }
 
 // runRemote runs a node through the carrier, and returns when nothing of it is left on its host.
-func (r *run) runRemote(node int) (err error) {
+func (r *run) runRemote(node int) error {
 	s, err := r.login(node, 0)
 	if err != nil {
 		return err
 	}
 	p, err := r.program(node, s)
-	control := s
+	control, mayRun := s, false
 	if err == nil && r.hasInput(node) {
 		if control, err = r.secondSession(node, s); err == nil {
-			defer func() { endSecondSession(control, err) }()
+			defer func() { endSecondSession(control, mayRun) }()
 		}
 	}
 	// Once the node may be running, a stop must reach it as a signal, and wait for its end.
@@ -37,6 +37,7 @@ func (r *run) runRemote(node int) (err error) {
 	}
 	var pid int
 	if err == nil {
+		mayRun = true
 		pid, err = r.startRemote(node, s, nodeScript(p, r.environ(node, s), control != s))
 	}
 	if err != nil {
@@ -49,7 +50,9 @@ func (r *run) runRemote(node int) (err error) {
 	if control != s {
 		go feed(r.stopping, s.stdin, r.Stdin)
 	}
-	return r.explain(exitError(r.name(node), s.cmd.Wait()), s)
+	err = exitError(r.name(node), s.cmd.Wait())
+	mayRun = !s.cmd.ProcessState.Exited() || status(err) == loginFailed
+	return r.explain(err, s)
 }
 
 // startRemote returns the id of the node's process.
@@ -110,8 +113,8 @@ func (r *run) secondSession(node int, first *session) (*session, error) {
 }
 
 // endSecondSession lets it end the node only if that may be running still. Otherwise its id is not to be used.
-func endSecondSession(s *session, nodeErr error) {
-	if nodeErr == nil || status(nodeErr) != loginFailed {
+func endSecondSession(s *session, mayRun bool) {
+	if !mayRun {
 		s.dismiss()
 		return
 	}

@@ -30,6 +30,8 @@ const (
 
 // loginScript returns the first line of a session. It describes the host, and then runs each further line.
 //
+// The function fail ends the shell and its helpers, which is what any end before the node's start must do.
+//
 // The function watch controls the node whose process group is $group. Neither sshd nor Slurm sends a
 // signal when the launcher goes, but the input ends. Then watch asks the group to stop, and kills it.
 //
@@ -46,7 +48,7 @@ func loginScript(carrier Carrier, grace time.Duration) string {
 		nl=$(printf '\n.'); nl=${nl%%.}; group=$$; node=;
 		[ $group -gt 1 ] && kill -0 -$group || exit;
 		obey() { while IFS= read -r line; do eval "$line"; done; };
-		fail() { kill -TERM 0; exit 1; };
+		fail() { trap - TERM; kill -TERM 0; exit 1; }; trap fail PIPE TERM;
 		targets() { [ -n "$node" ] && kill -0 -$node && [ $(ps -o ppid= -p $node) = $group ] && echo -$node; echo -$group; };
 		watch() {
 			trap '' PIPE; obey; kill -TERM $(targets); i=0;

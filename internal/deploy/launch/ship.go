@@ -23,12 +23,10 @@ const progressEvery = 3 * time.Second
 //
 // A copy's folder is touched every few minutes for as long as the shell lives. Of those that have not been
 // touched for half an hour, prune keeps only what is among the four newest, and that for 30 days.
-//
-// The launcher hangs up as soon as it reads a refusal, which must not keep refuse from ending its group.
 var shipScript = oneLine(`
 	store=${XDG_CACHE_HOME:-$HOME/.cache}/troupe;
 	case $store in /*) ;; *) store=$HOME/.cache/troupe;; esac;
-	refuse() { trap '' TERM PIPE; echo "` + ready + ` failed $*"; fail; };
+	refuse() { echo "` + ready + ` failed $*"; fail; };
 	sum() { { sha256sum || shasum -a 256 || sha256 || openssl dgst -sha256; } 2>/dev/null <"$1"; };
 	good() { [ -f "$2" ] && case $(sum "$2") in *$1*) ;; *) false;; esac; };
 	use() {
