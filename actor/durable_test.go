@@ -222,6 +222,8 @@ func (w *wallet) Do(ctx context.Context, script string) (err error) {
 			w.Friend = actor.KeyedOf[*wallet](ctx).Key(rest)
 		case "post":
 			err = actor.Post(ctx, w.Friend, (*wallet).Credit, n)
+		case "mispost":
+			err = actor.Post(ctx, actor.KeyedOf[*probe](ctx).Key(rest), (*probe).Note, 1)
 		case "tell":
 			err = actor.Tell(ctx, w.Friend, (*wallet).Credit, n)
 		case "remind":

@@ -61,6 +61,7 @@ func TestPostsBetweenSets(t *testing.T) {
 		b.ok(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{savings.Key("ann"), 1}))
 		b.fails(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{spawn("fleeting", 1).Key("ann"), 0}), "not durable")
 		b.fails(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{}), "Ref is zero")
+		b.fails(b.do(ann, "mispost:bob"), actor.ErrNotMethod, "is a *actor_test.wallet, and the Ref is for a *actor_test.probe")
 		b.ok(savings.Stop(b.ctx))
 		b.ok(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{savings.Key("ann"), 10}))
 		pass(time.Minute)

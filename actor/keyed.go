@@ -34,7 +34,7 @@ type Keyed[A any] struct {
 // The options apply to each key. A key is restarted after any number of panics, so of a [Policy] only
 // Backoff counts. If create fails, so do the key's calls for a while, and then create is tried again.
 func SpawnKeyed[A any](ctx context.Context, parent Parent, shards int, create func(ctx context.Context, key string) (A, error), opts ...Option) (*Keyed[A], error) {
-	h := &keyHost{create: func(ctx context.Context, key string) (any, error) { return create(ctx, key) }}
+	h := &keyHost{typ: reflect.TypeFor[A](), create: func(ctx context.Context, key string) (any, error) { return create(ctx, key) }}
 	var unused createFunc[A] // a shard is not an A
 	if create != nil {
 		unused = func(ctx context.Context) (A, error) { return create(ctx, "") }
@@ -61,7 +61,8 @@ func LookupKeyed[A any](ctx context.Context, sys *System, name string) (*Keyed[A
 }
 
 // KeyedOf returns the set that the running actor belongs to, also inside create. For a descendant of
-// a keyed actor that is the latter's set, and if there is none it is nil.
+// a keyed actor that is the latter's set, and if there is none it is nil. A is that set's type,
+// and does not choose among sets.
 func KeyedOf[A any](ctx context.Context) *Keyed[A] {
 	for c := cellOf(ctx); c != nil; c = c.parent {
 		if c.key != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/entity"
 	"github.com/troupe/troupe/internal/actors/gateway"
+	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/natsbus"
@@ -28,6 +29,7 @@ const (
 // A keyHost is this process as a host of a set. For a durable one it is the entity.Runtime.
 type keyHost struct {
 	create   func(ctx context.Context, key string) (any, error)
+	typ      reflect.Type // of what create returns
 	set      *keyedSet    // nil without a Name
 	entities *entity.Host // nil unless it is durable
 	member   *poolMember  // nil without a Name; set before it has a shard
@@ -39,6 +41,15 @@ type keyHost struct {
 	settings settings
 	idle     time.Duration
 	backoff  time.Duration
+}
+
+// lacks reports whether no key can have a method of that name.
+func (h *keyHost) lacks(name string) bool {
+	if h.typ.Kind() == reflect.Interface {
+		return false
+	}
+	_, err := method.Lookup(h.typ, name)
+	return err != nil
 }
 
 func (h *keyHost) start(ctx context.Context, spec *spawnSpec, shards int) error {
