@@ -110,14 +110,15 @@ func (s *Store) hintSubject(key string, h record.Hint) string {
 }
 
 // insist repeats an attempt until it succeeds or fails for good. A request that meets an election is
-// never answered, so the first attempts are short.
+// never answered, so the attempts start short. They grow by only a second, or one such request could
+// take half of the patience.
 func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) error) error {
 	giveUp := time.Now().Add(cfg.Patience)
 	for timeout := time.Second; ; {
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		err := stream.Explain(attempt(limited))
 		if cancel(); errors.Is(err, context.DeadlineExceeded) {
-			timeout = min(2*timeout, cfg.Patience)
+			timeout += time.Second
 			if _, refusal := natspath.Refusal(cfg.Conn(), nil); refusal != nil {
 				err = fmt.Errorf("%w: see that this user has the permissions in docs/servers.md", refusal)
 			}
