@@ -45,11 +45,11 @@ func (v *View[T]) lose(p *Peer[T], cause error, firstHand bool) {
 	}
 	if !p.Foreign() && firstHand {
 		v.tellLost(p, cause)
-		// Once this node has reported its ranks done, the other may have left because the run is
-		// over. Only the coordinator can tell, and it answers with the end or with an abort.
-		if v.reported != nil && v.reported != v.self && v.reported != p && !v.config.Survive {
-			return
-		}
+	}
+	// Once this node has reported its ranks done, the other may have left because the run is over. Only the
+	// coordinator can tell. It hears of the loss from whoever saw it, and answers all with the end or an abort.
+	if !p.Foreign() && v.reported != nil && v.reported != v.self && v.reported != p && !v.config.Survive {
+		return
 	}
 	p.lost, p.unsettled = cause, v.window.since
 	p.silenced.Store(true)

@@ -176,6 +176,25 @@ func TestWithoutMishapsEveryRunSucceedsAndForgetsTheOthers(t *testing.T) {
 	})
 }
 
+func TestProcessesThatExitAfterTheRunFailNobody(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(testkit.Size(1000, 20_000)) {
+		w := newWorld(t, seed)
+		w.exits = true
+		w.eachOpen(func(n *node) {
+			for rank := range ranksEach {
+				w.returnRank(n, rank, nil)
+			}
+		})
+		w.settle()
+		for _, n := range w.nodes {
+			if !n.closed || n.view.Err() != nil {
+				w.failf("%v still waits, or has failed: %v", n, n.view.Err())
+			}
+		}
+	}
+}
+
 func TestAFailedRankFailsItsWholeRunUnlessThatSurvives(t *testing.T) {
 	simulate(t, []mishap{rankFails}, func(w *world) {
 		failed := func(n *node) bool { return slices.Contains(n.errs[:], errRank) }

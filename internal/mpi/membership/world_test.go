@@ -27,6 +27,7 @@ type world struct {
 	*rand.Rand
 	seed    uint64
 	survive bool
+	exits   bool // a process ends as soon as its run has
 	nodes   []*node
 }
 
@@ -265,6 +266,8 @@ func (w *world) progress(n *node) {
 		w.checkEnd(n)
 		n.closed = true
 		n.view.Close()
+		w.carryOut(n)
+		n.crashed = w.exits
 	}
 }
 
