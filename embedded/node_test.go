@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/embedded"
+	"github.com/troupe/troupe/internal/testing/natstest"
 	"github.com/troupe/troupe/internal/testing/testkit"
 	"github.com/troupe/troupe/natsbus"
 )
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	testkit.Parallel(8) // the tests of clusters mostly wait for elections
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, natstest.ClusterLeaks()...)
 }
 
 func start(t *testing.T, cfg embedded.Config) *embedded.Node {

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Parallel(testkit.UnderRace(3, 10)) // the parallel tests wait for elections and timeouts
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, natstest.ClusterLeaks()...)
 }
 
 // A node is a Bus that records what it receives, loses and logs.

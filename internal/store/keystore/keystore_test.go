@@ -22,7 +22,7 @@ import (
 	"github.com/troupe/troupe/internal/testing/natstest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, natstest.ClusterLeaks()...) }
 
 func config(t *testing.T, s *server.Server, namespace string) keystore.Config {
 	nc := natstest.Connect(t, s)
