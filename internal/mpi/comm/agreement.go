@@ -184,6 +184,13 @@ func (a *agreement) missing() (slots []int) {
 
 func (a *agreement) carryOut(ctx context.Context, out agree.Output) {
 	g, j := a.group, a.group.job
+	if why := a.machine.Evicted(); why != nil { // a peer's answer to the withdrawal may fail the job first
+		j.mu.Lock()
+		for _, p := range a.processes {
+			p.withdrew = why
+		}
+		j.mu.Unlock()
+	}
 	for _, s := range out.Sends {
 		g.notify(a.processes[s.To].peer, packetAgreement, append(wire.AppendInt(nil, a.number), s.Data...))
 	}

@@ -145,5 +145,9 @@ func (e peerErrors) Lost(p *peer, cause error) error {
 }
 
 func (peerErrors) Evicted(by *peer) error {
-	return fault.Also(fmt.Errorf("%w: %v took it for lost", natsbus.ErrEvicted, by.node), natsbus.ErrNodeLost)
+	err := fmt.Errorf("%w: %v took it for lost", natsbus.ErrEvicted, by.node)
+	if by.withdrew != nil {
+		err = fmt.Errorf("%w, after it had withdrawn: %w", err, by.withdrew)
+	}
+	return fault.Also(err, natsbus.ErrNodeLost)
 }

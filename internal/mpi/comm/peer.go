@@ -33,6 +33,7 @@ type peer struct {
 	// Guarded by job.mu.
 	unwatch  func()        // set while the link is watched
 	notified *natsbus.Link // the link on which it was told that it is evicted
+	withdrew error         // why this process has withdrawn from an agreement with it
 	senders  []senders     // the lines that its ranks have sent from, once they have returned
 }
 
