@@ -197,6 +197,16 @@ func (w *wallet) Receive(_ context.Context, n int) error {
 
 func (w *wallet) Get(context.Context, int) (wallet, error) { return *w, nil }
 
+// A receiver is a view of a wallet. A jar is another type, with a method of the same name.
+type (
+	receiver interface {
+		Receive(context.Context, int) error
+	}
+	jar struct{}
+)
+
+func (*jar) Receive(context.Context, int) error { return nil }
+
 type transfer struct {
 	To     actor.Ref[*wallet]
 	Amount int
@@ -222,8 +232,10 @@ func (w *wallet) Do(ctx context.Context, script string) (err error) {
 			w.Friend = actor.KeyedOf[*wallet](ctx).Key(rest)
 		case "post":
 			err = actor.Post(ctx, w.Friend, (*wallet).Credit, n)
-		case "mispost":
-			err = actor.Post(ctx, actor.KeyedOf[*probe](ctx).Key(rest), (*probe).Note, 1)
+		case "post-to-jar":
+			err = actor.Post(ctx, actor.KeyedOf[*jar](ctx).Key(rest), (*jar).Receive, 1)
+		case "post-to-receiver":
+			err = actor.Post(ctx, actor.KeyedOf[receiver](ctx).Key(rest), receiver.Receive, 1)
 		case "tell":
 			err = actor.Tell(ctx, w.Friend, (*wallet).Credit, n)
 		case "remind":

@@ -61,13 +61,51 @@ func TestPostsBetweenSets(t *testing.T) {
 		b.ok(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{savings.Key("ann"), 1}))
 		b.fails(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{spawn("fleeting", 1).Key("ann"), 0}), "not durable")
 		b.fails(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{}), "Ref is zero")
-		b.fails(b.do(ann, "mispost:bob"), actor.ErrNotMethod, "is a *actor_test.wallet, and the Ref is for a *actor_test.probe")
 		b.ok(savings.Stop(b.ctx))
 		b.ok(actor.Do(b.ctx, ann, (*wallet).Pay, transfer{savings.Key("ann"), 10}))
 		pass(time.Minute)
 		savings = spawn("savings", 5, actor.Durable())
 		pass(time.Minute)
 		b.wants(savings.Key("ann"), 11)
+	})
+}
+
+func TestAPostToTheOwnSetNeedsItsTypeOrAViewOfIt(t *testing.T) {
+	inBank(t, 2, func(b *bank) {
+		set := b.open(0, 2)
+		b.fails(b.do(set.Key("ann"), "post-to-jar:bob"), actor.ErrNotMethod, "is a *actor_test.wallet, and the Ref is for a *actor_test.jar")
+		b.ok(b.do(set.Key("ann"), "post-to-receiver:bob"))
+		pass(time.Minute)
+		b.wants(set.Key("bob"), 1)
+	})
+}
+
+// A safe has the methods of a Coins, which knows nothing of safes.
+type (
+	safe  struct{ Coins }
+	Coins struct{ N int }
+)
+
+func (c *Coins) Count(context.Context, int) (int, error) { return c.N, nil }
+
+// Pass adds a coin here, and one at each of the keys that follow.
+func (c *Coins) Pass(ctx context.Context, keys []string) error {
+	if c.N++; len(keys) == 0 {
+		return nil
+	}
+	return actor.Post(ctx, actor.KeyedOf[*Coins](ctx).Key(keys[0]), (*Coins).Pass, keys[1:])
+}
+
+func TestAnEmbeddedTypePostsToTheOwnSet(t *testing.T) {
+	inBank(t, 1, func(b *bank) {
+		create := func(context.Context, string) (*safe, error) { return new(safe), nil }
+		set, err := actor.SpawnKeyed(b.ctx, b.cluster.System(0), 2, create, actor.Name("safes"), actor.Durable())
+		b.ok(err)
+		b.ok(actor.Do(b.ctx, set.Key("ann"), (*safe).Pass, []string{"bob"}))
+		pass(time.Minute)
+		if n, err := actor.Ask(b.ctx, set.Key("bob"), (*safe).Count, 0); n != 1 || err != nil {
+			b.Errorf("bob has %d coins, %v; want 1", n, err)
+		}
 	})
 }
 

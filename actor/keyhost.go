@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,7 +16,6 @@ import (
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/entity"
 	"github.com/troupe/troupe/internal/actors/gateway"
-	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/natsbus"
@@ -43,13 +43,18 @@ type keyHost struct {
 	backoff  time.Duration
 }
 
-// lacks reports whether no key can have a method of that name.
-func (h *keyHost) lacks(name string) bool {
-	if h.typ.Kind() == reflect.Interface {
-		return false
+// mayHave reports whether a key can have the methods of typ. If create returns an interface, only each key can tell.
+func (h *keyHost) mayHave(typ reflect.Type) bool {
+	return h.typ.Kind() == reflect.Interface || h.typ.AssignableTo(typ) || embeds(h.typ, typ)
+}
+
+func embeds(outer, inner reflect.Type) bool {
+	if outer.Kind() == reflect.Pointer {
+		outer = outer.Elem()
 	}
-	_, err := method.Lookup(h.typ, name)
-	return err != nil
+	return outer.Kind() == reflect.Struct && slices.ContainsFunc(reflect.VisibleFields(outer), func(f reflect.StructField) bool {
+		return f.Anonymous && (f.Type == inner || reflect.PointerTo(f.Type) == inner)
+	})
 }
 
 func (h *keyHost) start(ctx context.Context, spec *spawnSpec, shards int) error {
