@@ -34,9 +34,7 @@ var (
 //   - In "```console", a line after "$ " is typed into bash and must succeed. The lines below it must
 //     then be printed, in any order and among others. "..." in them stands for any text.
 func TestTutorials(t *testing.T) {
-	if testkit.Size(0, 1) == 0 {
-		t.Skip("they build seven programs, none with the race detector: set TROUPE_TEST_FULL, and leave out -race")
-	}
+	testkit.OnlyFull(t, "they build seven programs, none with the race detector")
 	t.Parallel()
 	for _, page := range must(filepath.Glob("tutorial-*.md")) {
 		t.Run(page, func(t *testing.T) {

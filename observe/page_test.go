@@ -129,9 +129,7 @@ func TestPageIsNotLiveOnceItsLoginHasExpired(t *testing.T) {
 }
 
 func TestPageStaysSmallAtTenThousandRanks(t *testing.T) {
-	if testkit.Race || testkit.Full(0, 1) == 0 {
-		t.Skip("it needs TROUPE_TEST_FULL, and has too many ranks for the race detector")
-	}
+	testkit.OnlyFull(t, "it has too many ranks for the race detector")
 	const size = 10_000
 	b, c := browser.New(t), troupetest.NewCluster(t, 2, calm)
 	startJob(t, c, "big", 2, size, func(ctx context.Context, world *topology.Comm) error {

@@ -248,9 +248,7 @@ func TestSchedules(t *testing.T) {
 }
 
 func TestSchedulesNeedEachSafeguard(t *testing.T) {
-	if testkit.Size(0, 1) == 0 {
-		t.Skip("it tests the simulation itself: set TROUPE_TEST_FULL, and leave out -race")
-	}
+	testkit.OnlyFull(t, "it tests the simulation itself")
 	const twice, stale = `twice|posted .* which handled`, `saw .* after call|saw .* in the end`
 	for m, violation := range map[mutation]string{
 		noFence: twice + "|" + stale, noActivation: stale, noGate: `in the end there is|was not stored`,

@@ -38,6 +38,14 @@ func Slow(t *testing.T) {
 	}
 }
 
+// OnlyFull skips a test, for the reason given, except in CI's run without the race detector.
+func OnlyFull(t *testing.T, why string) {
+	t.Helper()
+	if Size(0, 1) == 0 {
+		t.Skip(why + ": set TROUPE_TEST_FULL, and leave out -race")
+	}
+}
+
 // SkipUnderRace skips a long test that has one goroutine, and so no race to find.
 func SkipUnderRace(t *testing.T) {
 	t.Helper()
