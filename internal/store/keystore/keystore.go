@@ -111,10 +111,13 @@ func (s *Store) hintSubject(key string, h record.Hint) string {
 
 // insist repeats an attempt until it succeeds or fails for good. A request that meets an election is
 // never answered, so the attempts start short. They grow by only a second, or one such request could
-// take half of the patience.
+// take half of the patience. The last may take that long, for an answer that is merely slow.
 func (cfg *Config) insist(ctx context.Context, attempt func(context.Context) error) error {
 	giveUp := time.Now().Add(cfg.Patience)
 	for timeout := time.Second; ; {
+		if timeout >= time.Until(giveUp) {
+			timeout = max(timeout, cfg.Patience/2)
+		}
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		err := stream.Explain(attempt(limited))
 		if cancel(); errors.Is(err, context.DeadlineExceeded) {
