@@ -59,14 +59,14 @@ func Post[A, M any](ctx context.Context, to Ref[A], method func(A, context.Conte
 		if err := key.checkDurable(ctx); err != nil {
 			return fmt.Errorf("%v: %w", to, err)
 		}
-		// A post names only its method, so it would run a namesake of that, or be tried again for ever.
-		if h := a.shard.host; key.set == h.set && !h.mayHave(reflect.TypeFor[A]()) {
-			return fmt.Errorf("%w: %v is a %v, and the Ref is for a %s: KeyedOf gives an actor's own set, so keep any other in a field that create sets",
-				ErrNotMethod, to, h.typ, typeName[A]())
-		}
 		p, err := newPost(a, method, msg)
 		if err != nil {
 			return err
+		}
+		// A post names only its method, so it would run a namesake of that, or be tried again for ever.
+		if h := a.shard.host; key.set == h.set && !h.has(reflect.TypeFor[A](), p.Method, reflect.TypeFor[M]()) {
+			return fmt.Errorf("%w: %v is a %v, and the Ref is for a %s: KeyedOf gives an actor's own set, so keep any other in a field that create sets",
+				ErrNotMethod, to, h.typ, typeName[A]())
 		}
 		return a.entity.Post(entity.Address{Set: key.set.name, Key: key.key}, p)
 	})

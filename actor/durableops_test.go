@@ -96,11 +96,20 @@ func (c *Coins) Pass(ctx context.Context, keys []string) error {
 	return actor.Post(ctx, actor.KeyedOf[*Coins](ctx).Key(keys[0]), (*Coins).Pass, keys[1:])
 }
 
+// Melt posts to a method that a safe hides with one of another message.
+func (c *Coins) Melt(ctx context.Context, key string) error {
+	return actor.Post(ctx, actor.KeyedOf[*Coins](ctx).Key(key), (*Coins).Lock, true)
+}
+
+func (*Coins) Lock(context.Context, bool) error  { return nil }
+func (*safe) Lock(context.Context, string) error { return nil }
+
 func TestAnEmbeddedTypePostsToTheOwnSet(t *testing.T) {
 	inBank(t, 1, func(b *bank) {
 		create := func(context.Context, string) (*safe, error) { return new(safe), nil }
 		set, err := actor.SpawnKeyed(b.ctx, b.cluster.System(0), 2, create, actor.Name("safes"), actor.Durable())
 		b.ok(err)
+		b.fails(actor.Do(b.ctx, set.Key("ann"), (*safe).Melt, "bob"), actor.ErrNotMethod)
 		b.ok(actor.Do(b.ctx, set.Key("ann"), (*safe).Pass, []string{"bob"}))
 		pass(time.Minute)
 		if n, err := actor.Ask(b.ctx, set.Key("bob"), (*safe).Count, 0); n != 1 || err != nil {

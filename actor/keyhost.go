@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/actors/background"
 	"github.com/troupe/troupe/internal/actors/entity"
 	"github.com/troupe/troupe/internal/actors/gateway"
+	"github.com/troupe/troupe/internal/actors/method"
 	"github.com/troupe/troupe/internal/encoding/record"
 	"github.com/troupe/troupe/internal/store/stream"
 	"github.com/troupe/troupe/natsbus"
@@ -43,9 +44,14 @@ type keyHost struct {
 	backoff  time.Duration
 }
 
-// mayHave reports whether a key can have the methods of typ. If create returns an interface, only each key can tell.
-func (h *keyHost) mayHave(typ reflect.Type) bool {
-	return h.typ.Kind() == reflect.Interface || h.typ.AssignableTo(typ) || embeds(h.typ, typ)
+// has reports whether the keys have a method of typ, or one that overrides it. If create returns
+// an interface, nothing is checked.
+func (h *keyHost) has(typ reflect.Type, name string, message reflect.Type) bool {
+	if h.typ.Kind() == reflect.Interface || h.typ.AssignableTo(typ) {
+		return true
+	}
+	m, err := method.Lookup(h.typ, name)
+	return err == nil && m.Message == message && embeds(h.typ, typ)
 }
 
 func embeds(outer, inner reflect.Type) bool {
