@@ -109,3 +109,14 @@ func TestALossCountsAgainstANodeUntilItIsSettled(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+// A peer's answer to a withdrawal can fail the job before the agreement does.
+func TestAnEvictionKeepsTheCauseOfAWithdrawal(t *testing.T) {
+	cause := errors.New("the list of evictions is too short")
+	err := peerErrors{}.Evicted(&peer{withdrew: cause})
+	for _, want := range []error{cause, natsbus.ErrEvicted, natsbus.ErrNodeLost} {
+		if !errors.Is(err, want) {
+			t.Errorf("got %q, want it to wrap %q", err, want)
+		}
+	}
+}

@@ -147,7 +147,7 @@ func (e peerErrors) Lost(p *peer, cause error) error {
 func (peerErrors) Evicted(by *peer) error {
 	err := fmt.Errorf("%w: %v took it for lost", natsbus.ErrEvicted, by.node)
 	if by.withdrew != nil {
-		err = fmt.Errorf("%w, after it had withdrawn: %w", err, by.withdrew)
+		err = fmt.Errorf("%w, after this node had left an agreement: %w", err, by.withdrew)
 	}
 	return fault.Also(err, natsbus.ErrNodeLost)
 }
