@@ -28,10 +28,6 @@ import (
 const (
 	queueGroup = "troupe"
 
-	// patience is how long a request waits for an actor that is between hosts. It outlasts most
-	// planned moves, and is shorter than clients' usual timeouts.
-	patience = time.Second
-
 	// anyChoices is among how many actors a call to "any" looks for the one with the fewest calls.
 	anyChoices = 4
 )
@@ -79,6 +75,7 @@ type Gateway struct {
 	stats   *stats
 	closing chan struct{}
 	idle    background.Wakeup // the last call under way has been answered
+	recalls recallQueue
 
 	mu     sync.Mutex
 	sub    *natspath.Standing
@@ -190,10 +187,7 @@ type call struct {
 	target  Target // nil unless it counts towards the loads
 	size    int
 	began   time.Time
-
-	mu       sync.Mutex
-	finished bool
-	timer    *time.Timer
+	recall  recallEntry
 }
 
 func (g *Gateway) serve(m *nats.Msg) {
@@ -222,7 +216,7 @@ func (g *Gateway) serve(m *nats.Msg) {
 		c.finish(refusal(codeBadRequest, err))
 		return
 	}
-	c.recallLater(recall)
+	g.recalls.add(&c.recall, recall)
 }
 
 // route keeps calls to "any" away from an actor that is stuck, while others are not.
@@ -262,25 +256,9 @@ func headerValue(header nats.Header, name string) string {
 	return ""
 }
 
-func (c *call) recallLater(recall func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.finished {
-		c.timer = time.AfterFunc(patience, func() {
-			recall()
-			c.recallLater(recall)
-		})
-	}
-}
-
 func (c *call) finish(r reply) {
-	c.mu.Lock()
-	if c.finished = true; c.timer != nil {
-		c.timer.Stop()
-	}
-	c.mu.Unlock()
-
 	g := c.gateway
+	g.recalls.remove(&c.recall)
 	g.stats.count(c.request.Method, time.Since(c.began)) // before the reply, whose reader may ask for them
 	c.respond(r)
 	if c.target != nil {
