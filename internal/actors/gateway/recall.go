@@ -10,7 +10,7 @@ import (
 // planned moves, and is shorter than clients' usual timeouts.
 const patience = time.Second
 
-// A recallQueue tries to recall each call under way whenever [patience] has passed, one call at a time.
+// A recallQueue tries to recall each call under way at most once in [patience], one call at a time.
 // With a timer each, the thousands of calls to a stuck actor would crowd the lock that all replies need.
 // The zero value is ready to use.
 type recallQueue struct {

@@ -8,6 +8,11 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/internal/actors/shard"
+	"github.com/troupe/troupe/internal/report/tap"
 )
 
 func TestACallIsRecalledEachSecondUntilItEnds(t *testing.T) {
@@ -68,6 +73,34 @@ func TestRecallsDoNotPileUpBehindASlowOne(t *testing.T) {
 		synctest.Wait()
 		if n := begun.Load(); n < 80 {
 			t.Errorf("only %d of the overdue recalls were made", n)
+		}
+	})
+}
+
+// A held actor answers when the test says so. It is its own Router.
+type held struct {
+	answer  func(shard.Response)
+	recalls atomic.Int32
+}
+
+func (h *held) Route(string) (Target, string, error) { return h, "Method", nil }
+func (*held) Paused() error                          { return nil }
+
+func (h *held) Start(_ Request, done func(shard.Response)) (func(), error) {
+	h.answer = done
+	return func() { h.recalls.Add(1) }, nil
+}
+
+func TestAnAnsweredCallLeavesTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		actor := new(held)
+		g := &Gateway{cfg: Config{Tap: new(tap.Tap), Router: actor}, stats: newStats(nil)}
+		g.serve(&nats.Msg{Subject: "0.Method"})
+		time.Sleep(patience + patience/2)
+		actor.answer(shard.Response{Status: shard.Ran})
+		time.Sleep(3 * patience)
+		if n := actor.recalls.Load(); n != 1 {
+			t.Errorf("it was recalled %d times, not once", n)
 		}
 	})
 }
