@@ -39,7 +39,11 @@ func load(args loadArgs) error {
 				}
 			}
 		} else {
-			message := bytes.Repeat([]byte{byte(world.Rank())}, args.Size)
+			// bytes.Repeat cannot be preempted, so a collection that starts meanwhile stops the whole process until it returns.
+			message, mark := make([]byte, args.Size), byte(world.Rank())
+			for i := range message {
+				message[i] = mark
+			}
 			for range args.Count {
 				if err := topology.Send(ctx, world, 0, 0, message); err != nil {
 					return err
